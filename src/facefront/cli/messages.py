@@ -1,0 +1,43 @@
+"""What the program says on stderr, where it cannot mix with results."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def say(message: str) -> None:
+    """Write one line to stderr."""
+    print(" ".join(message.splitlines()), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def one_line_warnings() -> Iterator[None]:
+    """Show warnings without the source lines, which mean nothing to a user."""
+
+    def show(message: Warning | str, *_origin: object, **_destination: object) -> None:
+        say(f"warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def compilation_notice() -> Iterator[None]:
+    """Explain the pause, once, if Numba has to compile a kernel that is not in its cache."""
+    from numba.core import event  # Imports NumPy, which `--help` must not.
+
+    class Notice(event.Listener):  # type: ignore[misc]
+        given = False
+
+        def on_start(self, _event: object) -> None:
+            if not self.given:
+                self.given = True
+                say("Compiling for this processor. Later runs reuse the result and start at once.")
+
+        def on_end(self, _event: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Notice()):
+        yield

@@ -1,0 +1,64 @@
+"""Arguments and options that several commands share. Each command gives its own default."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+Data = Annotated[
+    Path,
+    Argument(
+        metavar="DATA",
+        help="A folder of class folders, a CSV that lists images or holds numbers, "
+        "a LIBSVM file or an .npz.",
+    ),
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, or the run folder it is in.")]
+
+Out = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
+Seed = Annotated[
+    int, Option("--seed", metavar="N", min=0, max=2**32 - 1, help="Decides every random choice.")
+]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", metavar="N", min=1, help="Threads to use; all cores by default."),
+]
+Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint in the run folder.")]
+Scheduler = Annotated[
+    str | None,
+    Option("--scheduler", metavar="ADDRESS", help="Search on the Dask cluster at this address."),
+]
+
+Label = Annotated[
+    str | None, Option("--label", metavar="COLUMN", help="The column that holds the classes.")
+]
+Group = Annotated[
+    str | None,
+    Option("--group", metavar="COLUMN", help="Rows that agree in this column are never split up."),
+]
+Id = Annotated[
+    str | None,
+    Option("--id", metavar="COLUMN", help="A column that names the rows and is no feature."),
+]
+Ignore = Annotated[
+    list[str] | None,
+    Option("--ignore", metavar="COLUMN", help="A column that is no feature. May be repeated."),
+]
+Positive = Annotated[
+    str | None,
+    Option("--positive", metavar="CLASS", help="Of two classes, the one being looked for."),
+]
+Window = Annotated[
+    str | None,
+    Option("--window", metavar="WxH", help="Resize images to this width and height in pixels."),
+]
+
+
+def window_shape(window: str | None) -> tuple[int, int] | None:
+    """Turn the text of `--window`, which is width first, into (height, width)."""
+    if window is None:
+        return None
+    width, _, height = window.lower().partition("x")
+    if not all(side.isdecimal() and int(side) > 0 for side in (width, height)):
+        raise BadParameter(f"{window!r} is not a size such as 20x24.", param_hint="--window")
+    return int(height), int(width)
