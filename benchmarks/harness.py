@@ -1,0 +1,41 @@
+"""What every benchmark needs: its options, a stopwatch, and a table in the docs to rewrite."""
+
+import argparse
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--data", type=Path, default=Path("data"), help="the data sets' folder")
+    return options
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The shortest wall time of `repeats` calls."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def write_table(
+    page: str, name: str, header: Sequence[str], rows: Sequence[Sequence[object]]
+) -> None:
+    """Print a table, and put it between `<!-- name -->` and `<!-- /name -->` in a page of docs/."""
+    lines = [header, ["---"] * len(header), *rows]
+    table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+    print(table, flush=True)
+    path = DOCS / page
+    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+    marked = re.compile(f"{re.escape(start)}.*?{re.escape(end)}", re.DOTALL)
+    text, found = marked.subn(lambda _: f"{start}\n{table}{end}", path.read_text(encoding="utf-8"))
+    if not found:
+        raise ValueError(f"{path} has no {start} ... {end} to hold the table")
+    path.write_text(text, encoding="utf-8")

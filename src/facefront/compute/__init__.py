@@ -1,0 +1,1 @@
+"""Vector primitives, and the one seam that runs work in parallel."""

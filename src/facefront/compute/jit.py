@@ -1,0 +1,29 @@
+"""How hot loops are compiled."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numba.extending
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first call, to run without the GIL and without checks of bounds or division."""
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # nowhere to write the cache: every process compiles anew
+        compiled.enable_caching()
+    return cast(_Function, compiled)
+
+
+def inline(function: _Function) -> _Function:
+    """Compile into each kernel that calls it. Only kernels can."""
+    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(forceinline=True, **options)(function))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a function for kernels by the LLVM instructions that it emits."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(definition))

@@ -1,0 +1,1 @@
+"""Evolving networks that trade cost against error."""

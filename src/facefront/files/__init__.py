@@ -1,0 +1,1 @@
+"""Reading data, and reading and writing what facefront stores."""

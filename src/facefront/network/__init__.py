@@ -1,0 +1,1 @@
+"""Small sparse networks, their kernels and their training."""

@@ -1,0 +1,1 @@
+"""Tuning an RBF support vector machine."""

@@ -1,0 +1,1 @@
+"""Turning pictures into what classifiers read."""

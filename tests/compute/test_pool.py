@@ -1,0 +1,36 @@
+import threading
+import time
+
+import pytest
+
+from facefront.compute.pool import count_jobs, open_pool, raise_if_cancelled
+
+
+@pytest.mark.parametrize("jobs", [1, 3, None])
+def test_results_come_in_order(jobs):
+    with open_pool(10, jobs=jobs) as pool:
+        assert pool.map(pow, range(5)) == [1, 10, 100, 1000, 10000]
+
+
+def test_a_failure_cancels_the_running_tasks():
+    started, finished = threading.Event(), threading.Event()
+
+    def task(_, fails):
+        if fails:
+            started.wait()
+            raise KeyboardInterrupt
+        started.set()
+        for _ in range(1000):
+            time.sleep(0.01)
+            raise_if_cancelled()
+        finished.set()
+
+    with pytest.raises(KeyboardInterrupt), open_pool(None, jobs=2) as pool:
+        pool.map(task, [True, False])
+    assert not finished.is_set()
+
+
+def test_jobs_count_as_in_scikit_learn():
+    assert count_jobs(None) == count_jobs(-1) >= count_jobs(-2) >= count_jobs(-999) == 1
+    with pytest.raises(ValueError, match="cannot be 0"):
+        count_jobs(0)
