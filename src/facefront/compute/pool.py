@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -19,15 +19,18 @@ _worker = threading.local()
 class Pool(Protocol[Shared]):
     """Workers that each hold the same context."""
 
-    @property
-    def workers(self) -> int:
-        """How many tasks run at once."""
+    workers: int  # how many tasks run at once
+
+    def imap(
+        self, task: Callable[[Shared, Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        """`task(context, item)` for each item, in order, each as soon as it is ready."""
 
     def map(self, task: Callable[[Shared, Item], Result], items: Iterable[Item]) -> list[Result]:
-        """`task(context, item)` for each item, in order."""
+        return list(self.imap(task, items))
 
 
-class Threads(Generic[Context]):
+class Threads(Pool[Context]):
     """A local pool. Kernels release the GIL, so threads share one copy of the data."""
 
     def __init__(self, context: Context, jobs: int | None = None) -> None:
@@ -38,10 +41,12 @@ class Threads(Generic[Context]):
             self.workers, initializer=setattr, initargs=(_worker, "closed", self._closed)
         )
 
-    def map(self, task: Callable[[Context, Item], Result], items: Iterable[Item]) -> list[Result]:
+    def imap(
+        self, task: Callable[[Context, Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         if self.workers == 1:
-            return [task(self._context, item) for item in items]
-        return list(self._executor.map(lambda item: task(self._context, item), items))
+            return (task(self._context, item) for item in items)
+        return self._executor.map(lambda item: task(self._context, item), items)
 
     def close(self) -> None:
         self._closed.set()
