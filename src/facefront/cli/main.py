@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from facefront.cli.messages import compilation_notice, one_line_warnings, say
+from facefront.cli.messages import compilation_notice, describe, one_line_warnings, say
 
 COMMANDS: list[Callable[..., None]] = [
     # One line a command, in the order of `--help`.
@@ -43,17 +43,11 @@ def _running() -> Iterator[None]:
     except BrokenPipeError:
         raise  # The reader, such as `head`, has had enough. Typer leaves without a word.
     except (ValueError, OSError, MemoryError) as error:
-        say(f"error: {_describe(error)}")
+        say(f"error: {describe(error)}")
         raise typer.Exit(FAILED) from None
     except KeyboardInterrupt:
         say("Interrupted.")
         raise typer.Exit(INTERRUPTED) from None
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) or "out of memory"
 
 
 def _print_version(wanted: bool) -> None:

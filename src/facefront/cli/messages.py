@@ -2,13 +2,34 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 def say(message: str) -> None:
     """Write one line to stderr."""
     print(" ".join(message.splitlines()), file=sys.stderr, flush=True)
+
+
+def describe(error: Exception) -> str:
+    """An error's message, without Python's numbers and quotes for the system's own errors."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
+
+
+@contextmanager
+def skipping_unreadable() -> Iterator[Callable[[Exception], None]]:
+    """Give an `on_error` that names each bad file. The rest is done; then the command fails."""
+    skipped = []
+
+    def skip(error: Exception) -> None:
+        skipped.append(error)
+        say(f"skipped: {describe(error)}")
+
+    yield skip
+    if skipped:
+        raise ValueError(f"{len(skipped):,} of the files could not be read, and were left out")
 
 
 @contextmanager

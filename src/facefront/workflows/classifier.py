@@ -1,0 +1,109 @@
+"""What `tune` and `evolve` save: a fitted model, and the way from DATA to its input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from facefront.compute.arrays import Array, Longs
+from facefront.files.data import read_data
+from facefront.files.dataset import Dataset, Roles
+from facefront.files.images import to_bytes
+from facefront.workflows.framing import Framing, OnError, OnLandmarks, read_windows
+
+_ROWS_A_BATCH = 4096
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the training data was like. A table has `feature_names`; pictures have a `framing`."""
+
+    roles: Roles
+    feature_names: tuple[str, ...] = ()
+    framing: Framing | None = None
+    positive: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.feature_names) == (self.framing is not None):
+            raise ValueError("a classifier takes either named features or framed pictures")
+
+    def read(self, path: Path, roles: Roles | None = None) -> Dataset:
+        """Read data like that of training. What `roles` leaves open stays as it was then."""
+        given, trained = roles or Roles(), self.roles
+        roles = Roles(
+            given.label or trained.label,
+            given.group or trained.group,
+            given.id or trained.id,
+            (*trained.ignore, *given.ignore),
+        )
+        dataset = read_data(path, roles, features=self.feature_names or None, training=False)
+        given.among(dataset.columns, path, required=True)
+        if self.framing is not None:
+            self.framing.check(dataset)
+        elif dataset.has_pictures:
+            raise ValueError(f"{path} holds pictures, and the model takes a table of numbers")
+        return dataset
+
+    def batches(
+        self, dataset: Dataset, on_error: OnError, jobs: int | None = None
+    ) -> Iterator[tuple[Longs, Array]]:
+        """Rows that can be read, with the model's input for them, in pieces of bounded size."""
+        for start in range(0, len(dataset), _ROWS_A_BATCH):
+            rows = np.arange(start, min(start + _ROWS_A_BATCH, len(dataset)))
+            if self.framing is None:
+                assert dataset.features is not None
+                yield rows, dataset.features[rows]
+                continue
+            read, windows = read_windows(
+                dataset.take(rows), self.framing, jobs=jobs, on_error=on_error
+            )
+            if len(read):
+                yield rows[read], windows
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A model from the command line, as `facefront.load` returns it.
+
+    `model` is the fitted estimator or pipeline. The methods take a table (a DataFrame's columns
+    are matched by name), or grey images as (n, height, width), which are resized as in training.
+    Images for a model that aligns on landmarks must be cropped like its training pictures.
+    """
+
+    model: Any
+    inputs: Inputs
+
+    @property
+    def classes_(self) -> Array:
+        return np.asarray(self.model.classes_)
+
+    def predict(self, X: ArrayLike) -> Array:
+        return np.asarray(self.model.predict(self._prepared(X)))
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        return np.asarray(self.model.predict_proba(self._prepared(X)))
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        return np.asarray(self.model.decision_function(self._prepared(X)))
+
+    def _prepared(self, X: Any) -> Any:
+        framing, names = self.inputs.framing, list(self.inputs.feature_names)
+        if framing is None:
+            named = set(names) <= set(getattr(X, "columns", ()))
+            return np.asarray(X[names]) if named else X
+        images = np.asarray(X)
+        if images.ndim != 3:
+            raise ValueError(f"this model takes images as (n, height, width), not {images.shape}")
+        points = framing.names if isinstance(framing, OnLandmarks) else ()
+        dataset = Dataset(
+            Path("X"),
+            Roles(),
+            columns={},
+            stack=to_bytes(images),
+            landmarks=np.full((len(images), len(points), 2), np.nan),
+            landmark_names=points,
+        )
+        return read_windows(dataset, framing)[1]

@@ -1,0 +1,183 @@
+"""Which part of each picture a classifier looks at, and reading those windows from data."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from facefront.compute.arrays import Bytes, Doubles, Longs
+from facefront.compute.pool import open_pool, raise_if_cancelled
+from facefront.files.dataset import Dataset
+from facefront.files.limits import check_limit
+from facefront.vision.alignment import mean_shape, place_boxes, place_on_landmarks, usable
+from facefront.vision.augmentation import Jitter, draw_copies
+from facefront.vision.warping import cut_windows
+from facefront.workflows.progress import Progress, ignore_progress
+
+MAX_WINDOW_PIXELS = 512 * 512
+
+# Where the landmarks lie in an aligned window: a face then fills it from forehead to chin.
+_LANDMARK_RADIUS = 0.21  # of the shorter side
+_LANDMARK_CENTRE = (0.5, 0.55)  # of the width and the height
+_PICTURES_FOR_AN_AVERAGE = 200
+_ROWS_A_TASK = 64
+
+OnError: TypeAlias = Callable[[Exception], None]
+
+
+def raise_error(error: Exception) -> None:
+    """The `OnError` of a caller for whom one unreadable picture is too many."""
+    raise error
+
+
+@dataclass(frozen=True)
+class AsGiven:
+    """The row's box, or else its whole picture, resized to `shape` (height, width)."""
+
+    shape: tuple[int, int]
+
+    def __post_init__(self) -> None:
+        _check_shape(self.shape)
+
+    def check(self, dataset: Dataset) -> None:
+        """Refuse data that lacks what this framing needs."""
+        if not dataset.has_pictures:
+            raise ValueError(f"{dataset.source} is a table of numbers, and pictures are needed")
+
+    def place(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+        """Where the window lies in a row's picture, as a (1, 3, 3) placement."""
+        return place_boxes(_region(dataset, row, picture)[None], self.shape)
+
+
+@dataclass(frozen=True)
+class OnLandmarks:
+    """A window that is turned, scaled and shifted until the landmarks lie on `template`."""
+
+    shape: tuple[int, int]
+    names: tuple[str, ...]
+    template: Doubles  # (landmarks, 2), in the window's pixels
+    usual: Doubles  # as fractions of the picture; they stand in where a row's landmarks are empty
+
+    def __post_init__(self) -> None:
+        _check_shape(self.shape)
+        for points in (self.template, self.usual):
+            if points.shape != (len(self.names), 2) or not usable(points[None])[0]:
+                raise ValueError("a framing needs a finite x and y for each of its landmarks")
+
+    def check(self, dataset: Dataset) -> None:
+        AsGiven(self.shape).check(dataset)
+        if missing := [name for name in self.names if name not in dataset.landmark_names]:
+            raise ValueError(
+                f"the model aligns pictures on landmarks, and {dataset.source} lacks the columns "
+                f"{missing[0]}_x and {missing[0]}_y: add them, empty if the pictures are cropped "
+                "as in training"
+            )
+
+    def place(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+        assert dataset.landmarks is not None
+        landmarks = dataset.landmarks[row, [dataset.landmark_names.index(n) for n in self.names]]
+        if not usable(landmarks[None])[0]:
+            region = _region(dataset, row, picture)
+            landmarks = region[:2] + self.usual * region[2:]
+        return place_on_landmarks(self.template, landmarks[None])
+
+
+Framing: TypeAlias = AsGiven | OnLandmarks
+
+
+def learn_alignment(dataset: Dataset, shape: tuple[int, int]) -> OnLandmarks:
+    """The framing that puts the mean shape of the data's landmarks in the middle of the window."""
+    if dataset.landmarks is None or not (known := usable(dataset.landmarks)).any():
+        raise ValueError(
+            f"--align needs two or more landmarks, and {dataset.source} has none: "
+            "list the pictures in a CSV with columns such as eye1_x, eye1_y, eye2_x, eye2_y"
+        )
+    template = mean_shape(dataset.landmarks[known]) * _LANDMARK_RADIUS * min(shape)
+    template += np.multiply(_LANDMARK_CENTRE, shape[::-1])
+
+    rows = np.flatnonzero(known)
+    rows = rows[:: max(1, len(rows) // _PICTURES_FOR_AN_AVERAGE)]
+    sample, unreadable = dataset.take(rows), list[Exception]()
+    fractions = []
+    for row, picture in sample.pictures(unreadable.append):
+        region = _region(sample, row, picture)
+        fractions.append((dataset.landmarks[rows[row]] - region[:2]) / region[2:])
+    if not fractions:
+        raise unreadable[0]
+    return OnLandmarks(shape, dataset.landmark_names, template, np.mean(fractions, axis=0))
+
+
+def read_windows(
+    dataset: Dataset,
+    framing: Framing,
+    *,
+    copies: int = 0,
+    seed: int = 0,
+    jobs: int | None = None,
+    on_error: OnError = raise_error,
+    progress: Progress = ignore_progress,
+) -> tuple[Longs, Bytes]:
+    """The rows whose pictures can be read, and (windows, height, width) for them.
+
+    The rows' own windows come first. Their moved `copies` follow, a whole set of rows at a time.
+    """
+    framing.check(dataset)
+    reading = _Reading(dataset, framing, copies, seed)
+    windows = np.empty((1 + copies, len(dataset), *framing.shape), np.uint8)
+    rows: list[int] = []
+    for row, result in enumerate(_read_in_parallel(reading, jobs)):
+        if isinstance(result, Exception):
+            on_error(result)
+        else:
+            windows[:, len(rows)] = result
+            rows.append(row)
+        if row % _ROWS_A_TASK == 0:
+            progress("Reading pictures", row, len(dataset))
+    return np.array(rows, np.int64), windows[:, : len(rows)].reshape(-1, *framing.shape)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    dataset: Dataset
+    framing: Framing
+    copies: int
+    seed: int
+
+    def read(self, rows: range) -> list[Bytes | Exception]:
+        return [self._windows(row) for row in rows]
+
+    def _windows(self, row: int) -> Bytes | Exception:
+        raise_if_cancelled()
+        try:
+            picture = self.dataset.picture(row)
+        except (ValueError, OSError) as error:
+            return error
+        shape = self.framing.shape
+        placements = self.framing.place(self.dataset, row, picture)
+        if self.copies:
+            generator = np.random.default_rng([self.seed, row])
+            moves = draw_copies(Jitter(), self.copies, shape, generator)
+            placements = np.concatenate([placements, placements @ moves])
+        return np.rint(cut_windows(picture, placements, shape)).astype(np.uint8)
+
+
+def _read_in_parallel(reading: _Reading, jobs: int | None) -> Iterator[Bytes | Exception]:
+    rows = range(len(reading.dataset))
+    batches = [rows[start : start + _ROWS_A_TASK] for start in rows[::_ROWS_A_TASK]]
+    with open_pool(reading, jobs=jobs) as pool:
+        for results in pool.imap(_Reading.read, batches):
+            yield from results
+
+
+def _region(dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+    """A row's box, or the whole of its picture, as x, y, width and height."""
+    if dataset.boxes is not None and not np.isnan(dataset.boxes[row]).any():
+        return np.asarray(dataset.boxes[row])
+    return np.array([0.0, 0.0, picture.shape[1], picture.shape[0]])
+
+
+def _check_shape(shape: tuple[int, int]) -> None:
+    if min(shape) < 1:
+        raise ValueError(f"a window cannot have the shape {shape}")
+    check_limit(shape[0] * shape[1], MAX_WINDOW_PIXELS, "pixels", "the window", "make it smaller")
