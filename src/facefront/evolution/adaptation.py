@@ -1,0 +1,63 @@
+"""Operator adaptation (Igel and Kreutz 2003): what lately made better children is used more."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from facefront.compute.arrays import Doubles, Longs
+from facefront.evolution.operators import Operator
+
+CYCLE = 4  # tau, in generations
+_DECAY = 0.3  # zeta
+_LEAST_PROBABILITY = 0.025  # p_min
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """For each operator: its chance, its running quality, and its record in this cycle."""
+
+    probabilities: Doubles
+    qualities: Doubles
+    benefits: Doubles
+    children: Longs
+
+    def __post_init__(self) -> None:
+        for array in (self.probabilities, self.qualities, self.benefits, self.children):
+            if array.shape != (self.probabilities.size,):
+                raise ValueError("operator statistics must be vectors of one length")
+            if not (np.isfinite(array) & (array >= 0)).all():
+                raise ValueError("operator statistics must be finite and not negative")
+        if abs(self.probabilities.sum() - 1) > 1e-9:
+            raise ValueError("operator probabilities must add up to 1")
+
+    @classmethod
+    def start(cls, operators: Sequence[Operator]) -> "Adaptation":
+        """Each group of operators is as likely, and each operator within its group."""
+        sizes = Counter(operator.group for operator in operators)
+        probabilities = np.array([1 / len(sizes) / sizes[operator.group] for operator in operators])
+        count = len(operators)
+        return cls(probabilities, probabilities, np.zeros(count), np.zeros(count, np.int64))
+
+    def credited(self, applied: Sequence[Longs], benefits: Doubles) -> "Adaptation":
+        """Count each child once for every operator that had a part in it."""
+        took_part = np.zeros((len(applied), len(self.probabilities)), np.bool_)
+        for child, operators in enumerate(applied):
+            took_part[child, operators] = True
+        return replace(
+            self,
+            benefits=self.benefits + (took_part * np.maximum(benefits, 0)[:, None]).sum(axis=0),
+            children=self.children + took_part.sum(axis=0),
+        )
+
+    def adapted(self) -> "Adaptation":
+        """End a cycle."""
+        count = len(self.probabilities)
+        performance = self.benefits / np.maximum(self.children, 1)  # (5)
+        total = performance.sum()
+        shares = performance / total if total > 0 else np.full(count, 1 / count)
+        qualities = _DECAY * shares + (1 - _DECAY) * self.qualities  # (8)
+        free = 1 - count * _LEAST_PROBABILITY
+        probabilities = _LEAST_PROBABILITY + free * qualities / qualities.sum()  # (9)
+        return Adaptation(probabilities, qualities, np.zeros(count), np.zeros(count, np.int64))

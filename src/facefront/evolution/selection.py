@@ -1,0 +1,75 @@
+"""Who survives: by a scalar fitness and a tournament, or by Pareto rank and crowding."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import moocore
+import numpy as np
+
+from facefront.compute.arrays import Doubles, Longs
+from facefront.evolution.state import Individual, objectives
+
+_OPPONENTS = 5
+# For the trained reference topology these give about 30, 2.6 and 2.9 beside a mean squared
+# error of 0.2: the paper's order of importance, with a factor of ten for each ">>".
+_ERROR_PERCENT_WEIGHT = 5.0
+_HIDDEN_WEIGHT = 0.05
+_CONNECTION_WEIGHT = 0.001
+
+
+class Ranking(NamedTuple):
+    """`order` lists candidates from the first to survive; `badness` is what benefits compare."""
+
+    order: Longs
+    badness: Doubles
+
+
+def rank_by_tournament(candidates: Sequence[Individual], rng: np.random.Generator) -> Ranking:
+    """EP-style tournament: a candidate wins against each random opponent that is no fitter."""
+    fitness = np.array([scalar_fitness(candidate) for candidate in candidates])
+    count = len(candidates)
+    opponents = (np.arange(count)[:, None] + rng.integers(1, count, (count, _OPPONENTS))) % count
+    wins = (fitness[:, None] <= fitness[opponents]).sum(axis=1)
+    return Ranking(np.lexsort((rng.random(count), fitness, -wins)), fitness)
+
+
+def scalar_fitness(individual: Individual) -> float:
+    return (  # (2)
+        _ERROR_PERCENT_WEIGHT * 100 * individual.error
+        + individual.mean_square
+        + _HIDDEN_WEIGHT * individual.network.hidden
+        + _CONNECTION_WEIGHT * individual.network.connections
+    )
+
+
+def rank_by_nsga2(candidates: Sequence[Individual], rng: np.random.Generator) -> Ranking:
+    """By Pareto rank, then by crowding distance; but every distinct point before any copy."""
+    points = objectives(candidates)
+    ranks = pareto_ranks(points)
+    shuffled = rng.permutation(len(points))
+    is_copy = np.ones(len(points), np.bool_)
+    is_copy[shuffled[np.unique(points[shuffled], axis=0, return_index=True)[1]]] = False
+    distances = np.zeros(len(points))
+    for rank in np.unique(ranks):
+        front = (ranks == rank) & ~is_copy
+        distances[front] = crowding_distances(points[front])
+    order = np.lexsort((rng.random(len(points)), -distances, ranks, is_copy))  # (4)
+    return Ranking(order, ranks.astype(np.float64))
+
+
+def pareto_ranks(points: Doubles) -> Longs:
+    """0 for the points that none dominates, 1 for those that only these dominate, and so on."""
+    ranks: Longs = moocore.pareto_rank(points).astype(np.int64)
+    return ranks - ranks.min()  # moocore's first rank depends on its version
+
+
+def crowding_distances(front: Doubles) -> Doubles:
+    """The edges of the box between a point's neighbours, as shares of the front's extent."""
+    distances = np.zeros(len(front))
+    for objective in front.T:
+        order = np.argsort(objective, kind="stable")
+        ascending = objective[order]
+        if (extent := ascending[-1] - ascending[0]) > 0:
+            distances[order[1:-1]] += (ascending[2:] - ascending[:-2]) / extent
+        distances[order[[0, -1]]] = np.inf
+    return distances

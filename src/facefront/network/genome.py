@@ -1,0 +1,140 @@
+"""A network with one hidden layer, in a compact form to keep and a dense form to edit.
+
+Both forms number the hidden units from 0 and put the output unit last, so the output's row
+holds the direct input-to-output connections:
+
+    activity = tanh(weights[:-1] @ x + biases[:-1])
+    score = output_weights @ activity + weights[-1] @ x + biases[-1]
+
+The network answers tanh(score): towards +1 for the positive class and -1 for the other.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from facefront.compute.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A valid network, with its input connections listed unit by unit.
+
+    Unit `u` reads the inputs `sources[starts[u]:starts[u + 1]]`, in ascending order, with the
+    matching `input_weights`. Every hidden unit has at least one input and feeds the output.
+    """
+
+    inputs: int
+    starts: Ints
+    sources: Ints
+    input_weights: Floats
+    biases: Floats
+    output_weights: Floats
+
+    def __post_init__(self) -> None:
+        self._check_arrays()
+        self._check_graph()
+
+    @property
+    def hidden(self) -> int:
+        return len(self.output_weights)
+
+    @property
+    def connections(self) -> int:
+        """All weights, counted as the paper does: biases and output weights included."""
+        return len(self.input_weights) + len(self.biases) + len(self.output_weights)
+
+    @property
+    def targets(self) -> Ints:
+        """The unit that each input connection leads to."""
+        return np.repeat(np.arange(self.hidden + 1, dtype=np.int32), np.diff(self.starts))
+
+    def parameters(self) -> Floats:
+        """A new vector of the input weights, then the biases, then the output weights."""
+        return np.concatenate([self.input_weights, self.biases, self.output_weights])
+
+    def with_parameters(self, parameters: Floats) -> "Network":
+        weights, biases, output_weights = np.split(
+            parameters, np.cumsum([len(self.input_weights), len(self.biases)])
+        )
+        return replace(self, input_weights=weights, biases=biases, output_weights=output_weights)
+
+    def to_dense(self) -> "DenseNetwork":
+        shape = (self.hidden + 1, self.inputs)
+        weights, mask = np.zeros(shape, np.float32), np.zeros(shape, np.bool_)
+        present = (self.targets, self.sources)
+        weights[present] = self.input_weights
+        mask[present] = True
+        return DenseNetwork(weights, mask, self.biases.copy(), self.output_weights.copy())
+
+    def _check_arrays(self) -> None:
+        expected = {
+            "output_weights": (np.float32, self.output_weights.size),
+            "biases": (np.float32, self.output_weights.size + 1),
+            "starts": (np.int32, self.output_weights.size + 2),
+            "sources": (np.int32, self.sources.size),
+            "input_weights": (np.float32, self.sources.size),
+        }
+        for name, (dtype, length) in expected.items():
+            array = getattr(self, name)
+            if array.dtype != dtype or array.shape != (length,):
+                raise ValueError(f"a network's {name} must be {length} of {dtype.__name__}")
+        if not np.isfinite(self.parameters()).all():
+            raise ValueError("a network's weights must be finite")
+
+    def _check_graph(self) -> None:
+        if not 1 <= self.inputs <= np.iinfo(np.int32).max:
+            raise ValueError(f"a network cannot have {self.inputs} inputs")
+        fan_ins = np.diff(self.starts.astype(np.int64))
+        if self.starts[0] != 0 or self.starts[-1] != len(self.sources) or fan_ins[-1] < 0:
+            raise ValueError("a network's starts must run from 0 to its number of connections")
+        if (fan_ins[:-1] < 1).any():
+            raise ValueError("each hidden unit of a network needs at least one input")
+        if ((self.sources < 0) | (self.sources >= self.inputs)).any():
+            raise ValueError(f"a network's sources must lie between 0 and {self.inputs - 1}")
+        if (np.diff(self.targets * np.int64(self.inputs) + self.sources) <= 0).any():
+            raise ValueError("the sources of each unit of a network must ascend")
+
+
+@dataclass(eq=False)
+class DenseNetwork:
+    """A network open for editing. `weights` and `mask` are (hidden + 1, inputs)."""
+
+    weights: Floats
+    mask: Bools
+    biases: Floats
+    output_weights: Floats
+
+    @property
+    def hidden(self) -> int:
+        return len(self.output_weights)
+
+    @property
+    def inputs(self) -> int:
+        return int(self.mask.shape[1])
+
+    def with_unit(self, bias: float, output_weight: float) -> "DenseNetwork":
+        """A copy with one more hidden unit, the last, which is still to be given inputs."""
+        return DenseNetwork(
+            np.insert(self.weights, -1, 0, axis=0),
+            np.insert(self.mask, -1, False, axis=0),
+            np.insert(self.biases, -1, bias),
+            np.append(self.output_weights, np.float32(output_weight)),
+        )
+
+    def without_unit(self, unit: int) -> "DenseNetwork":
+        arrays = (self.weights, self.mask, self.biases, self.output_weights)
+        return DenseNetwork(*(np.delete(array, unit, axis=0) for array in arrays))
+
+    def to_sparse(self) -> Network:
+        """The network of the connections under the mask; other weights are dropped."""
+        present = np.flatnonzero(self.mask)
+        starts = np.searchsorted(present, np.arange(self.hidden + 2) * self.inputs)
+        return Network(
+            inputs=self.inputs,
+            starts=starts.astype(np.int32),
+            sources=(present % self.inputs).astype(np.int32),
+            input_weights=self.weights.ravel()[present].astype(np.float32),
+            biases=self.biases.astype(np.float32),
+            output_weights=self.output_weights.astype(np.float32),
+        )

@@ -1,0 +1,160 @@
+"""Forward and backward passes of a sparse network, vectorised across the patterns of a block.
+
+`units` is the workspace: a strip for each hidden unit and one for the output. It holds in turn
+their sums, their activities and their error derivatives. Gradients stay spread over the lanes
+of a vector until the last block.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from facefront.compute.arrays import Floats
+from facefront.compute.jit import inline, kernel
+from facefront.compute.simd import LANES, Vector, fma, lane_sum, load, select, splat, store, tanh
+from facefront.network.strips import BLOCK, add_scaled, dot_lanes, load_strip, store_strip
+
+
+class Schedule(NamedTuple):
+    """The input connections in the order of their visit, cut into runs that feed one unit each.
+
+    Unsigned indices spare the kernels Numba's handling of negative ones.
+    """
+
+    run_units: NDArray[np.uint32]
+    run_starts: NDArray[np.uint32]
+    input_offsets: NDArray[np.uint32]  # where a connection's strip starts in a block
+    parameter_order: NDArray[np.uint32]  # scheduled weights, then biases, then output weights
+
+
+@kernel
+def compute_scores(
+    schedule: Schedule, parameters: Floats, blocks: Floats, units: Floats, scores: Floats
+) -> None:
+    weights = _scheduled(schedule, parameters)
+    output = (len(units) - 1) * BLOCK
+    for block in range(len(blocks)):
+        _forward(schedule, weights, blocks[block], units)
+        store_strip(scores, block * BLOCK, load_strip(units, output))
+
+
+@kernel
+def compute_errors(
+    schedule: Schedule,
+    parameters: Floats,
+    blocks: Floats,
+    targets: Floats,
+    units: Floats,
+    gradient_lanes: Floats,
+    gradient: Floats,
+) -> tuple[float, int]:
+    """The sum of squared errors and the number of mistakes.
+
+    Also writes half the gradient of that sum, unless `gradient` is empty.
+    """
+    weights = _scheduled(schedule, parameters)
+    for position in range(len(gradient)):
+        store(gradient_lanes, position * LANES, splat(np.float32(0)))
+    squares, mistakes = 0.0, 0
+    for block in range(len(blocks)):
+        _forward(schedule, weights, blocks[block], units)
+        block_squares, block_mistakes = _compare(targets, block * BLOCK, units)
+        squares += lane_sum(block_squares)
+        mistakes += lane_sum(block_mistakes)
+        if len(gradient) > 0:
+            _backward_to_hidden(schedule, weights, units, gradient_lanes)
+            _backward_to_inputs(schedule, blocks[block], units, gradient_lanes)
+    for position in range(len(gradient)):
+        total = lane_sum(load(gradient_lanes, position * LANES))
+        gradient[schedule.parameter_order[position]] = total
+    return squares, mistakes
+
+
+@inline
+def _scheduled(schedule: Schedule, parameters: Floats) -> Floats:
+    weights = np.empty(len(parameters), np.float32)
+    for position in range(len(parameters)):
+        weights[position] = parameters[schedule.parameter_order[position]]
+    return weights
+
+
+@inline
+def _forward(schedule: Schedule, weights: Floats, block: Floats, units: Floats) -> None:
+    """Leave the hidden units' activities and the output's score."""
+    hidden = len(units) - 1
+    biases = len(schedule.input_offsets)
+    output_weights = biases + hidden + 1
+    for unit in range(hidden + 1):
+        for lane in range(0, BLOCK, LANES):
+            store(units, unit * BLOCK + lane, splat(weights[biases + unit]))
+    for run, target in enumerate(schedule.run_units):
+        total = load_strip(units, target * BLOCK)
+        for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
+            inputs = load_strip(block, schedule.input_offsets[connection])
+            total = add_scaled(total, splat(weights[connection]), inputs)
+        store_strip(units, target * BLOCK, total)
+    score = load_strip(units, hidden * BLOCK)
+    for unit in range(hidden):
+        for lane in range(0, BLOCK, LANES):
+            store(units, unit * BLOCK + lane, tanh(load(units, unit * BLOCK + lane)))
+        activity = load_strip(units, unit * BLOCK)
+        score = add_scaled(score, splat(weights[output_weights + unit]), activity)
+    store_strip(units, hidden * BLOCK, score)
+
+
+@inline
+def _compare(targets: Floats, first: int, units: Floats) -> tuple[Vector, Vector]:
+    """Squared errors and mistakes by lane. Replaces the score by its error derivative."""
+    output = (len(units) - 1) * BLOCK
+    squares, mistakes = splat(np.float32(0)), splat(np.int32(0))
+    for lane in range(0, BLOCK, LANES):
+        target, score = load(targets, first + lane), load(units, output + lane)
+        answer = tanh(score)
+        miss = (answer - target) * abs(target)  # nothing for padding
+        squares = fma(miss, miss, squares)
+        wrong = ((score > 0.0) & (target < 0.0)) | ((score <= 0.0) & (target > 0.0))
+        mistakes = select(wrong, mistakes + 1, mistakes)
+        store(units, output + lane, miss * _slope(answer))
+    return squares, mistakes
+
+
+@inline
+def _backward_to_hidden(schedule: Schedule, weights: Floats, units: Floats, lanes: Floats) -> None:
+    """Add the gradients of biases and output weights. Replaces activities by error derivatives."""
+    hidden = len(units) - 1
+    biases = len(schedule.input_offsets)
+    output_weights = biases + hidden + 1
+    output_delta = load_strip(units, hidden * BLOCK)
+    for vector in output_delta:
+        _accumulate(lanes, biases + hidden, vector)
+    for unit in range(hidden):
+        activity = load_strip(units, unit * BLOCK)
+        _accumulate(lanes, output_weights + unit, dot_lanes(output_delta, activity))
+        weight, total = weights[output_weights + unit], splat(np.float32(0))
+        for lane in range(0, BLOCK, LANES):
+            slope = _slope(load(units, unit * BLOCK + lane))
+            delta = load(units, hidden * BLOCK + lane) * weight * slope
+            store(units, unit * BLOCK + lane, delta)
+            total += delta
+        _accumulate(lanes, biases + unit, total)
+
+
+@inline
+def _backward_to_inputs(schedule: Schedule, block: Floats, units: Floats, lanes: Floats) -> None:
+    for run, target in enumerate(schedule.run_units):
+        delta = load_strip(units, target * BLOCK)
+        for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
+            inputs = load_strip(block, schedule.input_offsets[connection])
+            _accumulate(lanes, connection, dot_lanes(delta, inputs))
+
+
+@inline
+def _slope(activity: Vector) -> Vector:
+    """The derivative of tanh, never 0: Rprop needs only its sign to free a saturated unit."""
+    return max(fma(-activity, activity, 1.0), 1e-6)
+
+
+@inline
+def _accumulate(lanes: Floats, position: int, vector: Vector) -> None:
+    store(lanes, position * LANES, load(lanes, position * LANES) + vector)

@@ -1,0 +1,103 @@
+"""Running a network over patterns: scores, errors and gradients."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from facefront.compute.arrays import Array, Floats
+from facefront.compute.simd import LANES, aligned_zeros
+from facefront.network.genome import Network
+from facefront.network.kernels import Schedule, compute_errors, compute_scores
+from facefront.network.patterns import Patterns, to_blocks
+from facefront.network.strips import BLOCK
+
+# All units read this many inputs of a block (24 kB) before any reads the next, so that
+# each input comes into the first-level cache once.
+_TILE = 48
+_NO_GRADIENT = np.empty(0, np.float32)
+
+
+class Errors(NamedTuple):
+    """Totals over some patterns."""
+
+    patterns: int
+    squares: float
+    mistakes: int
+
+    @property
+    def mean_square(self) -> float:
+        return self.squares / self.patterns
+
+    @property
+    def rate(self) -> float:
+        return self.mistakes / self.patterns
+
+    def joined(self, other: "Errors") -> "Errors":
+        return Errors(
+            self.patterns + other.patterns,
+            self.squares + other.squares,
+            self.mistakes + other.mistakes,
+        )
+
+
+class Passes:
+    """One topology, ready to run with any parameters. Not to be shared between threads."""
+
+    def __init__(self, network: Network) -> None:
+        self._inputs = network.inputs
+        self._schedule = _schedule(network)
+        self._units = aligned_zeros((network.hidden + 1, BLOCK))
+        self._gradient_lanes = aligned_zeros((network.connections, LANES))
+
+    def errors(
+        self, parameters: Floats, patterns: Patterns, gradient: Floats = _NO_GRADIENT
+    ) -> Errors:
+        """If `gradient` is given, it receives that of half the sum of squared errors."""
+        _check_inputs(self._inputs, patterns.blocks)
+        totals = compute_errors(
+            self._schedule,
+            parameters,
+            patterns.blocks,
+            patterns.targets,
+            self._units,
+            self._gradient_lanes,
+            gradient,
+        )
+        return Errors(patterns.count, *totals)
+
+
+def errors(network: Network, patterns: Patterns) -> Errors:
+    return Passes(network).errors(network.parameters(), patterns)
+
+
+def scores(network: Network, rows: Array) -> Floats:
+    """The output before its tanh, for each preprocessed row or window: over 0 means positive."""
+    if len(rows) == 0:
+        return np.empty(0, np.float32)
+    blocks = to_blocks(rows)
+    _check_inputs(network.inputs, blocks)
+    units = aligned_zeros((network.hidden + 1, BLOCK))
+    result = np.empty(len(blocks) * BLOCK, np.float32)
+    compute_scores(_schedule(network), network.parameters(), blocks, units, result)
+    return result[: len(rows)]
+
+
+def _schedule(network: Network) -> Schedule:
+    rows = network.hidden + 1
+    runs = network.sources.astype(np.int64) // _TILE * rows + network.targets
+    order = np.argsort(runs, kind="stable")
+    runs = runs[order]
+    firsts = np.flatnonzero(np.diff(runs, prepend=-1))
+    return Schedule(
+        run_units=(runs[firsts] % rows).astype(np.uint32),
+        run_starts=np.append(firsts, len(order)).astype(np.uint32),
+        input_offsets=network.sources[order].astype(np.uint32) * np.uint32(BLOCK),
+        parameter_order=np.append(order, np.arange(len(order), network.connections)).astype(
+            np.uint32
+        ),
+    )
+
+
+def _check_inputs(inputs: int, blocks: Floats) -> None:
+    if blocks.shape[1] != inputs:
+        raise ValueError(f"the network has {inputs} inputs, but the data has {blocks.shape[1]}")

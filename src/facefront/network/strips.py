@@ -1,0 +1,79 @@
+"""Strips: one value for each pattern of a block, held in vector registers as a tuple.
+
+Eight vectors are enough independent sums to keep two multiply-add units of latency four busy.
+"""
+
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import unpack_tuple
+
+from facefront.compute.jit import intrinsic
+from facefront.compute.simd import LANES, VectorType, emit_address, emit_call
+
+_VECTORS = 8
+BLOCK = _VECTORS * LANES
+
+Strip: TypeAlias = Any  # exists only inside kernels
+
+_vector = VectorType(types.float32)
+_strip = types.UniTuple(_vector, _VECTORS)
+
+
+def _addresses(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> list[Any]:
+    first = emit_address(context, builder, array_type, array, index)
+    return [builder.gep(first, [ir.IntType(32)(k)]) for k in range(_VECTORS)]
+
+
+def _pairs(builder: Any, first: Any, second: Any) -> list[tuple[Any, Any]]:
+    return list(zip(unpack_tuple(builder, first), unpack_tuple(builder, second), strict=True))
+
+
+@intrinsic
+def load_strip(_: Any, array: Any, index: Any) -> Any:
+    """The `BLOCK` elements from `index` on, counted through the array's memory as if flat."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        addresses = _addresses(context, builder, array, *values)
+        return context.make_tuple(builder, _strip, [builder.load(at, align=1) for at in addresses])
+
+    return _strip(array, types.intp), generate
+
+
+@intrinsic
+def store_strip(_: Any, array: Any, index: Any, strip: Any) -> Any:
+    """Write where `load_strip` reads."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        addresses = _addresses(context, builder, array, *values[:2])
+        for vector, address in zip(unpack_tuple(builder, values[2]), addresses, strict=True):
+            builder.store(vector, address, align=1)
+
+    return types.void(array, types.intp, _strip), generate
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, factor: Any, strip: Any) -> Any:
+    """`total + factor * strip`, where the factor is a vector."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pairs = _pairs(builder, values[2], values[0])
+        sums = [emit_call(builder, "fmuladd", values[1], *pair) for pair in pairs]
+        return context.make_tuple(builder, _strip, sums)
+
+    return _strip(_strip, _vector, _strip), generate
+
+
+@intrinsic
+def dot_lanes(_: Any, first: Any, second: Any) -> Any:
+    """A vector whose lanes add up to the dot product of two strips."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        pairs = _pairs(builder, *values)
+        chains = [builder.fmul(*pair) for pair in pairs[:2]]  # two, to halve the latency
+        for k, pair in enumerate(pairs[2:]):
+            chains[k % 2] = emit_call(builder, "fmuladd", *pair, chains[k % 2])
+        return builder.fadd(*chains)
+
+    return _vector(_strip, _strip), generate

@@ -1,0 +1,80 @@
+"""Untrained networks to start from. A window's shape is (height, width), read row by row."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from facefront.compute.arrays import Bools, Floats
+from facefront.network.genome import DenseNetwork, Network
+
+NEW_WEIGHT_LIMIT = 0.05
+REFERENCE_HIDDEN = 52
+
+
+class Field(NamedTuple):
+    """A rectangle of a window's pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def mask(self, shape: tuple[int, int]) -> Bools:
+        """Which inputs of a window of that shape lie in the field."""
+        inside = np.zeros(shape, np.bool_)
+        inside[self.top : self.top + self.height, self.left : self.left + self.width] = True
+        return inside.ravel()
+
+
+def new_weights(shape: int | tuple[int, ...], rng: np.random.Generator) -> Floats:
+    return rng.uniform(-NEW_WEIGHT_LIMIT, NEW_WEIGHT_LIMIT, shape).astype(np.float32)
+
+
+def network_from_mask(hidden_mask: Bools, rng: np.random.Generator) -> Network:
+    """A hidden unit for each row of the mask, and no direct connections."""
+    hidden, inputs = hidden_mask.shape
+    mask = np.vstack([hidden_mask, np.zeros(inputs, np.bool_)])
+    return DenseNetwork(
+        new_weights(mask.shape, rng), mask, new_weights(hidden + 1, rng), new_weights(hidden, rng)
+    ).to_sparse()
+
+
+def network_from_fields(
+    fields: Sequence[Field], shape: tuple[int, int], rng: np.random.Generator
+) -> Network:
+    """A hidden unit for each field."""
+    return network_from_mask(np.array([field.mask(shape) for field in fields]), rng)
+
+
+def dense_network(inputs: int, hidden: int, rng: np.random.Generator) -> Network:
+    """Hidden units that each read every input."""
+    return network_from_mask(np.ones((hidden, inputs), np.bool_), rng)
+
+
+def reference_network(shape: tuple[int, int], rng: np.random.Generator) -> Network:
+    """The topology of Rowley, Baluja and Kanade, stretched to the window: 400-52-1 at 20x20."""
+    return network_from_fields(2 * reference_fields(shape), shape, rng)
+
+
+def reference_fields(shape: tuple[int, int]) -> list[Field]:
+    """Four quarters, sixteen sixteenths and six overlapping horizontal stripes."""
+    height, width = shape
+    stripe = math.ceil(height / 4)
+    stripes = [Field(round(i * (height - stripe) / 5), 0, stripe, width) for i in range(6)]
+    return grid_fields(shape, 2) + grid_fields(shape, 4) + stripes
+
+
+def grid_fields(shape: tuple[int, int], parts: int) -> list[Field]:
+    """A `parts` x `parts` tiling; fields overlap by a pixel where a side does not divide."""
+    return [
+        Field(top, left, height, width)
+        for top, height in _spans(shape[0], parts)
+        for left, width in _spans(shape[1], parts)
+    ]
+
+
+def _spans(length: int, parts: int) -> list[tuple[int, int]]:
+    edges = [i * length / parts for i in range(parts + 1)]
+    return [(int(edges[i]), math.ceil(edges[i + 1]) - int(edges[i])) for i in range(parts)]
