@@ -38,7 +38,7 @@ class Threads(Pool[Context]):
         self._context = context
         self._closed = threading.Event()
         self._executor = ThreadPoolExecutor(
-            self.workers, initializer=setattr, initargs=(_worker, "closed", self._closed)
+            self.workers, initializer=cancel_on, initargs=(self._closed,)
         )
 
     def imap(
@@ -82,6 +82,11 @@ def count_jobs(jobs: int | None) -> int:
     from joblib import cpu_count  # knows of affinity and of a container's quota
 
     return max(1, int(cpu_count()) + 1 + (jobs or -1))
+
+
+def cancel_on(closed: threading.Event) -> None:
+    """Have `raise_if_cancelled` end this thread's tasks once `closed` is set."""
+    _worker.closed = closed
 
 
 def raise_if_cancelled() -> None:
