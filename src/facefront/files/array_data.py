@@ -94,7 +94,7 @@ def _table(
 ) -> Dataset:
     X = np.ascontiguousarray(X, dtype=np.float32 if X.dtype == np.float32 else np.float64)
     if not (finite := np.isfinite(X)).all():
-        row, column = np.unravel_index(finite.argmin(), X.shape)
+        row, column = divmod(int(finite.argmin()), X.shape[1])
         raise ValueError(
             f"{path}, row {row + 1}: column {names[column]} holds {X[row, column]}: "
             "put a finite number there"

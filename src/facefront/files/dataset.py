@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +14,6 @@ from facefront.files.limits import MAX_CLASSES, check_limit
 from facefront.files.names import SPLITS, find, fold, listed, unify_labels
 
 _USUAL_LABEL_COLUMNS = ("label", "class", "target")
-
-Rows = TypeVar("Rows", bound=Array)
 
 
 @dataclass(frozen=True)
@@ -157,8 +154,8 @@ class Dataset:
     def take(self, rows: ArrayLike) -> "Dataset":
         """The rows that these indices, or this mask, pick."""
 
-        def taken(array: Rows | None) -> Rows | None:
-            return None if array is None else array[np.asarray(rows)]  # type: ignore[return-value]
+        def taken(array: Array | None) -> Array | None:
+            return None if array is None else array[np.asarray(rows)]
 
         return replace(
             self,

@@ -29,7 +29,7 @@ _DRESSED_INTEGER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0{1,2})?")
 
 def fold(name: str) -> str:
     """What is left of a name without its letter case, stray spaces and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def find(wanted: str, names: Iterable[str]) -> str | None:

@@ -27,7 +27,8 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {key: to_plain(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
-        return {name: to_plain(getattr(value, name)) for name in _field_hints(type(value))}
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+        return {name: to_plain(getattr(value, name)) for name in names}
     raise TypeError(f"a {type(value).__name__} cannot be stored")
 
 

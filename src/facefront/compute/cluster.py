@@ -1,0 +1,131 @@
+"""The pool that runs tasks on a Dask cluster.
+
+The context travels as a worker plugin. Unlike scattered data, a plugin also reaches workers that
+join or restart later, and is never spilled or moved, so a worker keeps what it has built on it.
+"""
+
+import pickle
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from facefront.compute.pool import Context, Item, Pool, Result, cancel_on
+
+try:
+    import cloudpickle  # type: ignore[import-untyped]
+    from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
+except ImportError as error:
+    raise ValueError("a scheduler needs Dask: pip install 'facefront[cluster]'") from error
+
+CONNECT_SECONDS = 10
+
+
+class Cluster(Pool[Context]):
+    """Dask's workers, each holding the context under `name`."""
+
+    def __init__(self, client: Any, name: str) -> None:
+        self.workers = max(1, sum(client.nthreads().values()))
+        self._client = client
+        self._name = name
+
+    def imap(
+        self, task: Callable[[Context, Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        # As bytes, Dask neither searches them for futures nor makes their arrays read-only.
+        calls = [cloudpickle.dumps((task, item)) for item in items]
+        futures = self._client.map(_run, calls, name=self._name, pure=False)
+        return map(_result, futures)
+
+
+@contextmanager
+def open_cluster(context: Context, scheduler: Any) -> Iterator[Cluster[Context]]:
+    """Send `context` to every worker, and take it back afterwards. A given client stays open."""
+    name = f"facefront-{uuid.uuid4().hex}"
+    with ExitStack() as stack:
+        is_client = isinstance(scheduler, Client)
+        client: Any = scheduler if is_client else stack.enter_context(_connect(scheduler))
+        if not client.nthreads():
+            warnings.warn("the cluster has no workers yet: waiting for one", stacklevel=2)
+        stack.callback(_withdraw, client, name)
+        try:
+            client.register_plugin(_Janitor(client.id, name), name=name)
+            client.register_plugin(_Holder(context), name=name)
+        except ImportError as error:
+            raise ValueError(f"install facefront on the scheduler and workers: {error}") from error
+        yield Cluster(client, name)
+
+
+class _Holder(WorkerPlugin):
+    """Keeps the context on a worker."""
+
+    def __init__(self, context: object) -> None:
+        self.context = context
+        self.version = version("facefront")
+
+    def setup(self, worker: Any) -> None:
+        self.closed = threading.Event()
+        self.blas = threadpool_limits(1, user_api="blas")  # as locally, so that it rounds alike
+        if version("facefront") != self.version:
+            raise ValueError(
+                f"the worker {worker.address} has facefront {version('facefront')}: "
+                f"install {self.version} there"
+            )
+
+    def teardown(self, worker: Any) -> None:
+        self.closed.set()
+        self.blas.restore_original_limits()
+
+
+class _Janitor(SchedulerPlugin):
+    """Frees the workers' memory if the client is killed before it can do so."""
+
+    def __init__(self, client: str, name: str) -> None:
+        self.client = client
+        self.name = name
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self.client:
+            scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.name)
+            scheduler.loop.add_callback(scheduler.remove_plugin, self.name)
+
+
+def _connect(address: Any) -> Client:
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, TypeError) as error:
+        raise OSError(
+            f"cannot reach a Dask scheduler at {address}: give the address that `dask scheduler` "
+            "printed, such as tcp://HOST:8786"
+        ) from error
+
+
+def _withdraw(client: Client, name: str) -> None:
+    # A failure here means that the plugin never arrived, or that the scheduler is gone.
+    for unregister in (client.unregister_worker_plugin, client.unregister_scheduler_plugin):
+        with suppress(Exception):
+            unregister(name)
+
+
+def _run(call: bytes, name: str) -> bytes:
+    holder: Any = get_worker().plugins.get(name)
+    if holder is None:
+        return b""  # the pool was closed while this task waited, and nobody wants its result
+    cancel_on(holder.closed)
+    task, item = pickle.loads(call)
+    return pickle.dumps(task(holder.context, item))
+
+
+def _result(future: Any) -> Any:
+    try:
+        return pickle.loads(future.result())
+    except KilledWorker as error:
+        raise OSError("workers keep dying on one task: do they have enough memory?") from error
+    except CancelledError as error:
+        raise OSError("the Dask scheduler has gone away: start it again, and resume") from error

@@ -1,0 +1,100 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+from facefront.compute import cluster
+from facefront.compute.pool import open_pool, raise_if_cancelled
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            scheduler_port=0,
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as processes,
+        Client(processes, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def held_contexts(client):
+    plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
+    return [name for names in plugins.values() for name in names if name.startswith("facefront")]
+
+
+def kill_a_worker(client):
+    client.wait_for_workers(2, timeout=120)
+    os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+
+
+def test_a_worker_keeps_one_context_between_tasks(client):
+    def task(context, item):
+        context["seen"].append(item)
+        time.sleep(0.01)
+        return os.getpid(), len(context["seen"]), context["data"] * item
+
+    with open_pool({"seen": [], "data": np.ones(3)}, scheduler=client.scheduler.address) as pool:
+        assert pool.workers == 2
+        results = pool.map(task, range(10)) + pool.map(task, range(10, 20))
+    assert [array[0] for _, _, array in results] == list(range(20))
+    assert all(array.flags.writeable for _, _, array in results)
+    seen = {pid: max(n for p, n, _ in results if p == pid) for pid, _, _ in results}
+    assert len(seen) == 2
+    assert os.getpid() not in seen
+    assert sum(seen.values()) == 20
+    assert held_contexts(client) == []
+
+
+def test_an_error_comes_back_and_ends_the_other_tasks(client):
+    def task(context, item):
+        while item:
+            raise_if_cancelled()
+            time.sleep(0.01)
+        time.sleep(0.3)
+        raise ValueError("bad input")
+
+    with open_pool(None, scheduler=client) as pool:
+        results = pool.imap(task, [0, 1])
+        with pytest.raises(ValueError, match="bad input"):
+            next(results)
+    for worker in client.nthreads():
+        assert client.submit(abs, -1, workers=worker, pure=False).result(timeout=60) == 1
+
+
+def test_a_killed_client_leaves_nothing_on_the_workers(client):
+    script = (
+        "import sys, time; from facefront.compute.pool import open_pool\n"
+        "with open_pool(1, scheduler=sys.argv[1]): print(flush=True); time.sleep(120)"
+    )
+    command = [sys.executable, "-c", script, client.scheduler.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        held = held_contexts(client)
+        process.kill()
+    assert len(held) == 2
+    deadline = time.monotonic() + 60
+    while held_contexts(client) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert held_contexts(client) == []
+
+
+def test_an_unreachable_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # ours, and never listening
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        message = f"cannot reach a Dask scheduler at {address}"
+        with pytest.raises(OSError, match=message), open_pool(None, scheduler=address):
+            pass
