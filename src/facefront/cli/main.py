@@ -7,10 +7,18 @@ from typing import Annotated
 
 import typer
 
+from facefront.cli.evaluate import evaluate
 from facefront.cli.messages import compilation_notice, describe, one_line_warnings, say
+from facefront.cli.predict import predict
+from facefront.cli.tune import tune
+from facefront.cli.train_detector import train_detector
 
 COMMANDS: list[Callable[..., None]] = [
     # One line a command, in the order of `--help`.
+    tune,
+    predict,
+    evaluate,
+    train_detector,
 ]
 
 FAILED = 1

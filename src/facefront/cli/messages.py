@@ -41,6 +41,8 @@ def one_line_warnings() -> Iterator[None]:
 
     with warnings.catch_warnings():
         warnings.showwarning = show
+        # Pillow's limit on pixels is lower than our own.
+        warnings.filterwarnings("ignore", message="Image size .* exceeds limit")
         yield
 
 

@@ -26,7 +26,7 @@ def usable(landmarks: Array) -> Bools:
 
 
 def mean_shape(landmarks: Array) -> Doubles:
-    """The average of usable landmarks, centred on 0 and scaled to a root-mean-square radius of 1."""
+    """The average of usable landmarks, centred on 0 and with a root-mean-square radius of 1."""
     points = _centred(_complex(landmarks))
     mean = (points / _radius(points)[:, None]).mean(axis=0)
     mean /= _radius(mean)
@@ -39,7 +39,7 @@ def landmark_radius(landmarks: Array) -> Doubles:
 
 
 def place_on_landmarks(template: Array, landmarks: Array) -> Doubles:
-    """Turn, scale and shift a window until its (points, 2) `template` best fits usable landmarks."""
+    """Turn, scale and shift a window so its (points, 2) `template` best fits usable landmarks."""
     source, target = _complex(template), _complex(landmarks)
     offsets = _centred(source)
     turn = target @ offsets.conj() / np.sum(np.abs(offsets) ** 2)  # least squares

@@ -23,7 +23,7 @@ class GaborFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     `X` is (n, height, width), of any numeric type and range: adding to an image's brightness or
     multiplying it changes nothing, and a flat image gives zeros. The result is float32 and needs no
-    further scaling. The defaults suit faces of about 64x64 pixels, and give 5,760 features: 24
+    further scaling. The defaults suit faces of about 80x80 pixels, and give 5,760 features: 24
     magnitudes and 16 signed parts in each of 12x12 cells. `fit` learns only the images' shape.
 
     Parameters

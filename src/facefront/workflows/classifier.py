@@ -1,6 +1,5 @@
 """What `tune` and `evolve` save: a fitted model, and the way from DATA to its input."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,7 @@ from facefront.compute.arrays import Array, Longs
 from facefront.files.data import read_data
 from facefront.files.dataset import Dataset, Roles
 from facefront.files.images import to_bytes
-from facefront.workflows.framing import Framing, OnError, OnLandmarks, read_windows
-
-_ROWS_A_BATCH = 4096
+from facefront.workflows.framing import Framing, OnError, OnLandmarks, raise_error, read_windows
 
 
 @dataclass(frozen=True)
@@ -47,21 +44,14 @@ class Inputs:
             raise ValueError(f"{path} holds pictures, and the model takes a table of numbers")
         return dataset
 
-    def batches(
-        self, dataset: Dataset, on_error: OnError, jobs: int | None = None
-    ) -> Iterator[tuple[Longs, Array]]:
-        """Rows that can be read, with the model's input for them, in pieces of bounded size."""
-        for start in range(0, len(dataset), _ROWS_A_BATCH):
-            rows = np.arange(start, min(start + _ROWS_A_BATCH, len(dataset)))
-            if self.framing is None:
-                assert dataset.features is not None
-                yield rows, dataset.features[rows]
-                continue
-            read, windows = read_windows(
-                dataset.take(rows), self.framing, jobs=jobs, on_error=on_error
-            )
-            if len(read):
-                yield rows[read], windows
+    def prepare(
+        self, dataset: Dataset, *, jobs: int | None = None, on_error: OnError = raise_error
+    ) -> tuple[Longs, Array]:
+        """The rows that can be read, and the model's input for them."""
+        if self.framing is not None:
+            return read_windows(dataset, self.framing, jobs=jobs, on_error=on_error)
+        assert dataset.features is not None
+        return np.arange(len(dataset)), dataset.features
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,41 @@
+"""`facefront predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from facefront.cli import options
+from facefront.cli.messages import skipping_unreadable
+
+
+def predict(
+    model: options.Model,
+    data: options.Data,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add a column for each class's probability.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        Option("--out", metavar="FILE", help="Write a CSV that is safe to open in a spreadsheet."),
+    ] = None,
+    id: options.Id = None,
+    jobs: options.Jobs = None,
+) -> None:
+    """Label each row of DATA, and print the labels as CSV."""
+    from facefront.files.dataset import Roles
+    from facefront.files.output import print_csv, write_csv
+    from facefront.workflows.predict import load_classifier, predict_table
+
+    if out is not None and out.resolve() in (data.resolve(), model.resolve()):
+        raise ValueError(f"--out would overwrite {out}: name another file")
+    classifier = load_classifier(model, jobs)
+    dataset = classifier.inputs.read(data, Roles(id=id))
+    with skipping_unreadable() as on_error:
+        header, rows = predict_table(
+            classifier, dataset, probabilities=probabilities, jobs=jobs, on_error=on_error
+        )
+        if out is None:
+            print_csv(header, rows)
+        else:
+            write_csv(out, header, rows)

@@ -1,0 +1,220 @@
+"""`tune`: from labelled data to a run folder with the best RBF SVM that the search found."""
+
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+
+from facefront.compute.arrays import Array, Longs
+from facefront.files.data import read_data
+from facefront.files.dataset import Dataset, Roles
+from facefront.files.names import find, listed
+from facefront.svm.estimator import NestedDESVC
+from facefront.svm.state import SearchState
+from facefront.vision.gabor_features import GaborFeatures
+from facefront.workflows.classifier import Classifier, Inputs
+from facefront.workflows.framing import AsGiven, OnError, learn_alignment, raise_error, read_windows
+from facefront.workflows.holdout import train_test_split, warn_of_shared_groups, write_split
+from facefront.workflows.models import save
+from facefront.workflows.progress import Progress, ignore_progress
+from facefront.workflows.runs import Run, open_run
+from facefront.workflows.tune_summary import choose_scoring, describe_search, describe_test
+
+DEFAULT_WINDOW = (80, 80)
+
+
+@dataclass(frozen=True)
+class TuneSettings:
+    """All that decides the result. The search's own settings are those of `NestedDESVC`."""
+
+    seed: int = 0
+    roles: Roles = field(default_factory=Roles)
+    positive: str | None = None
+    holdout: float | None = None
+    # Tables
+    standardize: bool = True
+    # Pictures
+    window: tuple[int, int] | None = None  # (height, width)
+    framing: Literal["as given", "landmarks"] = "as given"
+    augment: int = 0
+    # The search
+    method: str = "nested"
+    folds: int = 10
+    scoring: str = "accuracy"
+    class_weight: str | None = None
+    C_range: tuple[float, float] = (2.0**-3, 2.0**10)
+    gamma_range: tuple[float, float] | None = None
+    max_evaluations: int | None = None
+    max_time: float | None = None
+    target_score: float | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a run may use. It can be resumed with other resources."""
+
+    jobs: int | None = None
+    memory_gb: float | None = None
+    scheduler: str | None = None
+
+
+def tune(
+    data: Path,
+    out: Path,
+    settings: TuneSettings,
+    *,
+    test: Path | None = None,
+    resources: Resources | None = None,
+    resume: bool = False,
+    on_error: OnError = raise_error,
+    progress: Progress = ignore_progress,
+) -> dict[str, Any]:
+    """Search, refit on all training rows, score the test rows if there are any, and summarise."""
+    resources = resources or Resources()
+    if test is not None and settings.holdout is not None:
+        raise ValueError("give either --test or --holdout, not both")
+    dataset = read_data(data, settings.roles)
+    split = train_test_split(dataset, settings.holdout, settings.seed)
+    training = dataset.take(split == "train")
+    inputs = _learn_inputs(training, settings)
+    testing = dataset.take(split == "test") if test is None else inputs.read(test)
+    svc = _estimator(settings, resources, np.unique(training.labels()), inputs.positive)
+    if len(testing):
+        testing.labels()  # if they are missing, say so before the search
+        warn_of_shared_groups(training, testing)
+
+    given = {"DATA": dataset} | ({} if test is None else {"--test": testing})
+    budgets = ("max_evaluations", "max_time")
+    with open_run(
+        out, "tune", settings=settings, data=given, resume=resume, may_grow=budgets
+    ) as run:
+        if settings.holdout is not None:
+            write_split(run.folder, dataset, split)
+        steps, rows, X = _features(training, inputs, settings, resources.jobs, on_error, progress)
+        _search(svc, X, training.take(rows), run, progress)
+        scoring, svc.scoring = svc.scoring, settings.scoring  # a file can hold only the name
+        model = Pipeline([*steps, ("svc", svc)])
+        save(Classifier(model, inputs), run.model_path)
+
+        tested = None
+        if len(testing):
+            progress("Testing")
+            test_rows, test_X = inputs.prepare(testing, jobs=resources.jobs, on_error=on_error)
+            tested = describe_test(model, scoring, testing.take(test_rows), test_X)
+        return run.finish(
+            {
+                **svc.best_params_,
+                "scoring": settings.scoring,
+                "cv_score": svc.best_score_,
+                "test_score": tested and tested["score"],
+                "baseline_score": svc._fitted.baseline_score,
+                "evaluations": svc._fitted.search.evaluations,
+                "training": {"data": data, "rows": len(rows), "copies": len(X) - len(rows)},
+                "features": X.shape[1],
+                "classes": svc.classes_,
+                "support_vectors": len(svc.support_),
+                "test": tested,
+                "search": describe_search(svc._fitted.search),
+            }
+        )
+
+
+def _learn_inputs(training: Dataset, settings: TuneSettings) -> Inputs:
+    classes = np.unique(training.labels()).astype(str).tolist()
+    positive = settings.positive and find(settings.positive, classes)
+    if settings.positive and (positive is None or len(classes) > 2):
+        raise ValueError(f"--positive must be one of two classes; there are {listed(classes)}")
+    if not training.has_pictures:
+        if settings.augment or settings.window or settings.framing != "as given":
+            raise ValueError(
+                f"{training.source} is a table of numbers: --augment, --align and --window "
+                "are for pictures"
+            )
+        return Inputs(training.roles, feature_names=training.feature_names, positive=positive)
+    shape = settings.window or DEFAULT_WINDOW
+    framing = (
+        learn_alignment(training, shape) if settings.framing == "landmarks" else AsGiven(shape)
+    )
+    return Inputs(training.roles, framing=framing, positive=positive)
+
+
+def _estimator(
+    settings: TuneSettings, resources: Resources, classes: Array, positive: str | None
+) -> NestedDESVC:
+    return NestedDESVC(
+        method=settings.method,
+        cv=settings.folds,
+        scoring=choose_scoring(settings.scoring, classes, positive),
+        class_weight=settings.class_weight,
+        C_range=settings.C_range,
+        gamma_range=settings.gamma_range,
+        max_evaluations=settings.max_evaluations,
+        max_time=settings.max_time,
+        target_score=settings.target_score,
+        random_state=settings.seed,
+        memory_gb=resources.memory_gb,
+        n_jobs=resources.jobs,
+        scheduler=resources.scheduler,
+    )
+
+
+def _features(
+    training: Dataset,
+    inputs: Inputs,
+    settings: TuneSettings,
+    jobs: int | None,
+    on_error: OnError,
+    progress: Progress,
+) -> tuple[list[tuple[str, Any]], Longs, Array]:
+    """The fitted steps before the SVM, the rows that can be read, and their features and copies'."""
+    if inputs.framing is None:
+        rows, table = inputs.prepare(training)
+        if not settings.standardize:
+            return [], rows, table
+        scaler = StandardScaler()
+        return [("scaler", scaler)], rows, scaler.fit_transform(table)
+    rows, windows = read_windows(
+        training,
+        inputs.framing,
+        copies=settings.augment,
+        seed=settings.seed,
+        jobs=jobs,
+        on_error=on_error,
+        progress=progress,
+    )
+    if not len(rows):
+        raise ValueError(f"none of the pictures of {training.source} can be read")
+    progress("Computing Gabor features")
+    gabor = GaborFeatures(n_jobs=jobs)
+    return [("gabor", gabor)], rows, gabor.fit_transform(windows)
+
+
+def _search(svc: NestedDESVC, X: Array, training: Dataset, run: Run, progress: Progress) -> None:
+    """Fit `svc` to `X`, in which whole sets of copies follow the rows of `training`."""
+
+    def on_step(state: SearchState) -> None:
+        run.checkpoint(state)
+        done = max(
+            state.evaluations / (state.planned or inf), state.seconds / (svc.max_time or inf)
+        )
+        C, gamma = state.C[state.best_index], state.gamma[state.best_index]
+        note = f"best {state.best_score:.4f} at C {C:.3g}, gamma {gamma:.3g}"
+        progress("Searching", done, 1, f"{state.evaluations} pairs, {note}")
+        if done >= 1:
+            run.flush()
+            progress("Refitting")
+
+    progress("Searching")
+    origin = np.arange(len(X)) % len(training)
+    svc._fit(
+        X,
+        training.labels()[origin],
+        groups=None if training.groups is None else training.groups[origin],
+        origin=origin if len(X) > len(training) else None,
+        resume=run.saved_state(SearchState),
+        on_step=on_step,
+    )
