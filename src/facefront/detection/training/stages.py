@@ -1,0 +1,198 @@
+"""Making one stage: evolve a front on a sample, train some of it in full, keep the cheapest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from facefront.compute.arrays import Floats
+from facefront.detection.cascade import Stage
+from facefront.detection.training.adam import Adam, annealed, logistic_slope
+from facefront.detection.training.objects import Trials
+from facefront.detection.training.task import Task
+from facefront.evolution.problem import Problem, Settings
+from facefront.evolution.search import evolve
+from facefront.network.genome import Network
+from facefront.network.patterns import Patterns
+from facefront.network.topologies import (
+    dense_network,
+    grid_fields,
+    network_from_fields,
+    reference_network,
+)
+from facefront.network.training import Learning
+
+UNIT_PRICE = 10  # a unit's tanh takes about as long as this many connections
+_POPULATION = 12
+_FINALISTS, _LEANEST = 4, 0.35  # finalists cost from this share of the hand design up to all of it
+_SAMPLE = 8000  # windows of each class that evolution sees
+_BATCH, _RATE, _DECAY = 512, 4e-3, 0.02
+
+
+class Plan(NamedTuple):
+    design: Callable[[tuple[int, int], np.random.Generator], Network]
+    units: int  # of the fully connected network whose prunings join the design as founders
+    recall: float  # the share to keep of the held-out objects that reach the stage
+    price_of_passing: float  # what later steps spend on a window, in connections for each pixel
+
+
+def _sixteenths(window: tuple[int, int], rng: np.random.Generator) -> Network:
+    return network_from_fields(grid_fields(window, 4), window, rng)
+
+
+def _fully_connected(window: tuple[int, int], rng: np.random.Generator) -> Network:
+    return dense_network(window[0] * window[1], 32, rng)
+
+
+PLANS = (
+    Plan(_sixteenths, units=8, recall=0.994, price_of_passing=15),
+    Plan(reference_network, units=24, recall=0.996, price_of_passing=100),
+    Plan(_fully_connected, units=48, recall=0.996, price_of_passing=700),
+)
+
+
+@dataclass(frozen=True)
+class TrainedStage:
+    stage: Stage
+    pass_rate: float  # of the negatives that reach it
+    recall: float  # of the held-out objects, after it and all before it
+
+    @property
+    def cost(self) -> int:
+        return self.stage.connections + UNIT_PRICE * len(self.stage.hidden)
+
+
+class Windows(NamedTuple):
+    """Normalised windows, in an order that keeps each picture's together."""
+
+    objects: Floats
+    negatives: Floats
+
+    def split(self, share: float) -> tuple["Windows", "Windows"]:
+        halves = [np.split(rows, [round(share * len(rows))]) for rows in self]
+        return Windows(halves[0][0], halves[1][0]), Windows(halves[0][1], halves[1][1])
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        """`count` objects, then as many negatives."""
+        return np.vstack([rows[rng.integers(len(rows), size=count)] for rows in self])
+
+
+def make_stage(
+    task: Task, index: int, windows: Windows, trials: Trials, rng: np.random.Generator
+) -> TrainedStage:
+    """The candidate that keeps the plan's recall at the least cost, its own and later steps'."""
+    plan = PLANS[index]
+    learning, checking = windows.split(0.9)
+    DEBUG = []
+    design = plan.design(task.settings.window, rng)
+    task.report(f"Training stage {index + 1}", 0, None, "")
+    networks = [_learn(design, learning, rng)]
+    if task.settings.generations:
+        founders = [*networks, *_prunings(plan.units, design, learning, rng)]
+        for f in founders[1:]:
+            DEBUG.append(f)
+        finalists = _evolve(task, index, founders, learning, rng)
+        task.report(f"Training stage {index + 1}'s front", 0, None, "")
+        jobs = zip(finalists, rng.spawn(len(finalists)), strict=True)
+        networks += task.pool.map(lambda _, job: _learn(job[0], learning, job[1]), jobs)
+
+    def assess(network: Network) -> TrainedStage:
+        stage = _as_stage(network)
+        scores = stage.scores(trials.windows)
+        threshold = float(np.quantile(trials.best(scores), 1 - plan.recall))
+        pass_rate = float(np.mean(stage.scores(checking.negatives) >= threshold))
+        recall = trials.keep(scores >= threshold).recall
+        print(index, stage.connections, len(stage.hidden), pass_rate, recall, flush=True)  # DEBUG
+        return TrainedStage(replace(stage, threshold=threshold), pass_rate, recall)
+
+    print("founders")
+    list(map(assess, DEBUG))
+    print("finalists")  # DEBUG
+    price = plan.price_of_passing * design.inputs
+    return min(map(assess, networks), key=lambda made: made.cost + made.pass_rate * price)
+
+
+def _evolve(
+    task: Task, index: int, founders: list[Network], windows: Windows, rng: np.random.Generator
+) -> list[Network]:
+    """A few networks from along the front of scanning cost against error."""
+    size = max(200, min(_SAMPLE, len(windows.objects) // 4))
+    train, val = (
+        Patterns(part.sample(count, rng), np.arange(2 * count) < count)
+        for part, count in zip(windows.split(0.7), (size, size // 2), strict=True)
+    )
+    settings = Settings(
+        population=_POPULATION,
+        generations=task.settings.generations,
+        cost="connections",
+        hidden_price=UNIT_PRICE,
+        learning=Learning(iterations=20),
+    )
+    state = evolve(
+        [_as_tanh(network) for network in founders],
+        Problem(train, val, task.settings.window, settings),
+        seed=int(rng.integers(2**32)),
+        jobs=task.pool.workers,
+        on_step=lambda state: task.report(
+            f"Evolving stage {index + 1}", state.generation, settings.generations, ""
+        ),
+    )
+    costs = np.log([member.cost for member in state.archive])
+    aims = np.log(settings.cost_of(founders[0]) * np.geomspace(_LEANEST, 1, _FINALISTS))
+    return [
+        state.archive[k].network for k in np.unique(np.abs(costs - aims[:, None]).argmin(axis=1))
+    ]
+
+
+def _prunings(
+    units: int, design: Network, windows: Windows, rng: np.random.Generator
+) -> list[Network]:
+    """Ever sparser networks, from the design's size down.
+
+    Evolution deletes a connection or a row at a time, so alone it would take thousands of
+    generations to find out which scattered pixels matter.
+    """
+    network, prunings = _learn(dense_network(design.inputs, units, rng), windows, rng, 3), []
+    while network.connections > _LEANEST * design.connections and len(prunings) < 6:
+        dense = network.to_dense()
+        worth = np.abs(dense.weights[:-1] * dense.output_weights[:, None])
+        least = np.quantile(worth[dense.mask[:-1]], 0.35)
+        dense.mask[:-1] &= (worth >= least) | (worth == worth.max(axis=1, keepdims=True))
+        network = _learn(dense.to_sparse(), windows, rng, 1)
+        prunings += [network] if network.connections <= design.connections else []
+    return prunings
+
+
+def _as_tanh(network: Network) -> Network:
+    """Halve log odds, since evolution's networks answer tanh(score)."""
+    dense = network.to_dense()
+    for output in (dense.output_weights, dense.weights[-1], dense.biases[-1:]):
+        output /= 2
+    return dense.to_sparse()
+
+
+def _learn(
+    network: Network, windows: Windows, rng: np.random.Generator, epochs: int = 8
+) -> Network:
+    """Minibatch Adam on the logistic loss, which suits a large set better than iRprop+ does."""
+    dense = network.to_dense()
+    optimiser = Adam([dense.weights, dense.biases, dense.output_weights], _DECAY)
+    is_object = np.arange(_BATCH) < _BATCH // 2
+    steps = epochs * 2 * len(windows.objects) // _BATCH + 200
+    for step in range(steps):
+        batch = windows.sample(_BATCH // 2, rng)
+        sums = batch @ dense.weights.T + dense.biases
+        activity = np.tanh(sums[:, :-1])
+        slope = logistic_slope(activity @ dense.output_weights + sums[:, -1], is_object)
+        errors = np.column_stack([np.outer(slope, dense.output_weights) * (1 - activity**2), slope])
+        gradients = [errors.T @ batch * dense.mask, errors.sum(axis=0), slope @ activity]
+        optimiser.step(gradients, annealed(_RATE, step / steps))
+    return dense.to_sparse()
+
+
+def _as_stage(network: Network) -> Stage:
+    dense = network.to_dense()
+    weights, biases = dense.weights.astype(np.float16), dense.biases.astype(np.float16)
+    output = dense.output_weights.astype(np.float16)
+    return Stage(weights[:-1], biases[:-1], output, weights[-1], float(biases[-1]), threshold=0.0)
