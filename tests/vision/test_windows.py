@@ -23,8 +23,9 @@ def test_placement_is_the_least_squares_similarity(generator):
         np.testing.assert_allclose(placement, expected, atol=1e-9)
 
 
-def test_the_mean_shape_ignores_position_and_size():
-    shape = mean_shape(np.array([5 * TRIANGLE + 40, 90 * TRIANGLE - 7]))
+def test_the_mean_shape_ignores_position_and_size_and_keeps_the_average_turn():
+    turn = transform.EuclideanTransform(rotation=1.2)
+    shape = mean_shape(np.array([5 * turn(TRIANGLE) + 40, 90 * turn.inverse(TRIANGLE) - 7]))
     np.testing.assert_allclose(shape, TRIANGLE / np.sqrt(8 / 3), atol=1e-12)
 
 

@@ -7,14 +7,20 @@ from typing import Annotated
 
 import typer
 
+from facefront.cli.demo import demo
 from facefront.cli.evaluate import evaluate
+from facefront.cli.evolve import evolve
 from facefront.cli.messages import compilation_notice, describe, one_line_warnings, say
 from facefront.cli.predict import predict
-from facefront.cli.tune import tune
+from facefront.cli.study import study
 from facefront.cli.train_detector import train_detector
+from facefront.cli.tune import tune
 
 COMMANDS: list[Callable[..., None]] = [
     # One line a command, in the order of `--help`.
+    demo,
+    evolve,
+    study,
     tune,
     predict,
     evaluate,

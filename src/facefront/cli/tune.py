@@ -82,7 +82,7 @@ def tune(
 ) -> None:
     """Find the best RBF SVM for a table, or for pictures.
 
-    Pictures become Gabor features of a 80x80 window. A table's columns are standardised.
+    Pictures become Gabor features of an 80x80 window. A table's columns are standardised.
     """
     from facefront.files.dataset import Roles
     from facefront.workflows import tune as workflow

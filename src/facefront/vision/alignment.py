@@ -22,14 +22,18 @@ def place_boxes(boxes: Array, shape: tuple[int, int]) -> Doubles:
 def usable(landmarks: Array) -> Bools:
     """Which pictures have every landmark, and not all of them in one spot."""
     spread = np.ptp(landmarks, axis=1).max(axis=1)
-    return np.isfinite(spread) & (spread > 0)
+    return np.asarray(np.isfinite(spread) & (spread > 0))
 
 
 def mean_shape(landmarks: Array) -> Doubles:
-    """The average of usable landmarks, centred on 0 and with a root-mean-square radius of 1."""
+    """The Procrustes mean of usable landmarks, turned the way they are on average.
+
+    It is centred on 0, and its root-mean-square radius is 1.
+    """
     points = _centred(_complex(landmarks))
-    mean = (points / _radius(points)[:, None]).mean(axis=0)
-    mean /= _radius(mean)
+    points /= _radius(points)[:, None]
+    mean = np.linalg.svd(points, full_matrices=False).Vh[0]
+    mean *= np.exp(1j * np.angle(np.vdot(mean, points.mean(axis=0)))) / _radius(mean)
     return np.column_stack([mean.real, mean.imag])
 
 

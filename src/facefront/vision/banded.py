@@ -21,7 +21,7 @@ class Banded:
         self.rows, self.columns = matrix.shape
         firsts = np.minimum(np.arange(0, self.rows, 2), self.rows - 2)
         pairs = np.stack([matrix[firsts], matrix[firsts + 1]], axis=2)
-        used = pairs.any(axis=2)
+        used = np.abs(pairs).sum(axis=2) > 0
         starts, ends = used.argmax(axis=1), self.columns - used[:, ::-1].argmax(axis=1)
         width = int((ends - starts).max())
         self._starts = np.minimum(starts, self.columns - width)

@@ -77,13 +77,14 @@ class Bank:
 
     def extract(self, images: Array, features: Floats) -> None:
         """Fill a row of `features` for each image, by channel, then row and column of the grid."""
-        block = aligned_zeros((*self._design.shape, LANES))
+        height, width = self._design.shape
+        block = aligned_zeros((height, width | 1, LANES))  # rows 2^k apart would share cache sets
         memory = aligned_zeros((3, _SIGNED_PARTS * block.size))
         pooled = aligned_zeros((self._ends[-1], self._design.grid, self._design.grid, LANES))
         parts = np.split(pooled, self._ends[:-1])
         for start in range(0, len(images), LANES):
             batch = _even_out(images[start : start + LANES])
-            block[:, :, : len(batch)] = batch.transpose(1, 2, 0)
+            block[:, :width, : len(batch)] = batch.transpose(1, 2, 0)
             for scale, part in zip(self._scales, parts, strict=True):
                 scale.pool(block, memory, part)
             self._normalize(pooled, parts)
@@ -127,7 +128,8 @@ class _Scale:
         pooled = pooled.reshape(self._orientations, -1)
         responses = block_in(memory[0], self._size[0], self._size[1] * self._parts)
         for index, (down, across) in enumerate(self._filters):
-            products = across.multiply(down.multiply(images, memory[0]), memory[1])
+            columns = down.multiply(images, memory[0])[: across.columns]
+            products = across.multiply(columns, memory[1])
             mirror = self._orientations - index
             signs = {index: 1, mirror: -1} if 0 < index < mirror else {index: 1}
             for orientation, sign in signs.items():

@@ -21,7 +21,7 @@ def evaluate_classifier(
     jobs: int | None = None,
     on_error: OnError = raise_error,
 ) -> dict[str, Any]:
-    """`measure` for all readable rows and, under "by", the accuracies for each value of a column."""
+    """`measure` for all readable rows and, under "by", the accuracies in a column's subgroups."""
     truth = dataset.labels(classifier.classes_)
     subgroups = None if by is None else dataset.column(by)
     _warn_of_doubtful_rows(classifier, dataset, truth, by)

@@ -170,7 +170,7 @@ def _features(
     on_error: OnError,
     progress: Progress,
 ) -> tuple[list[tuple[str, Any]], Longs, Array]:
-    """The fitted steps before the SVM, the rows that can be read, and their features and copies'."""
+    """The fitted steps before the SVM, the readable rows, and their features, copies included."""
     if inputs.framing is None:
         rows, table = inputs.prepare(training)
         if not settings.standardize:

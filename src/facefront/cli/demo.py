@@ -1,0 +1,39 @@
+"""`facefront demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from facefront.cli.evolve import evolve
+from facefront.cli.tune import tune
+
+GENERATIONS = 40
+
+Out = Annotated[Path, Option(metavar="DIR", help="Where to put the data and the runs.")]
+
+
+def demo(out: Out = Path("facefront-demo")) -> None:
+    """Run both searches on 200 small pictures. Needs no network."""
+    from facefront.workflows.demo import write_crops
+
+    crops, networks, svm = out / "crops", out / "evolve", out / "tune"
+    write_crops(crops)
+    print(f"100 faces and 100 backgrounds are in {crops}.")
+
+    _announce(
+        "Evolving networks that tell them apart, from the cheapest to the most accurate:",
+        ["evolve", crops, "--out", networks, "--positive", "face", "--generations", GENERATIONS],
+    )
+    evolve(crops, networks, positive="face", generations=GENERATIONS, resume=True)
+
+    _announce(
+        "Tuning an SVM on their Gabor features:",
+        ["tune", crops, "--out", svm, "--holdout", 0.25, "--augment", 2],
+    )
+    tune(crops, svm, holdout=0.25, augment=2, resume=True)
+
+
+def _announce(step: str, arguments: list[object]) -> None:
+    print(f"\n{step}\n$ facefront {shlex.join(map(str, arguments))}", flush=True)

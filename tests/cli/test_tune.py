@@ -1,0 +1,239 @@
+"""`tune`, and `predict` and `evaluate` on what it saves, through the command line."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from skimage.data import lfw_subset
+from sklearn import metrics
+from sklearn.datasets import load_wine, make_classification
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from facefront import load
+
+QUICK = ("--max-evaluations", 24, "--folds", 3)
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def column(printed, name):
+    return [row[name] for row in csv.DictReader(io.StringIO(printed.out))]
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def wine(in_empty_folder):
+    """Three classes, on columns whose scales differ a thousandfold."""
+    table = load_wine(as_frame=True).frame
+    table["kind"] = np.array(["=1+1", "red", "rosé"])[table.pop("target")]
+    table["bottle"] = [f"b{row}" for row in table.index]
+    table["cellar"] = np.where(table.index % 4, "north", "south")
+    table[::2].to_csv("train.csv", index=False)
+    table[1::2][table.columns[::-1]].to_csv("test.csv", index=False)
+    return table
+
+
+WINE = ("train.csv", "--label", "kind", "--id", "bottle", "--ignore", "cellar", *QUICK)
+
+
+@pytest.fixture
+def crops(in_empty_folder):
+    pictures = np.uint8(lfw_subset() * 255)
+    for name, first in {"face": 0, "other": 100}.items():
+        Path("crops", name).mkdir(parents=True)
+        for number in range(30):
+            Image.fromarray(pictures[first + number]).save(f"crops/{name}/{number:02}.png")
+    return pictures
+
+
+def test_a_table_gives_the_model_that_scikit_learn_would(run, wine):
+    tuned = run("tune", *WINE, "--test", "test.csv", "--out", "run")
+    assert tuned.status == 0, tuned.err
+    assert "optimistic" in tuned.out
+    result = summary(Path("run"))
+    features = wine.drop(columns=["kind", "bottle", "cellar"])
+    peer = make_pipeline(StandardScaler(), SVC(C=result["C"], gamma=result["gamma"]))
+    expected = peer.fit(features[::2], wine.kind[::2]).predict(features[1::2])
+
+    predicted = run("predict", "run", "test.csv", "--probabilities")
+    assert column(predicted, "label") == expected.tolist()
+    assert column(predicted, "bottle") == wine.bottle[1::2].tolist()
+    chances = [column(predicted, f"probability_{name}") for name in peer.classes_]
+    np.testing.assert_allclose(np.array(chances, float).sum(axis=0), 1, atol=1e-5)
+    assert load("run").predict(pd.read_csv("test.csv")).tolist() == expected.tolist()
+
+    assert result["test_score"] == np.mean(expected == wine.kind[1::2]) > 0.9
+    assert result["evaluations"] == len(result["search"]["trials"]) == 24
+    assert result["cv_score"] == max(trial["score"] for trial in result["search"]["trials"])
+
+
+def test_evaluate_agrees_with_scikit_learn(run, wine):
+    run("tune", *WINE, "--no-standardize", "--out", "run")
+    predicted = np.array(column(run("predict", "run", "train.csv"), "label"))
+    truth = wine.kind[::2].to_numpy().copy()
+    truth[::5] = "red"
+    wine[::2].assign(kind=truth).to_csv("relabelled.csv", index=False)
+    result = json.loads(run("evaluate", "run", "relabelled.csv", "--by", "cellar").out)
+
+    assert result["accuracy"] == metrics.accuracy_score(truth, predicted) < 0.9
+    assert result["balanced_accuracy"] == metrics.balanced_accuracy_score(truth, predicted)
+    assert result["confusion"] == metrics.confusion_matrix(truth, predicted).tolist()
+    report = metrics.classification_report(truth, predicted, output_dict=True)
+    for name, figures in result["classes"].items():
+        assert figures["precision"] == report[name]["precision"]
+        assert figures["recall"] == report[name]["recall"]
+    south = (wine.cellar[::2] == "south").to_numpy()
+    assert result["by"]["south"]["accuracy"] == np.mean((truth == predicted)[south])
+
+
+def test_a_csv_file_is_safe_for_spreadsheets_and_stdout_is_verbatim(run, wine):
+    run("tune", *WINE, "--out", "run")
+    assert "b1,=1+1" in run("predict", "run", "test.csv").out
+    run("predict", "run", "test.csv", "--out", "labels.csv")
+    assert "b1,'=1+1" in Path("labels.csv").read_text()
+    assert "overwrite" in run("predict", "run", "test.csv", "--out", "test.csv").err
+
+
+def test_the_result_depends_on_neither_jobs_nor_a_resume(run, crops):
+    options = ("crops", "--augment", 2, "--window", "24x24", "--folds", 3, "--holdout", 0.2)
+    run("tune", *options, "--max-evaluations", 60, "--jobs", 1, "--out", "whole")
+    run("tune", *options, "--max-evaluations", 24, "--jobs", 3, "--out", "parts")
+    run("tune", *options, "--max-evaluations", 60, "--jobs", 2, "--out", "parts", "--resume")
+    whole, parts = (load(folder) for folder in ("whole", "parts"))
+    assert len(parts.model[-1].cv_results_["mean_test_score"]) == 60
+    np.testing.assert_array_equal(whole.decision_function(crops), parts.decision_function(crops))
+
+    changed = run(
+        "tune", *options, "--seed", 1, "--max-evaluations", 60, "--out", "parts", "--resume"
+    )
+    assert "seed was 0 and is now 1" in changed.err
+
+
+def test_copies_do_not_flatter_the_score(run):
+    generator = np.random.default_rng(0)
+    blobs = np.kron(generator.uniform(0, 255, (80, 4, 4)), np.ones((6, 6)))
+    np.savez("noise.npz", X=blobs, y=np.arange(80) % 2)
+    run("tune", "noise.npz", "--augment", 4, "--window", "24x24", *QUICK, "--out", "run")
+    result = summary(Path("run"))
+    assert result["training"]["copies"] == 320
+    assert result["cv_score"] < 0.7
+
+
+def test_a_holdout_keeps_groups_whole_and_picks_nothing(run):
+    X, y = make_classification(120, 5, random_state=0)
+    groups = np.arange(120) // 4
+    np.savez("all.npz", X=X, y=y, groups=groups)
+    run("tune", "all.npz", "--holdout", 0.25, *QUICK, "--out", "held")
+    training = (pd.read_csv("held/split.csv").split == "train").to_numpy()
+    assert 84 <= training.sum() <= 96
+    assert not set(groups[training]) & set(groups[~training])
+
+    split = np.where(training, "train", "test")
+    np.savez("spoilt.npz", X=X, y=np.where(training, y, 1 - y), groups=groups, split=split)
+    run("tune", "spoilt.npz", *QUICK, "--out", "spoilt")
+    held, spoilt = summary(Path("held")), summary(Path("spoilt"))
+    assert (held["C"], held["gamma"]) == (spoilt["C"], spoilt["gamma"])
+    assert held["test_score"] == pytest.approx(1 - spoilt["test_score"])
+
+
+@pytest.mark.parametrize("positive", ["no", "yes"])
+def test_a_score_of_one_class_is_about_the_positive_one(run, positive):
+    X, y = make_classification(150, 5, weights=[0.8], flip_y=0.2, random_state=0)
+    labels = np.array(["no", "yes"])[y]
+    np.savez("train.npz", X=X[:90], y=labels[:90])
+    np.savez("test.npz", X=X[90:], y=labels[90:])
+    options = ("--scoring", "f1", "--positive", positive, "--class-weight", "balanced")
+    run("tune", "train.npz", "--test", "test.npz", *options, *QUICK, "--out", "run")
+    expected = metrics.f1_score(labels[90:], load("run").predict(X[90:]), pos_label=positive)
+    assert summary(Path("run"))["test_score"] == expected
+
+
+def test_an_unreadable_picture_is_named_and_the_rest_processed(run, crops):
+    Path("crops/face/03.png").write_bytes(Path("crops/face/03.png").read_bytes()[:80])
+    tuned = run("tune", "crops", "--augment", 1, *QUICK, "--out", "run")
+    assert summary(Path("run"))["training"]["rows"] == 59
+    predicted, evaluated = run("predict", "run", "crops"), run("evaluate", "run", "crops")
+    for result in (tuned, predicted, evaluated):
+        assert result.status == 1
+        assert "03.png" in result.err
+    assert column(predicted, "label")[2:5] == ["face", "", "face"]
+    assert json.loads(evaluated.out)["rows"] == 59
+
+
+def write_arrows(name, count, generator):
+    """A dot left or right of the line between two landmarks, which may point any way."""
+    rows = []
+    y, x = np.indices((64, 64)) + 0.5
+    for number in range(count):
+        centre = complex(*generator.uniform(26, 38, 2))
+        arm = generator.uniform(4, 7) * np.exp(2j * np.pi * generator.random())
+        side = (1, -1)[number % 2]
+        picture = generator.uniform(0, 30, (64, 64))
+        picture += 200 * (abs(x + 1j * y - centre - side * 1j * arm) < 3)
+        Image.fromarray(np.uint8(picture)).save(f"{name}{number}.png")
+        tip, tail = centre + arm, centre - arm
+        rows.append([f"{name}{number}.png", side, tip.real, tip.imag, tail.real, tail.imag])
+    return pd.DataFrame(rows, columns=["file", "label", "tip_x", "tip_y", "tail_x", "tail_y"])
+
+
+def test_alignment_uses_the_landmarks_by_name_and_allows_empty_ones(run):
+    generator = np.random.default_rng(0)
+    training, testing = write_arrows("train", 40, generator), write_arrows("test", 30, generator)
+    training = training.assign(tip_x=training.tip_x.mask(training.index < 2))
+    training.to_csv("train.csv", index=False)
+    testing[testing.columns[::-1]].to_csv("test.csv", index=False)
+    run("tune", "train.csv", "--align", "--test", "test.csv", *QUICK, "--out", "run")
+    assert summary(Path("run"))["test_score"] == 1
+
+    testing[["file"]].to_csv("bare.csv", index=False)
+    assert "lacks the columns tip_x" in run("predict", "run", "bare.csv").err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--align"], "table of numbers"),
+        (["--test", "test.csv", "--holdout", 0.2], "not both"),
+        (["--holdout", 20], "between 0 and 1"),
+        (["--scoring", "acuracy"], "'accuracy'"),
+        (["--scoring", "f1"], "f1_macro"),
+        (["--positive", "white"], "'red'"),
+        (["--test", "absent.csv"], "absent.csv"),
+        (["--folds", 50], "rosé"),
+    ],
+)
+def test_mistakes_are_refused_in_one_line(run, wine, options, message):
+    result = run("tune", *WINE, *options, "--out", "run")
+    assert message in result.err
+    assert result.status == 1
+    assert not Path("run/summary.json").exists()
+
+
+def test_lfw_labels_are_the_same_in_a_new_process(run, shared_data):
+    with zipfile.ZipFile(shared_data / "lfw.zip") as archive:
+        for part, count in {"train": 1200, "test": 300}.items():
+            table = pd.read_csv(archive.open(f"lfw/{part}.csv")).sample(count, random_state=0)
+            archive.extractall(members="lfw/" + table.file)
+            table.to_csv(f"lfw/{part}.csv", index=False)
+    options = ("--label", "gender", "--group", "person", "--align", "--test", "lfw/test.csv")
+    run("tune", "lfw/train.csv", *options, *QUICK, "--out", "run")
+    command = [Path(sys.executable).with_name("facefront"), "predict", "run", "lfw/test.csv"]
+    predicted = pd.read_csv(io.BytesIO(subprocess.check_output(command)))
+    accuracy = np.mean(predicted.label.to_numpy() == table.gender.to_numpy())
+    assert summary(Path("run"))["test_score"] == accuracy > 0.88
