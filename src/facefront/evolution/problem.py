@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from facefront.evolution.state import Individual
 from facefront.network.genome import Network
 from facefront.network.patterns import Patterns
-from facefront.network.training import Learning, Trained
+from facefront.network.training import Learning, Trained, learn
 
 Selection = Literal["nsga2", "scalar"]
 Cost = Literal["hidden", "connections"]
@@ -15,7 +15,7 @@ Cost = Literal["hidden", "connections"]
 
 @dataclass(frozen=True)
 class Settings:
-    """The paper's by default. `hidden_price` is what a hidden unit adds to a cost in connections."""
+    """The paper's by default. A hidden unit adds `hidden_price` to a cost in connections."""
 
     population: int = 25
     generations: int = 200
@@ -53,6 +53,9 @@ class Problem:
     def __post_init__(self) -> None:
         if self.shape is not None and math.prod(self.shape) != self.train.inputs:
             raise ValueError(f"a window of {self.shape} does not have {self.train.inputs} pixels")
+
+    def train_network(self, network: Network) -> Individual:
+        return self.judge(learn(network, self.train, self.val, self.settings.learning))
 
     def judge(self, trained: Trained) -> Individual:
         errors = trained.train.joined(trained.val)

@@ -1,6 +1,6 @@
 """The evolutionary loop: mutate, learn, select, archive, adapt."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from facefront.evolution.adaptation import CYCLE, Adaptation
 from facefront.evolution.operators import draw_operators, mutate, operators_for
 from facefront.evolution.problem import Problem
 from facefront.evolution.selection import rank_by_nsga2, rank_by_tournament
-from facefront.evolution.state import History, Individual, State, non_dominated, objectives
+from facefront.evolution.state import History, Individual, State, objectives, pareto_front
 from facefront.network.genome import Network
 from facefront.network.training import learn
 
@@ -45,20 +45,26 @@ def evolve(
     The outcome is the last state's `archive`. It depends on neither the jobs nor the resumes.
     """
     with open_pool(problem, jobs=jobs, scheduler=scheduler) as pool:
-        state = resume or first_generation(starts, problem, seed, pool)
-        while True:
+        first = resume or first_generation(starts, problem, seed, pool)
+        for state in generations(first, problem, pool):
             if on_step is not None:
                 on_step(state)
-            if state.generation >= problem.settings.generations:
-                return state
-            state = next_generation(state, problem, pool)
+    return state
+
+
+def generations(state: State, problem: Problem, pool: Pool[Problem]) -> Iterator[State]:
+    """This state, and each later one up to the last generation."""
+    yield state
+    while state.generation < problem.settings.generations:
+        state = _next_generation(state, problem, pool)
+        yield state
 
 
 def first_generation(
     starts: Sequence[Network], problem: Problem, seed: int, pool: Pool[Problem]
 ) -> State:
-    founders = tuple(pool.map(_found, starts))
-    archive = _front(founders)
+    founders = tuple(pool.map(Problem.train_network, starts))
+    archive = pareto_front(founders)
     operators = operators_for(problem.shape)
     history = History(
         probabilities=np.empty((0, len(operators))),
@@ -68,7 +74,7 @@ def first_generation(
     return State(seed, founders, founders, archive, Adaptation.start(operators), history)
 
 
-def next_generation(state: State, problem: Problem, pool: Pool[Problem]) -> State:
+def _next_generation(state: State, problem: Problem, pool: Pool[Problem]) -> State:
     size, generation = problem.settings.population, state.generation + 1
     selection_seed, *seeds = np.random.SeedSequence(state.seed, spawn_key=[generation]).spawn(
         1 + size
@@ -87,7 +93,7 @@ def next_generation(state: State, problem: Problem, pool: Pool[Problem]) -> Stat
     survivors = [candidates[index] for index in ranking.order[:size]]
     # Largest first, so that a generation ends on short tasks and no core waits long.
     parents = tuple(sorted(survivors, key=lambda one: -one.network.connections))
-    archive = _front(state.archive + parents)  # (13)
+    archive = pareto_front(state.archive + parents)  # (13)
 
     benefits = ranking.badness[parent_of] - ranking.badness[-size:]  # (6) with its sign mended, (7)
     adaptation = state.adaptation.credited([child.operators for child in children], benefits)
@@ -97,20 +103,12 @@ def next_generation(state: State, problem: Problem, pool: Pool[Problem]) -> Stat
     return State(state.seed, state.founders, parents, archive, adaptation, history)
 
 
-def _found(problem: Problem, start: Network) -> Individual:
-    return problem.judge(learn(start, problem.train, problem.val, problem.settings.learning))
-
-
 def _raise_child(problem: Problem, birth: _Birth) -> _Child:
     rng = np.random.default_rng(birth.seed)
     operators = draw_operators(birth.probabilities, rng)
     network = mutate(birth.parent, operators, problem.shape, rng)
     trained = learn(network, problem.train, problem.val, problem.settings.learning)
     return _Child(problem.judge(trained), operators, trained.iterations)
-
-
-def _front(individuals: Sequence[Individual]) -> tuple[Individual, ...]:
-    return tuple(individuals[index] for index in non_dominated(objectives(individuals)))
 
 
 def _archived(generation: int, entrants: Sequence[Individual]) -> Doubles:

@@ -77,6 +77,10 @@ def objectives(individuals: Sequence[Individual]) -> Doubles:
     return np.array([(one.cost, one.error) for one in individuals], np.float64).reshape(-1, 2)
 
 
+def pareto_front(individuals: Sequence[Individual]) -> tuple[Individual, ...]:
+    return tuple(individuals[index] for index in non_dominated(objectives(individuals)))
+
+
 def non_dominated(points: Doubles) -> list[int]:
     """Which (cost, error) rows form the Pareto front, cheapest first; of equal rows, the first."""
     order = np.lexsort((points[:, 1], points[:, 0]))

@@ -9,8 +9,7 @@ import numpy as np
 from facefront.compute.arrays import Bools, Floats
 from facefront.network.genome import DenseNetwork, Network
 
-NEW_WEIGHT_LIMIT = 0.05
-REFERENCE_HIDDEN = 52
+_NEW_WEIGHT_LIMIT = 0.05
 
 
 class Field(NamedTuple):
@@ -29,7 +28,7 @@ class Field(NamedTuple):
 
 
 def new_weights(shape: int | tuple[int, ...], rng: np.random.Generator) -> Floats:
-    return rng.uniform(-NEW_WEIGHT_LIMIT, NEW_WEIGHT_LIMIT, shape).astype(np.float32)
+    return rng.uniform(-_NEW_WEIGHT_LIMIT, _NEW_WEIGHT_LIMIT, shape).astype(np.float32)
 
 
 def network_from_mask(hidden_mask: Bools, rng: np.random.Generator) -> Network:

@@ -7,7 +7,7 @@ from facefront.compute.jit import inline, kernel
 
 # Corrected values closer than this share of a window's largest magnitude count as equal. They
 # differ by rounding alone, which equalisation would blow up to full contrast.
-_TIE = 1e-6
+TIE = 1e-6
 _BATCH_PIXELS = 1 << 15  # keeps the temporaries in the cache
 
 
@@ -19,7 +19,7 @@ def normalize_windows(windows: Array) -> Floats:
     """
     count, height, width = windows.shape
     inside = oval_mask(height, width).ravel()
-    plane = _plane_basis(height, width)
+    plane = plane_basis(height, width)
     fit = np.linalg.pinv(plane * inside)
     ranks = np.empty((count, height * width), np.float32)
     batch_size = max(1, _BATCH_PIXELS // (height * width))
@@ -27,7 +27,7 @@ def normalize_windows(windows: Array) -> Floats:
         batch = slice(start, start + batch_size)
         pixels = windows[batch].reshape(-1, height * width).astype(np.float64)
         corrected = (pixels - pixels @ fit @ plane).astype(np.float32)
-        ties = (_TIE * np.abs(pixels).max(axis=1)).astype(np.float32)
+        ties = (TIE * np.abs(pixels).max(axis=1)).astype(np.float32)
         _rank(corrected, np.sort(corrected.compress(inside, axis=1)), ties, ranks[batch])
     return ranks.reshape(windows.shape)
 
@@ -39,7 +39,8 @@ def oval_mask(height: int, width: int) -> Bools:
     return np.asarray(radii <= 1)
 
 
-def _plane_basis(height: int, width: int) -> Doubles:
+def plane_basis(height: int, width: int) -> Doubles:
+    """A constant, a vertical ramp and a horizontal ramp, as (3, pixels)."""
     rows, columns = np.indices((height, width)).reshape(2, -1)
     return np.stack([np.ones(height * width), rows - rows.mean(), columns - columns.mean()])
 

@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+from facefront.network.genome import DenseNetwork
+
+
+@pytest.fixture
+def random_network():
+    """Builds networks with direct connections, and weights large enough for tanh to bend."""
+
+    def build(rng, inputs, hidden, density=0.3):
+        mask = rng.random((hidden + 1, inputs)) < density
+        mask[np.arange(hidden), rng.integers(inputs, size=hidden)] = True
+        weights = rng.normal(0, 1 / np.sqrt(1 + density * inputs), mask.shape)
+        biases, output_weights = rng.normal(0, 0.3, hidden + 1), rng.normal(0, 0.4, hidden)
+        return DenseNetwork(weights, mask, biases, output_weights).to_sparse()
+
+    return build
