@@ -68,7 +68,8 @@ def expected_features(image, wavelengths, orientations, signed_wavelengths, grid
         return ndimage.gaussian_filter(plane, 1, mode="constant", truncate=grid)
 
     contrast = blur(cells.sum(axis=0)) / blur(np.ones((grid, grid)))
-    return np.sqrt(cells / (contrast + 0.01 * len(cells))).ravel()
+    y, x = np.indices((grid, grid)) / (grid - 1) * 2 - 1
+    return (np.sqrt(cells / (contrast + 0.01 * len(cells))) * np.exp(-0.7 * (x**2 + y**2))).ravel()
 
 
 @pytest.mark.parametrize(

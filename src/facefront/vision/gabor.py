@@ -24,6 +24,7 @@ _ENERGY_SAMPLES = 2  # places a wavelength at which a response is computed
 _SIGNED_SAMPLES = 3
 _NEIGHBOURHOOD = 1.0  # cells over which contrast is measured, as a standard deviation
 _QUIET = 0.01  # of the image's mean contrast; keeps the noise of a flat patch small
+_FADE = 1.4  # cells count for less towards the edges, where the background is
 _TINY = np.float32(1e-12)
 _LONGEST_SIDE = 1024
 _MOST_FILTERS = 32
@@ -74,6 +75,8 @@ class Bank:
         cells = np.arange(design.grid)
         near = np.exp(-0.5 * ((cells[:, None] - cells) / _NEIGHBOURHOOD) ** 2)
         self._near = (near / near.sum(axis=1, keepdims=True)).astype(np.float32)
+        fade = np.exp(-_FADE * np.linspace(-1, 1, design.grid, dtype=np.float32) ** 2)
+        self._fade = np.outer(fade, fade)[:, :, None]
 
     def extract(self, images: Array, features: Floats) -> None:
         """Fill a row of `features` for each image, by channel, then row and column of the grid."""
@@ -91,7 +94,7 @@ class Bank:
             features[start : start + LANES] = pooled.reshape(-1, LANES).T[: len(batch)]
 
     def _normalize(self, pooled: Floats, parts: list[Floats]) -> None:
-        """Give each scale a mean of 1, divide by the contrast nearby, and take the root."""
+        """Give each scale a mean of 1, divide by the contrast nearby, fade, and take the root."""
         contrast = np.zeros_like(pooled[0])
         for part in parts:
             total = part.sum(axis=0)
@@ -99,7 +102,7 @@ class Bank:
             part *= np.broadcast_to(gain, total.shape).copy()  # NumPy is slow over a short axis
             contrast += total * gain
         contrast = self._near @ np.tensordot(self._near, contrast, 1)
-        pooled *= 1 / (contrast + _QUIET * len(pooled))
+        pooled *= self._fade / (contrast + _QUIET * len(pooled))
         np.sqrt(pooled, out=pooled)
 
 
