@@ -1,0 +1,154 @@
+"""The squared distances between training rows, which serve every gamma, fold and thread."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Protocol
+
+import numpy as np
+
+from facefront.compute.arrays import Doubles, Floats, Ints, Longs
+from facefront.compute.jit import kernel
+from facefront.compute.pool import count_jobs
+from facefront.compute.simd import LANES, aligned_zeros
+from facefront.svm.points import Features, Points, take_points, write_distances
+from facefront.svm.rbf import padded
+from facefront.svm.team import Team
+
+_TILE = 1024  # rows and columns of one matrix product; fixed, since rounding depends on it
+
+
+def row_length(count: int) -> int:
+    """An odd number of cache lines, so that the same column of many rows shares no cache set."""
+    return padded(count) | LANES
+
+
+class Rows(Protocol):
+    capacity: int  # the most rows that one fetch may ask for
+    team: Team
+
+    def fetch(self, rows: Ints) -> tuple[Floats, Ints]:
+        """An array that holds these rows of distances until the next fetch, and where."""
+
+    def reserved(self) -> AbstractContextManager[None]:
+        """Held by a task for as long as it fetches."""
+
+
+@kernel
+def _mirror(matrix: Floats, top: int, bottom: int, left: int, right: int) -> None:
+    for first in range(top, bottom, LANES):
+        last = min(first + LANES, bottom)
+        for column in range(left, right):
+            target = matrix[np.uintp(column)]
+            for row in range(first, last):
+                target[np.uintp(row)] = matrix[np.uintp(row), np.uintp(column)]
+
+
+class WholeMatrix(Rows):
+    def __init__(self, points: Points, team: Team) -> None:
+        self.capacity = count = len(points)
+        self.team = team
+        self._matrix = matrix = aligned_zeros((count, row_length(count)))
+
+        def fill(corner: tuple[int, int]) -> None:
+            top, left = corner
+            bottom, right = min(top + _TILE, count), min(left + _TILE, count)
+            rows, columns = slice(top, bottom), slice(left, right)
+            products = points.products(rows, points, columns)
+            norms = points.norms[rows], points.norms[columns]
+            write_distances(products, *norms, matrix, np.arange(top, bottom), left)
+            if left < top:
+                _mirror(matrix, top, bottom, left, right)
+
+        edges = range(0, count, _TILE)
+        team.spread(fill, [(top, left) for top in edges for left in edges if left <= top])
+        np.fill_diagonal(matrix, 0)
+
+    def fetch(self, rows: Ints) -> tuple[Floats, Ints]:
+        return self._matrix, rows
+
+    def reserved(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+class RowCache(Rows):
+    """Computes rows on demand, and keeps the most recently used."""
+
+    def __init__(self, points: Points, team: Team, capacity: int) -> None:
+        self.capacity = capacity
+        self.team = team
+        self._points = points
+        self._cache = aligned_zeros((capacity, row_length(len(points))))
+        self._slot_of_row = np.empty(len(points), np.int32)
+        self._last_use = np.empty(capacity, np.int64)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        # BLAS rounds a row by the company it is computed in. So that no result depends on earlier
+        # tasks, each starts with an empty cache, alone and with the whole team.
+        with self._lock:
+            self._slot_of_row[:] = -1
+            self._last_use[:] = 0
+            yield
+
+    def fetch(self, rows: Ints) -> tuple[Floats, Ints]:
+        now = self._last_use.max() + 1
+        slots = self._slot_of_row[rows]
+        self._last_use[slots[slots >= 0]] = now
+        missing = np.unique(rows[slots < 0])
+        if len(missing):
+            freed = np.argsort(self._last_use, kind="stable")[: len(missing)]
+            self._slot_of_row[np.isin(self._slot_of_row, freed)] = -1
+            self._compute(missing, freed)
+            self._slot_of_row[missing] = freed
+            self._last_use[freed] = now
+        return self._cache, self._slot_of_row[rows]
+
+    def _compute(self, rows: Ints, slots: Longs) -> None:
+        points = self._points
+
+        def fill(left: int) -> None:
+            columns = slice(left, left + _TILE)
+            norms = points.norms[rows], points.norms[columns]
+            write_distances(
+                points.products(rows, points, columns), *norms, self._cache, slots, left
+            )
+
+        self.team.spread(fill, range(0, len(points), _TILE))
+        self._cache[slots, rows] = 0
+
+
+class Distances:
+    """Travels to a worker as the features alone; there it is built at first use, and kept."""
+
+    def __init__(
+        self,
+        features: Features,
+        order: Longs,
+        centre: Doubles | None,
+        cache_rows: int | None,
+        jobs: int | None,
+    ) -> None:
+        self._recipe = features, order, centre, cache_rows, jobs
+        self._rows: Rows | None = None
+        self._building = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Distances, self._recipe
+
+    @contextmanager
+    def opened(self) -> Iterator[Rows]:
+        with self._building:
+            if self._rows is None:
+                self._rows = self._build()
+        with self._rows.reserved(), self._rows.team.joined():
+            yield self._rows
+
+    def release(self) -> None:
+        self._rows = None
+
+    def _build(self) -> Rows:
+        features, order, centre, cache_rows, jobs = self._recipe
+        points, team = take_points(features, order, centre), Team(count_jobs(jobs))
+        return RowCache(points, team, cache_rows) if cache_rows else WholeMatrix(points, team)

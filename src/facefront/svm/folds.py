@@ -1,0 +1,97 @@
+"""Which rows each fold trains on, with what weight, and which it is scored on."""
+
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.utils.class_weight import compute_class_weight
+
+from facefront.compute.arrays import Array, Doubles, Floats, Longs
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """All that is known of the training rows, their features apart."""
+
+    classes: Array
+    labels: Longs  # indices into `classes`
+    weights: Doubles
+    groups: Array | None
+    origin: Longs  # the row that each is an augmented copy of, or itself
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Nothing is copied for a fold: it gives weight zero to the rows that it leaves out."""
+
+    weights: Floats  # a row for each fold, then one for the refit
+    held_out: Longs  # the rows that are scored, fold after fold
+    fold_of: Longs  # for each of those
+
+    def __len__(self) -> int:
+        return len(self.weights) - 1
+
+    def span(self, fold: int) -> slice:
+        """A fold's part of `held_out`."""
+        return slice(*np.searchsorted(self.fold_of, [fold, fold + 1]))
+
+
+def make_folds(rows: Labelled, cv: Any, features: Any, class_weight: Any) -> Folds:
+    """Split the original rows; a copy trains where its original does, and is never scored."""
+    count = len(rows.labels)
+    originals = np.flatnonzero(rows.origin == np.arange(count))
+    y = rows.classes[rows.labels[originals]]
+    groups = None if rows.groups is None else rows.groups[originals]
+    if isinstance(cv, Integral):
+        splitter = _stratified(int(cv), y, groups)
+        with warnings.catch_warnings(action="ignore"):  # of rare classes, which we have named
+            splits = list(splitter.split(originals, y, groups))
+    else:
+        X = features if len(originals) == count else features[originals]
+        splits = list(check_cv(cv, y, classifier=True).split(X, y, groups))
+    splits = [(originals[train], originals[test]) for train, test in splits if len(test)]
+    if not splits or any(len(train) == 0 for train, _ in splits):
+        raise ValueError("cv must give at least one split, each with rows to train and to test on")
+
+    uses = [np.bincount(train, minlength=count)[rows.origin] for train, _ in splits]
+    weights = [_weigh(rows, times, class_weight) for times in [*uses, np.ones(count, np.int64)]]
+    tests = [test for _, test in splits]
+    fold_of = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
+    return Folds(np.array(weights, np.float32), np.concatenate(tests), fold_of)
+
+
+def _stratified(folds: int, y: Array, groups: Array | None) -> Any:
+    """The splitter for an integer `cv`, with fewer folds where the data cannot fill that many."""
+    if folds < 2:
+        raise ValueError(f"cross-validation needs at least 2 folds, not {folds}")
+    names, sizes = np.unique(y, return_counts=True)
+    most = sizes.max() if groups is None else min(sizes.max(), len(np.unique(groups)))
+    if most < 2:
+        lack = "every class has only 1 sample" if sizes.max() < 2 else "all rows are in one group"
+        raise ValueError(f"cannot cross-validate: {lack}")
+    if sizes.min() < folds:
+        rare = ", ".join(
+            f"'{name}' has {size}" for name, size in zip(names, sizes, strict=True) if size < folds
+        )
+        outcome = "some folds cannot score them" if most >= folds else f"using {most} folds"
+        warnings.warn(
+            f"classes with fewer rows than the {folds} folds: {rare}; {outcome}. "
+            "Use fewer folds, or more rows of these classes",
+            stacklevel=2,
+        )
+    elif most < folds:
+        warnings.warn(f"there are only {most} groups: using {most} folds", stacklevel=2)
+    return (StratifiedKFold if groups is None else StratifiedGroupKFold)(min(folds, most))
+
+
+def _weigh(rows: Labelled, uses: Longs, class_weight: Any) -> Doubles:
+    """Each row's multiple of C. As in `SVC`, "balanced" counts the rows that are trained on."""
+    if isinstance(class_weight, str):
+        sizes = np.bincount(rows.labels, uses, len(rows.classes))
+        factors = sizes.sum() / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
+    else:
+        factors = compute_class_weight(class_weight, classes=rows.classes, y=rows.classes)
+    return np.asarray(uses * rows.weights * factors[rows.labels], np.float64)

@@ -1,0 +1,84 @@
+"""Checks on the data, with messages that say where the fault is."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+
+from facefront.compute.arrays import Array, Doubles, Longs
+from facefront.svm.folds import Labelled
+from facefront.svm.points import Features
+
+MAX_FEATURES = 10_000_000
+MAX_CLASSES = 1_000
+
+_LARGEST_VALUE = 1e15  # the squares of MAX_FEATURES such values still fit in float32
+
+
+def check_features(X: Features, names: Array | None) -> None:
+    if X.shape[1] > MAX_FEATURES:
+        raise ValueError(
+            f"X has {X.shape[1]:,} features, past the limit of {MAX_FEATURES:,}: select or hash them"
+        )
+    values = X.data if sparse.issparse(X) else X
+    if values.size == 0 or -_LARGEST_VALUE <= values.min() <= values.max() <= _LARGEST_VALUE:
+        return
+    first = int(np.argmin(np.abs(values) <= _LARGEST_VALUE))
+    if sparse.issparse(X):
+        row, column = int(np.searchsorted(X.indptr, first, "right")) - 1, X.indices[first]
+    else:
+        row, column = divmod(first, X.shape[1])
+    value = X[row, column]
+    place = f"row {row}, column {column if names is None else repr(names[column])}"
+    if np.isfinite(value):
+        raise ValueError(f"X has {value:g} in {place}: scale it to within {_LARGEST_VALUE:g}")
+    raise ValueError(f"X has {'NaN' if np.isnan(value) else value} in {place}: fill or drop it")
+
+
+def label_rows(y: Array, groups: Any, sample_weight: Any, origin: Any) -> Labelled:
+    check_classification_targets(y)
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class, '{classes[0]}': a classifier needs at least two")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, past the limit of {MAX_CLASSES:,}: "
+            "is it the right column?"
+        )
+    weights = _check_weights(sample_weight, len(y))
+    if not (totals := np.bincount(labels, weights)).all():
+        raise ValueError(
+            f"every sample weight of the class '{classes[totals.argmin()]}' is zero: "
+            "drop the class, or give it weight"
+        )
+    groups = None if groups is None else _one_for_each_row(groups, "groups", len(y))
+    return Labelled(classes, labels, weights, groups, _check_origin(origin, len(y)))
+
+
+def _one_for_each_row(values: Any, name: str, count: int) -> Array:
+    array = np.asarray(values)
+    if array.shape != (count,):
+        raise ValueError(f"{name} must have the shape ({count},), one a row, not {array.shape}")
+    return array
+
+
+def _check_weights(sample_weight: Any, count: int) -> Doubles:
+    if sample_weight is None:
+        return np.ones(count)
+    weights = _one_for_each_row(sample_weight, "sample_weight", count).astype(np.float64)
+    if not (sound := (weights >= 0) & (weights <= _LARGEST_VALUE)).all():
+        row = sound.argmin()
+        raise ValueError(
+            f"sample_weight must be from 0 to {_LARGEST_VALUE:g}, but row {row} has {weights[row]}"
+        )
+    return weights
+
+
+def _check_origin(origin: Any, count: int) -> Longs:
+    if origin is None:
+        return np.arange(count)
+    rows = _one_for_each_row(origin, "origin", count).astype(np.int64)
+    if rows.min() < 0 or rows.max() >= count or (rows[rows] != rows).any():
+        raise ValueError("origin must name, for each row, a row that is its own origin")
+    return rows

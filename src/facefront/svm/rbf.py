@@ -1,0 +1,145 @@
+"""Kernel values from squared distances.
+
+Every value here is K - 1, not K. A machine's coefficients sum to zero, so the shift changes no
+decision, and under a small gamma it keeps the digits that float32 would spend on the leading 1.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from facefront.compute.arrays import Doubles, Floats, Ints
+from facefront.compute.jit import inline, intrinsic, kernel
+from facefront.compute.simd import (
+    LANES,
+    Vector,
+    VectorType,
+    convert,
+    emit_address,
+    fma,
+    load,
+    store,
+)
+
+GROUP = 16  # rows that `subtract_rows` holds in registers at once
+TILE = 128  # vectors of columns whose gradients stay in cache while the rows stream by
+
+_LOG2_E = 1.4426950408889634
+_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a float32 exponent in the lowest bits
+
+
+def padded(count: int) -> int:
+    """Room for `count` elements in whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+@intrinsic
+def _power_of_two(_: Any, rounded: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(32), LANES)
+        shifted = builder.shl(builder.bitcast(values[0], integers), ir.Constant(integers, 23))
+        return builder.bitcast(shifted, values[0].type)
+
+    return VectorType(types.float32)(rounded), generate
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = builder.bitcast(emit_address(context, builder, array, *values), cgutils.voidptr_t)
+        flag = ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(2), flag(1)])  # data, to read, into L2
+
+    return types.void(array, types.intp), generate
+
+
+@inline
+def shifted_kernel(distances: Vector, gamma: float) -> Vector:
+    """exp(-gamma * distances) - 1, within float32's rounding."""
+    doublings = max(distances * (-gamma * _LOG2_E), -40.0)  # equation 4
+    rounded = doublings + _ROUNDER
+    rest = doublings - (rounded - _ROUNDER)
+    # A Chebyshev fit to (2**rest - 1) / rest on [-1/2, 1/2].
+    series = fma(fma(rest, 1.54531629e-4, 1.33908634e-3), rest, 9.61808256e-3)
+    series = fma(fma(fma(series, rest, 5.55035711e-2), rest, 2.40226508e-1), rest, 6.93147188e-1)
+    power = _power_of_two(rounded)
+    return fma(series, rest * power, power - 1.0)
+
+
+@kernel
+def exponentiate(distances: Floats, gamma: float) -> None:
+    """Turn whole vectors of distances into kernel values, in place."""
+    for at in range(0, distances.size, LANES):
+        store(distances, at, shifted_kernel(load(distances, at), gamma))
+
+
+@kernel
+def gather(distances: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
+    """`distances[np.ix_(slots, columns)]`, into the top left of `out`."""
+    for row, slot in enumerate(slots):
+        source, target = distances[slot], out[row]
+        for place in range(len(columns)):
+            target[place] = source[np.uint32(columns[place])]
+
+
+@inline
+def _kernel_at(distances: Floats, slots: Ints, row: int, column: int, gamma: float) -> Vector:
+    stride = distances.shape[1]
+    _prefetch(distances, slots[np.uintp(row + GROUP)] * stride + column)
+    return shifted_kernel(load(distances, slots[np.uintp(row)] * stride + column), gamma)
+
+
+@inline
+def _four_rows(distances: Floats, slots: Ints, row: int, column: int, gamma: float) -> Vector:
+    return (
+        _kernel_at(distances, slots, row, column, gamma),
+        _kernel_at(distances, slots, row + 1, column, gamma),
+        _kernel_at(distances, slots, row + 2, column, gamma),
+        _kernel_at(distances, slots, row + 3, column, gamma),
+    )
+
+
+@inline
+def _weigh(four: Vector, steps: Floats, problem: int, row: int) -> Vector:
+    total = four[0] * steps[np.uintp(problem), np.uintp(row)]
+    for offset in range(1, 4):
+        total = fma(four[offset], steps[np.uintp(problem), np.uintp(row + offset)], total)
+    return total
+
+
+@kernel
+def subtract_rows(
+    gradients: Doubles,
+    problems: Ints,
+    steps: Floats,
+    distances: Floats,
+    slots: Ints,
+    chunks: Ints,
+    gamma: float,
+    start: int,
+    stop: int,
+) -> None:
+    """`gradients[problems] -= steps @ kernel[slots]`, for the columns of `chunks[start:stop]`.
+
+    The solver spends most of its time here. A row comes from memory once, for all the problems.
+    `slots` holds whole groups, and then one more that is only prefetched.
+    """
+    width = gradients.shape[1]
+    for tile in range(start, stop, TILE):
+        for row in range(0, len(slots) - GROUP, GROUP):
+            for chunk in range(tile, min(tile + TILE, stop)):
+                column = chunks[chunk]
+                a = _four_rows(distances, slots, row, column, gamma)
+                b = _four_rows(distances, slots, row + 4, column, gamma)
+                c = _four_rows(distances, slots, row + 8, column, gamma)
+                d = _four_rows(distances, slots, row + 12, column, gamma)
+                for p in range(len(problems)):
+                    change = _weigh(a, steps, p, row) + _weigh(b, steps, p, row + 4)
+                    change += _weigh(c, steps, p, row + 8) + _weigh(d, steps, p, row + 12)
+                    at = problems[p] * width + chunk * LANES
+                    store(gradients, at, load(gradients, at) - convert(change, np.float64))

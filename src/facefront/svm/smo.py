@@ -1,0 +1,111 @@
+"""Sequential minimal optimisation of one block, small enough to stay in a core's cache.
+
+The variables are the signed coefficients y * alpha of the paper's equation 1, each between a lower
+and an upper bound, one of them zero. The gradient is y - K @ coefficients, so a step raises a
+coefficient whose gradient is high and lowers by as much one whose gradient is low. The pair is
+chosen by second-order gain (Fan, Chen and Lin 2005).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from facefront.compute.arrays import Doubles, Floats
+from facefront.compute.jit import inline, kernel
+from facefront.compute.simd import (
+    LANES,
+    Vector,
+    fma,
+    lane_max,
+    lane_min,
+    lane_numbers,
+    load,
+    select,
+    splat,
+    store,
+)
+
+BLOCKED = np.float32(1e30)  # takes a variable that is at its bound out of a maximum or minimum
+_LEAST_CURVATURE = np.float32(1e-9)  # rows that coincide have none
+
+
+class Block(NamedTuple):
+    """One problem, on the rows of a working set. Lanes past the last row have both bounds zero."""
+
+    kernel: Floats
+    coefficients: Doubles
+    lower: Doubles
+    upper: Doubles
+    gradient: Floats
+    ceiling: Floats  # BLOCKED where the coefficient cannot rise, else 0
+    floor: Floats  # BLOCKED where it cannot fall
+
+
+@inline
+def keep_greatest(best: Vector, where: Vector, values: Vector, at: int) -> tuple[Vector, Vector]:
+    """One step of a lane-wise argmax: `where` is the offset of the vector that each best is in."""
+    return max(values, best), select(values > best, np.int32(at), where)
+
+
+@inline
+def greatest(best: Vector, where: Vector) -> tuple[float, int]:
+    """The end of that argmax: the value and its first position."""
+    value = lane_max(best)
+    return value, lane_min(select(best == value, where + lane_numbers(), np.int32(2**31 - 1)))
+
+
+@inline
+def _mark_bounds(block: Block, row: int) -> None:
+    coefficient = block.coefficients[row]
+    block.ceiling[row] = BLOCKED * (coefficient >= block.upper[row])
+    block.floor[row] = BLOCKED * (coefficient <= block.lower[row])
+
+
+@inline
+def _step_and_scan(block: Block, size: int, i: int, j: int, step: float) -> tuple[float, int]:
+    """Apply a step to the gradient; find the highest gradient whose coefficient can rise."""
+    stride = block.kernel.shape[1]
+    best, where = splat(-BLOCKED), splat(np.int32(0))
+    for at in range(0, size, LANES):
+        change = load(block.kernel, j * stride + at) - load(block.kernel, i * stride + at)
+        gradient = fma(change, step, load(block.gradient, at))
+        store(block.gradient, at, gradient)
+        best, where = keep_greatest(best, where, gradient - load(block.ceiling, at), at)
+    return greatest(best, where)
+
+
+@inline
+def _find_partner(block: Block, size: int, i: int, top: float) -> tuple[float, int]:
+    """The widest gap below `top`, and the coefficient to lower for the greatest gain."""
+    row = i * block.kernel.shape[1]
+    widest = splat(np.float32(0))
+    best, where = widest, splat(np.int32(0))
+    for at in range(0, size, LANES):
+        gap = max(top - load(block.floor, at) - load(block.gradient, at), 0.0)
+        gain = gap * gap / (_LEAST_CURVATURE - load(block.kernel, row + at))
+        widest = max(gap, widest)
+        best, where = keep_greatest(best, where, gain, at)
+    return lane_max(widest), greatest(best, where)[1]
+
+
+@kernel
+def optimise(block: Block, size: int, tolerance: float, limit: int) -> int:
+    """Step until no pair's gradients differ by `tolerance`, or `limit` times; return how often."""
+    for row in range(size):
+        _mark_bounds(block, row)
+    coefficients = block.coefficients
+    i, j, step = 0, 0, 0.0
+    for iteration in range(limit):
+        top, i = _step_and_scan(block, size, i, j, step)
+        gap, j = _find_partner(block, size, i, top)
+        if gap < tolerance:
+            return iteration
+        room_up = block.upper[i] - coefficients[i]
+        room_down = coefficients[j] - block.lower[j]
+        curvature = 2 * (_LEAST_CURVATURE - block.kernel[i, j])
+        step = min((top - block.gradient[j]) / curvature, room_up, room_down)
+        coefficients[i] = block.upper[i] if step == room_up else coefficients[i] + step
+        coefficients[j] = block.lower[j] if step == room_down else coefficients[j] - step
+        _mark_bounds(block, i)
+        _mark_bounds(block, j)
+    return limit

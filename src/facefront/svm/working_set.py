@@ -1,0 +1,107 @@
+"""The choice of the rows that the problems of a batch work on next."""
+
+import numpy as np
+
+from facefront.compute.arrays import Bytes, Floats, Ints
+from facefront.compute.jit import inline, kernel
+from facefront.compute.simd import (
+    LANES,
+    Vector,
+    convert,
+    fma,
+    lane_min,
+    load,
+    select,
+    splat,
+    store,
+)
+from facefront.svm.batch import CAN_FALL, CAN_RISE, Batch
+from facefront.svm.smo import BLOCKED, greatest, keep_greatest
+
+_BIN_SHIFT = 21  # leaves a float32's exponent and two more bits: four bins to an octave
+_BINS = 2 ** (31 - _BIN_SHIFT)
+
+
+@inline
+def _movable(batch: Batch, at: int) -> tuple[Vector, Vector]:
+    """The gradients of the coefficients that can rise, and of those that can fall."""
+    gradient = convert(load(batch.gradients, at), np.float32)
+    freedom = load(batch.freedom, at)
+    return (
+        select((freedom & CAN_RISE) != 0, gradient, -BLOCKED),
+        select((freedom & CAN_FALL) != 0, gradient, BLOCKED),
+    )
+
+
+@inline
+def _worst_pair(batch: Batch, problem: int) -> tuple[int, int]:
+    """Update a problem's top and bottom, and return their columns."""
+    width = batch.gradients.shape[1]
+    high, high_at = splat(-BLOCKED), splat(np.int32(0))
+    low, low_at = high, high_at
+    for at in range(0, width, LANES):
+        rising, falling = _movable(batch, problem * width + at)
+        high, high_at = keep_greatest(high, high_at, rising, at)
+        low, low_at = keep_greatest(low, low_at, -falling, at)
+    batch.tops[problem], top_column = greatest(high, high_at)
+    batch.bottoms[problem] = lane_min(-low)
+    return top_column, greatest(low, low_at)[1]
+
+
+@inline
+def _add_violations(batch: Batch, problem: int, urges: Floats) -> None:
+    width = batch.gradients.shape[1]
+    middle = (batch.tops[problem] + batch.bottoms[problem]) / 2
+    for at in range(0, width, LANES):
+        rising, falling = _movable(batch, problem * width + at)
+        up, down = max(rising - middle, 0.0), max(middle - falling, 0.0)
+        store(urges, at, fma(up, up, load(urges, at)))
+        store(urges, width + at, fma(down, down, load(urges, width + at)))
+
+
+@kernel
+def _take_greatest(urges: Floats, count: int, taken: Bytes) -> None:
+    """Mark about the `count` greatest positive values not yet taken, by a histogram of them."""
+    patterns = urges.view(np.uint32)
+    histogram = np.zeros(_BINS, np.int32)
+    for column in range(len(patterns)):
+        if patterns[column] and not taken[column]:
+            histogram[patterns[column] >> _BIN_SHIFT] += 1
+    last = _BINS - 1
+    while last > 0 and histogram[last] < count:
+        count -= histogram[last]
+        last -= 1
+    for column in range(len(patterns)):
+        rank = patterns[column] >> _BIN_SHIFT
+        if rank >= last and patterns[column] and not taken[column] and (rank > last or count > 0):
+            taken[column] = 1
+            count -= rank == last
+
+
+@kernel
+def choose(
+    batch: Batch, problems: Ints, tolerance: float, size: int, luck: Floats
+) -> tuple[Ints, Ints]:
+    """Those of `problems` that are unsolved, and at most `size` columns for them to share."""
+    width = batch.gradients.shape[1]
+    urges = np.zeros((2, width), np.float32)  # to rise and to fall, summed over the problems
+    unsolved = np.empty_like(problems)
+    count = 0
+    taken = np.zeros(width, np.uint8)
+    for problem in problems:
+        top_column, bottom_column = _worst_pair(batch, problem)
+        if batch.tops[problem] - batch.bottoms[problem] >= tolerance:
+            _add_violations(batch, problem, urges)
+            taken[top_column] = taken[bottom_column] = 1  # so that every problem advances
+            unsolved[count] = problem
+            count += 1
+    for way in range(2):
+        for column in range(width):
+            urges[way, column] *= luck[column]
+        _take_greatest(urges[way], size // 2 - count, taken)
+    columns = np.empty(size + 1, np.int32)
+    found = 0
+    for column in range(width):
+        columns[found] = column
+        found += taken[column]
+    return unsolved[:count], columns[:found]
