@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from facefront import load
+from facefront.workflows.runs import Run
 
 QUICK = ("--max-evaluations", 24, "--folds", 3)
 
@@ -110,19 +111,25 @@ def test_a_csv_file_is_safe_for_spreadsheets_and_stdout_is_verbatim(run, wine):
     assert "overwrite" in run("predict", "run", "test.csv", "--out", "test.csv").err
 
 
-def test_the_result_depends_on_neither_jobs_nor_a_resume(run, crops):
-    options = ("crops", "--augment", 2, "--window", "24x24", "--folds", 3, "--holdout", 0.2)
-    run("tune", *options, "--max-evaluations", 60, "--jobs", 1, "--out", "whole")
-    run("tune", *options, "--max-evaluations", 24, "--jobs", 3, "--out", "parts")
-    run("tune", *options, "--max-evaluations", 60, "--jobs", 2, "--out", "parts", "--resume")
-    whole, parts = (load(folder) for folder in ("whole", "parts"))
-    assert len(parts.model[-1].cv_results_["mean_test_score"]) == 60
-    np.testing.assert_array_equal(whole.decision_function(crops), parts.decision_function(crops))
+def test_the_result_depends_on_neither_jobs_nor_an_interruption(run, crops, monkeypatch):
+    options = ("crops", "--augment", 2, "--window", "24x24", "--holdout", 0.2, *QUICK)
+    run("tune", *options, "--jobs", 1, "--out", "whole")
 
-    changed = run(
-        "tune", *options, "--seed", 1, "--max-evaluations", 60, "--out", "parts", "--resume"
-    )
+    def checkpoint_and_stop(self, state, checkpoint=Run.checkpoint):
+        checkpoint(self, state)
+        if 8 <= state.evaluations < 24:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "checkpoint", checkpoint_and_stop)
+        assert run("tune", *options, "--jobs", 3, "--out", "parts").status == 130
+    changed = run("tune", *options, "--seed", 1, "--out", "parts", "--resume")
     assert "seed was 0 and is now 1" in changed.err
+    resumed = run("tune", *options, "--jobs", 2, "--out", "parts", "--resume")
+    assert resumed.status == 0
+    whole, parts = load("whole"), load("parts")
+    assert whole.model[-1].cv_results_["params"] == parts.model[-1].cv_results_["params"]
+    np.testing.assert_array_equal(whole.decision_function(crops), parts.decision_function(crops))
 
 
 def test_copies_do_not_flatter_the_score(run):
@@ -215,7 +222,7 @@ def test_alignment_uses_the_landmarks_by_name_and_allows_empty_ones(run):
         (["--scoring", "f1"], "f1_macro"),
         (["--positive", "white"], "'red'"),
         (["--test", "absent.csv"], "absent.csv"),
-        (["--folds", 50], "rosé"),
+        (["--c-range", 8, 2], "C_range"),
     ],
 )
 def test_mistakes_are_refused_in_one_line(run, wine, options, message):

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from facefront.cli.demo import demo
+from facefront.cli.detect import detect
 from facefront.cli.evaluate import evaluate
 from facefront.cli.evolve import evolve
 from facefront.cli.messages import compilation_notice, describe, one_line_warnings, say
@@ -25,6 +26,7 @@ COMMANDS: list[Callable[..., None]] = [
     predict,
     evaluate,
     train_detector,
+    detect,
 ]
 
 FAILED = 1

@@ -47,7 +47,7 @@ NoStandardize = Annotated[
 ]
 Memory = Annotated[
     float | None,
-    Option(metavar="GB", help="Memory for the kernel; by default, decided by what is free."),
+    Option(metavar="GB", help="The search's memory; by default 90% of what is free."),
 ]
 
 

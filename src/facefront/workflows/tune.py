@@ -88,10 +88,7 @@ def tune(
         warn_of_shared_groups(training, testing)
 
     given = {"DATA": dataset} | ({} if test is None else {"--test": testing})
-    budgets = ("max_evaluations", "max_time")
-    with open_run(
-        out, "tune", settings=settings, data=given, resume=resume, may_grow=budgets
-    ) as run:
+    with open_run(out, "tune", settings=settings, data=given, resume=resume) as run:
         if settings.holdout is not None:
             write_split(run.folder, dataset, split)
         steps, rows, X = _features(training, inputs, settings, resources.jobs, on_error, progress)
@@ -201,7 +198,7 @@ def _search(svc: NestedDESVC, X: Array, training: Dataset, run: Run, progress: P
         done = max(
             state.evaluations / (state.planned or inf), state.seconds / (svc.max_time or inf)
         )
-        C, gamma = state.C[state.best_index], state.gamma[state.best_index]
+        C, gamma = state.trials.C[state.best_index], state.trials.gamma[state.best_index]
         note = f"best {state.best_score:.4f} at C {C:.3g}, gamma {gamma:.3g}"
         progress("Searching", done, 1, f"{state.evaluations} pairs, {note}")
         if done >= 1:

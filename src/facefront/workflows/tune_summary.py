@@ -45,7 +45,8 @@ def choose_scoring(name: str, classes: Array, positive: str | None) -> Any:
 
 def describe_search(search: SearchState) -> dict[str, Any]:
     """The ranges that were searched, and every pair tried in them with the time it was scored."""
-    trials = zip(search.C, search.gamma, search.scores, search.times, strict=True)
+    tried = search.trials
+    trials = zip(tried.C, tried.gamma, tried.scores, tried.times, strict=True)
     return {
         "C_range": search.C_range,
         "gamma_range": search.gamma_range,
