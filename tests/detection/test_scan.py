@@ -17,6 +17,12 @@ def plain_levels(picture, window):
         picture = np.floor(smaller + 0.5).astype(np.uint8)
 
 
+def plain_scores(stage, windows):
+    dense = stage.network.to_dense()
+    sums = windows @ dense.weights.T + dense.biases
+    return np.tanh(sums[:, :-1]) @ dense.output_weights + sums[:, -1]
+
+
 def plain_windows(picture, window):
     """Each position with its normalised pixels, one by one, as the docs define them."""
 
@@ -62,7 +68,7 @@ def test_the_vector_scan_equals_window_by_window_evaluation(shape, window, rando
     picture = rng.integers(0, 256, shape, dtype=np.uint8)
     stages = [random_stage(window, units, rng, threshold=-0.3) for units in (3, 0, 7)]
     positions, windows = map(np.array, zip(*plain_windows(picture, window), strict=True))
-    margins = np.min([stage.scores(windows) - stage.threshold for stage in stages], axis=0)
+    margins = np.min([plain_scores(stage, windows) - stage.threshold for stage in stages], axis=0)
 
     pyramid = build_pyramid(picture, window)
     tiles = tiles_over(pyramid.layout, *window, EVERYWHERE)
@@ -74,7 +80,7 @@ def test_the_vector_scan_equals_window_by_window_evaluation(shape, window, rando
     assert (
         set(np.flatnonzero(margins > 1e-3)) <= set(passed) <= set(np.flatnonzero(margins > -1e-3))
     )
-    np.testing.assert_allclose(scores, stages[-1].scores(windows[passed]), atol=1e-3)
+    np.testing.assert_allclose(scores, plain_scores(stages[-1], windows[passed]), atol=1e-3)
     mined = normalised_windows(pyramid.pixels, *origins_of(pyramid, positions), *window)
     np.testing.assert_allclose(mined, windows, atol=1e-4)
 

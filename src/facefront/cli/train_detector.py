@@ -34,7 +34,7 @@ def train_detector(
     ] = False,
     generations: Annotated[
         int, Option(metavar="N", min=0, help="For each stage; 0 keeps the hand-designed ones.")
-    ] = 60,
+    ] = 40,
     effort: Annotated[
         float, Option(metavar="FACTOR", help="Scales the mining and training; 0.1 is a quick try.")
     ] = 1.0,

@@ -8,6 +8,7 @@ import numba
 import numba.extending
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_CALLED_BY_KERNELS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -20,8 +21,15 @@ def kernel(function: _Function) -> _Function:
 
 def inline(function: _Function) -> _Function:
     """Compile into each kernel that calls it. Only kernels can."""
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, numba.njit(forceinline=True, **options)(function))
+    return cast(_Function, numba.njit(forceinline=True, **_CALLED_BY_KERNELS)(function))
+
+
+def borrowing(function: _Function) -> _Function:
+    """Like `inline`, for a loop that allocates nothing: it counts no references to its arrays.
+
+    Each count is an atomic instruction, which Numba often leaves inside a loop that takes views.
+    """
+    return cast(_Function, numba.njit(_nrt=False, **_CALLED_BY_KERNELS)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

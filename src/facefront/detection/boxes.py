@@ -3,7 +3,7 @@
 import numpy as np
 
 from facefront.compute.arrays import Bools, Doubles, Longs
-from facefront.compute.jit import inline, kernel
+from facefront.compute.jit import borrowing, kernel
 
 
 def overlaps(first: Doubles, second: Doubles) -> Doubles:
@@ -76,7 +76,7 @@ def _suppress(boxes: Doubles, by_score: Longs, overlap: float, inside: float) ->
     return kept[:count]
 
 
-@inline
+@borrowing
 def _shared(boxes: Doubles, a: int, b: int, axis: int) -> float:
     end = min(boxes[a, axis] + boxes[a, axis + 2], boxes[b, axis] + boxes[b, axis + 2])
     return float(max(end - max(boxes[a, axis], boxes[b, axis]), 0.0))

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facefront.compute.arrays import Array, Floats
+from facefront.compute.arrays import Array
 from facefront.compute.simd import LANES
+from facefront.network.genome import Network
 
 SMALLEST_WINDOW, LARGEST_WINDOW = 8, 128
 MOST_STAGES = 16
@@ -14,37 +15,13 @@ JUDGE_CONTEXT = 1.3  # the judge sees this many times a box's width and height
 
 @dataclass(frozen=True)
 class Stage:
-    """A network of one tanh layer. A window passes if its output reaches `threshold`.
+    """A network on a window's normalised pixels. Windows that score `threshold` or more pass."""
 
-    Weights are float16, and one of zero is no connection. Inputs are in reading order.
-    """
-
-    hidden: Array  # (units, pixels)
-    hidden_bias: Array  # (units,)
-    output: Array  # (units,)
-    direct: Array  # (pixels,), straight to the output
-    bias: float
+    network: Network
     threshold: float
 
     def __post_init__(self) -> None:
-        _require(self.hidden.ndim == 2, "a stage's weights are not a matrix")
-        units, pixels = self.hidden.shape
-        _require_weights(self.hidden, (units, pixels))
-        _require_weights(self.hidden_bias, (units,))
-        _require_weights(self.output, (units,))
-        _require_weights(self.direct, (pixels,))
-        _require(abs(self.bias) + abs(self.threshold) < 1e30, "a stage's bias is not finite")
-
-    @property
-    def connections(self) -> int:
-        return sum(int(np.count_nonzero(part)) for part in (self.hidden, self.output, self.direct))
-
-    def scores(self, windows: Array) -> Floats:
-        """The output for each row of normalised pixels."""
-        windows = windows.astype(np.float32, copy=False)
-        hidden = np.tanh(windows @ self.hidden.T.astype(np.float32) + self.hidden_bias)
-        scores: Floats = hidden @ self.output + windows @ self.direct + np.float32(self.bias)
-        return scores
+        _require(abs(self.threshold) < 1e30, "a stage's threshold is not finite")
 
 
 @dataclass(frozen=True)
@@ -104,7 +81,7 @@ class Cascade:
     def __post_init__(self) -> None:
         check_window(self.window)
         _require(1 <= len(self.stages) <= MOST_STAGES, f"it needs 1 to {MOST_STAGES} stages")
-        pixels = {len(stage.direct) for stage in self.stages}
+        pixels = {stage.network.inputs for stage in self.stages}
         _require(pixels == {self.height * self.width}, "a stage does not fit the window")
         _require(0 <= self.threshold < np.inf, "its threshold is not a positive number")
 

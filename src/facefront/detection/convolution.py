@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from facefront.compute.arrays import Floats, Longs
-from facefront.compute.jit import kernel
+from facefront.compute.jit import borrowing, kernel
 from facefront.compute.simd import LANES, aligned_zeros, fma, load, select, store
 from facefront.detection.cascade import Judge
 from facefront.detection.contrast import aligned
 
 BATCH = 32  # views at a time: their activations stay in cache
+_ROWS = 6
 
 
 class Layer(NamedTuple):
@@ -69,25 +70,46 @@ def backward(layers: Sequence[Layer], activations: list[Floats], error: Floats) 
 def _product(
     source: Floats, rows: Longs, taps: Longs, weights: Floats, bias: Floats, floor: float
 ) -> Floats:
-    """`max(floor, bias + gathered @ weights)`, eight rows by sixteen channels at a time."""
-    channels, flat, last = weights.shape[1], source.reshape(-1), len(rows) - 1
-    result = aligned((len(rows) + 7) * channels)
-    for row in range(0, len(rows), 8):
-        in0, in1 = flat[rows[row] :], flat[rows[min(row + 1, last)] :]
-        in2, in3 = flat[rows[min(row + 2, last)] :], flat[rows[min(row + 3, last)] :]
-        in4, in5 = flat[rows[min(row + 4, last)] :], flat[rows[min(row + 5, last)] :]
-        in6, in7 = flat[rows[min(row + 6, last)] :], flat[rows[min(row + 7, last)] :]
-        for channel in range(0, channels, LANES):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = load(bias, channel)
+    """`max(floor, bias + gathered @ weights)`."""
+    result = aligned((len(rows) + _ROWS) * len(bias))
+    _multiply(source.reshape(-1), rows, taps, weights, bias, floor, result)
+    return result[: len(rows) * len(bias)].reshape(len(rows), len(bias))
+
+
+@borrowing
+def _multiply(
+    source: Floats,
+    rows: Longs,
+    taps: Longs,
+    weights: Floats,
+    bias: Floats,
+    floor: float,
+    result: Floats,
+) -> None:
+    """Six rows by two vectors at a time, so that loads keep up with multiplications."""
+    channels, last = len(bias), len(rows) - 1
+    for row in range(0, len(rows), _ROWS):
+        in0, in1 = source[rows[row] :], source[rows[min(row + 1, last)] :]
+        in2, in3 = source[rows[min(row + 2, last)] :], source[rows[min(row + 3, last)] :]
+        in4, in5 = source[rows[min(row + 4, last)] :], source[rows[min(row + 5, last)] :]
+        for left in range(0, channels, 2 * LANES):
+            right = min(left + LANES, channels - LANES)  # an odd vector out is worked out twice
+            a0 = a1 = a2 = a3 = a4 = a5 = load(bias, left)
+            b0 = b1 = b2 = b3 = b4 = b5 = load(bias, right)
             for tap in range(len(taps)):
-                at, w = np.uint64(taps[tap]), load(weights, tap * channels + channel)
-                s0, s1 = fma(w, in0[at], s0), fma(w, in1[at], s1)
-                s2, s3 = fma(w, in2[at], s2), fma(w, in3[at], s3)
-                s4, s5 = fma(w, in4[at], s4), fma(w, in5[at], s5)
-                s6, s7 = fma(w, in6[at], s6), fma(w, in7[at], s7)
-            for k, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-                store(result, (row + k) * channels + channel, max(total, floor))
-    return result[: len(rows) * channels].reshape(len(rows), channels)
+                at = np.uint64(taps[tap])
+                a, b = load(weights, tap * channels + left), load(weights, tap * channels + right)
+                a0, b0 = fma(a, in0[at], a0), fma(b, in0[at], b0)
+                a1, b1 = fma(a, in1[at], a1), fma(b, in1[at], b1)
+                a2, b2 = fma(a, in2[at], a2), fma(b, in2[at], b2)
+                a3, b3 = fma(a, in3[at], a3), fma(b, in3[at], b3)
+                a4, b4 = fma(a, in4[at], a4), fma(b, in4[at], b4)
+                a5, b5 = fma(a, in5[at], a5), fma(b, in5[at], b5)
+            for k, (a, b) in enumerate(
+                ((a0, b0), (a1, b1), (a2, b2), (a3, b3), (a4, b4), (a5, b5))
+            ):
+                store(result, (row + k) * channels + left, max(a, floor))
+                store(result, (row + k) * channels + right, max(b, floor))
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from facefront.compute.arrays import Bytes, Floats, Longs
-from facefront.compute.jit import inline, intrinsic, kernel
+from facefront.compute.jit import borrowing, inline, intrinsic, kernel
 from facefront.compute.simd import (
     LANES,
     bits,
@@ -27,13 +27,13 @@ from facefront.compute.simd import (
 from facefront.detection.cascade import Stage
 from facefront.detection.contrast import aligned, cell_index, normalise, workspace
 from facefront.detection.grid import OVERHANG, STRIDE, TILE_ROWS
-from facefront.network.strips import BLOCK, add_scaled, load_strip, store_strip
+from facefront.network.strips import BLOCK, Strip, add_scaled, load_strip, store_strip
 
 _ROWS = BLOCK // LANES  # of windows in a strip
 
 
 class Program(NamedTuple):
-    """Stages as flat arrays. A stage's first unit is linear: its bias and direct connections."""
+    """Stages as flat arrays. As in a `Network`, a stage's last unit is its output."""
 
     cell_rows: int
     cell_columns: int
@@ -47,26 +47,34 @@ class Program(NamedTuple):
     weights: Floats
 
 
+class _Work(NamedTuple):
+    cells: Floats
+    block: Floats
+    outputs: Floats  # a strip of scores, and one for a hidden unit's sums
+    survivors: Longs  # as offsets into `cells`
+    scores: Floats
+
+
 def compile_stages(stages: Sequence[Stage], window: tuple[int, int]) -> Program:
     rows, columns = (window[0] + 1) // 2, (window[1] + 1) // 2
     y, x = np.indices(window).reshape(2, -1)
     height = TILE_ROWS + rows | 1  # odd, so that the first stage's columns use all cache sets
     for_first = (((y % 2 * 2 + x % 2) * columns + x // 2) * height + y // 2) * LANES
     for_later = ((2 * y + x % 2) * columns + x // 2) * BLOCK
-    weights = np.vstack([part for stage in stages for part in (stage.direct, stage.hidden)])
-    first_unit = np.cumsum([0, *(len(stage.hidden) + 1 for stage in stages)])
-    units, inputs = np.nonzero(weights)
+    networks = [stage.network for stage in stages]
+    offsets = [for_later[network.sources] for network in networks]
+    offsets[0] = for_first[networks[0].sources]
     return Program(
         rows,
         columns,
         height,
-        first_unit,
+        np.cumsum([0, *(network.hidden + 1 for network in networks)]),
         np.array([stage.threshold for stage in stages], np.float32),
-        np.searchsorted(units, np.arange(len(weights) + 1)),
-        np.hstack([[stage.bias, *stage.hidden_bias] for stage in stages], dtype=np.float32),
-        np.hstack([[1, *stage.output] for stage in stages], dtype=np.float32),
-        np.where(units < first_unit[1], for_first[inputs], for_later[inputs]),
-        weights[units, inputs].astype(np.float32),
+        np.cumsum(np.hstack([0, *(np.diff(network.starts) for network in networks)])),
+        np.hstack([network.biases for network in networks]),
+        np.hstack([[*network.output_weights, 0] for network in networks], dtype=np.float32),
+        np.hstack(offsets),
+        np.hstack([network.input_weights for network in networks]),
     )
 
 
@@ -79,8 +87,9 @@ def scan(program: Program, pixels: Bytes, layout: Longs, tiles: Longs) -> tuple[
     cells, sums = workspace(most_rows + program.cell_rows, most_columns + program.cell_columns)
     size = max(program.cell_rows * BLOCK, program.block_height * LANES)
     block = aligned(4 * program.cell_columns * size + LANES * BLOCK)
-    survivors = np.empty(most_rows * most_columns + LANES, np.int64)  # as offsets into `cells`
+    survivors = np.empty(most_rows * most_columns + LANES, np.int64)
     scores = np.empty(len(survivors), np.float32)
+    work = _Work(cells, block, aligned(2 * BLOCK), survivors, scores)
     found = []
     for tile in tiles:
         level, top, left, rows, columns = tile
@@ -88,9 +97,9 @@ def scan(program: Program, pixels: Bytes, layout: Longs, tiles: Longs) -> tuple[
         origin = layout[level, 0] + ((top - OVERHANG) * pitch + left - OVERHANG) * STRIDE
         cell_rows, cell_columns = rows - 1 + program.cell_rows, columns - 1 + program.cell_columns
         normalise(pixels, origin, pitch, cell_rows, cell_columns, cells, sums)
-        count = _sweep(program, cells, block, rows, columns, survivors, scores)
+        count = _sweep(program, work, rows, columns)
         for stage in range(1, len(program.thresholds)):
-            count = _sift(program, stage, cells, block, count, survivors, scores)
+            count = _sift(program, work, stage, count)
         for k in range(count):
             row, column = divmod(survivors[k], 4 * cells.shape[2])
             found.append((level, top + row, left + column, scores[k]))
@@ -101,19 +110,11 @@ def scan(program: Program, pixels: Bytes, layout: Longs, tiles: Longs) -> tuple[
     return positions, last_scores
 
 
-@inline
-def _sweep(
-    program: Program,
-    cells: Floats,
-    block: Floats,
-    rows: int,
-    columns: int,
-    survivors: Longs,
-    scores: Floats,
-) -> int:
+@borrowing
+def _sweep(program: Program, work: _Work, rows: int, columns: int) -> int:
     """Run the first stage on all of a tile's windows, and list those that pass."""
+    cells, block, outputs, survivors, scores = work
     step, count = 4 * cells.shape[2], 0
-    outputs = np.empty(2 * BLOCK, np.float32)
     for column in range(0, columns, LANES):
         inside, copied = (1 << min(LANES, columns - column)) - 1, 0
         for row in range(0, rows, _ROWS):
@@ -146,20 +147,12 @@ def _copy_shifted(
                 store(block, target, load(cells, source + corner * pitch + shift))
 
 
-@inline
-def _sift(
-    program: Program,
-    stage: int,
-    cells: Floats,
-    block: Floats,
-    count: int,
-    survivors: Longs,
-    scores: Floats,
-) -> int:
+@borrowing
+def _sift(program: Program, work: _Work, stage: int, count: int) -> int:
     """Run a later stage on the first `count` survivors, and move those that pass to the front."""
+    cells, block, outputs, survivors, scores = work
     pitch, columns, kept = cells.shape[2], program.cell_columns, 0
     corner = cell_index(0, 0, pitch)
-    outputs = np.empty(2 * BLOCK, np.float32)
     survivors[count : count + LANES] = 0
     for first in range(0, count, BLOCK):
         size = min(BLOCK, count - first)
@@ -178,20 +171,25 @@ def _sift(
 
 @inline
 def _forward(program: Program, stage: int, block: Floats, start: int, outputs: Floats) -> None:
-    """Leave a stage's scores in the first strip of `outputs`; the second is scratch."""
-    linear = program.first_unit[stage]
-    for unit in range(linear, program.first_unit[stage + 1]):
-        bias = splat(program.biases[unit])
-        total = (bias, bias, bias, bias, bias, bias, bias, bias)
-        for connection in range(program.first_connection[unit], program.first_connection[unit + 1]):
-            index = np.uint64(connection)  # unsigned, or Numba checks for counting from the end
-            pixel = load_strip(block, start + program.offsets[index])
-            total = add_scaled(total, splat(program.weights[index]), pixel)
-        store_strip(outputs, 0 if unit == linear else BLOCK, total)
-        if unit > linear:
-            for at in range(0, BLOCK, LANES):
-                activity = tanh(load(outputs, BLOCK + at))
-                store(outputs, at, fma(activity, program.outputs[unit], load(outputs, at)))
+    """Leave a stage's scores in `outputs`."""
+    output = program.first_unit[stage + 1] - 1
+    store_strip(outputs, 0, _weighted_sum(program, output, block, start))
+    for unit in range(program.first_unit[stage], output):
+        store_strip(outputs, BLOCK, _weighted_sum(program, unit, block, start))
+        for at in range(0, BLOCK, LANES):
+            activity = tanh(load(outputs, BLOCK + at))
+            store(outputs, at, fma(activity, program.outputs[unit], load(outputs, at)))
+
+
+@inline
+def _weighted_sum(program: Program, unit: int, block: Floats, start: int) -> Strip:
+    bias = splat(program.biases[unit])
+    total = (bias, bias, bias, bias, bias, bias, bias, bias)
+    for connection in range(program.first_connection[unit], program.first_connection[unit + 1]):
+        index = np.uint64(connection)  # unsigned, or Numba checks for counting from the end
+        pixel = load_strip(block, start + program.offsets[index])
+        total = add_scaled(total, splat(program.weights[index]), pixel)
+    return total
 
 
 @intrinsic

@@ -1,9 +1,14 @@
 """Cutting what the judge sees out of a pyramid."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from facefront.compute.arrays import Bytes, Doubles, Floats, Longs
-from facefront.compute.jit import kernel
+from facefront.compute.jit import inline, intrinsic, kernel
+from facefront.compute.simd import LANES, Vector, convert, fma, lane_numbers, store
 from facefront.detection.cascade import JUDGE_CONTEXT
 from facefront.detection.pyramid import SCALE_STEP, Planes
 
@@ -36,32 +41,29 @@ def resample(pixels: Bytes, layout: Longs, frames: Doubles, height: int, width: 
     A frame is three (x, y) pairs in its plane: the centre, and the sample's top and left sides.
     The pixel after each plane's last column and row must be readable.
     """
-    views = np.empty((len(frames), height, width), np.float32)
-    sources = np.empty(width, np.uint32)
-    rightwards, downwards = np.empty(width, np.float32), np.empty(width, np.float32)
+    views = np.empty(len(frames) * height * width + LANES, np.float32)
+    lanes = convert(lane_numbers(), np.float32)
     for view in range(len(frames)):
         origin, pitch, columns, rows = layout[view]
-        plane = pixels[origin:]
         centre_x, centre_y, top_x, top_y, left_x, left_y = frames[view]
-        step_x, step_y = np.float32(top_x / width), np.float32(top_y / width)
-        zero, last_x, last_y = np.float32(0), np.float32(columns - 1), np.float32(rows - 1)
         for row in range(height):
-            across, down = 0.5 / width - 0.5, (row + 0.5) / height - 0.5
-            start_x = np.float32(centre_x - 0.5 + across * top_x + down * left_x)
-            start_y = np.float32(centre_y - 0.5 + across * top_y + down * left_y)
-            for k in range(width):  # apart from the look-ups below, so that it is vectorised
-                x, y = start_x + np.float32(k) * step_x, start_y + np.float32(k) * step_y
-                x, y = min(x if x > zero else zero, last_x), min(y if y > zero else zero, last_y)
-                sources[k] = np.int32(y) * pitch + np.int32(x)
-                rightwards[k], downwards[k] = x - np.floor(x), y - np.floor(y)
-            for k in range(width):
-                above = np.uint64(sources[k])
-                below, one = above + np.uint64(pitch), np.uint64(1)
-                a, b = np.float32(plane[above]), np.float32(plane[above + one])
-                c, d = np.float32(plane[below]), np.float32(plane[below + one])
-                upper, lower = a + (b - a) * rightwards[k], c + (d - c) * rightwards[k]
-                views[view, row, k] = upper + (lower - upper) * downwards[k]
-    return views
+            down = (row + 0.5) / height - 0.5
+            for first in range(0, width, LANES):  # the next row overwrites any surplus
+                across = (lanes + (first + 0.5)) * (1 / width) - 0.5
+                x = min(max(fma(across, top_x, centre_x - 0.5 + down * left_x), 0), columns - 1)
+                y = min(max(fma(across, top_y, centre_y - 0.5 + down * left_y), 0), rows - 1)
+                left, top = convert(x, np.int32), convert(y, np.int32)
+                rightwards, downwards = x - convert(left, np.float32), y - convert(top, np.float32)
+                upper = _between(_gather_pairs(pixels, origin, top * pitch + left), rightwards)
+                lower = _between(
+                    _gather_pairs(pixels, origin + pitch, top * pitch + left), rightwards
+                )
+                store(
+                    views,
+                    (view * height + row) * width + first,
+                    fma(lower - upper, downwards, upper),
+                )
+    return views[:-LANES].reshape(len(frames), height, width)
 
 
 def standardise(views: Floats) -> None:
@@ -69,3 +71,27 @@ def standardise(views: Floats) -> None:
     flat = views.reshape(len(views), views.shape[1] * views.shape[2])
     flat -= flat.mean(axis=1, keepdims=True)
     flat /= (np.sqrt(np.vecdot(flat, flat) / flat.shape[1]) + SPREAD_FLOOR)[:, None]
+
+
+@inline
+def _between(pairs: Vector, share: Vector) -> Vector:
+    first, second = convert(pairs & 255, np.float32), convert(pairs >> 8, np.float32)
+    return fma(second - first, share, first)
+
+
+@intrinsic
+def _gather_pairs(_: Any, pixels: Any, origin: Any, offsets: Any) -> Any:
+    """For each offset from `origin`, its pixel plus 256 times the next."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        start = builder.gep(
+            context.make_array(pixels)(context, builder, values[0]).data, [values[1]]
+        )
+        pairs = ir.Constant(ir.VectorType(ir.IntType(16), LANES), ir.Undefined)
+        for lane in map(ir.IntType(32), range(LANES)):
+            at = builder.gep(start, [builder.extract_element(values[2], lane)])
+            pair = builder.load(builder.bitcast(at, ir.IntType(16).as_pointer()), align=1)
+            pairs = builder.insert_element(pairs, pair, lane)
+        return builder.zext(pairs, values[2].type)
+
+    return offsets(pixels, types.intp, offsets), generate

@@ -115,8 +115,8 @@ def _results(outcome: Outcome) -> dict[str, object]:
     held_out = outcome.held_out
     stages = [
         {
-            "hidden": len(made.stage.hidden),
-            "weights": made.stage.connections,
+            "hidden": made.stage.network.hidden,
+            "weights": made.stage.network.connections,
             "cost": made.cost,
             "pass_rate": made.pass_rate,
             "recall": made.recall,

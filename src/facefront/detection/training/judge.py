@@ -11,8 +11,8 @@ from facefront.detection.training.patches import Jitter, Patches, draw, join
 from facefront.detection.training.task import Settings, Task
 from facefront.detection.views import standardise
 
-_FILTERS = ((4, 16, 2), (3, 32, 2), (3, 48, 1), (3, 64, 1))  # side, channels, stride
-_DENSE_UNITS = 64
+_FILTERS = ((4, 16, 2), (3, 32, 2), (3, 64, 1), (3, 64, 1))  # side, channels, stride
+_DENSE_UNITS = 32
 _JITTER = Jitter(shift=0.055, scale=0.1, stretch=0.04, tilt=0.15, wear=1.0)
 _OBJECTS_IN_A_BATCH = 12
 _BATCHES_IN_A_STEP = 4

@@ -75,7 +75,7 @@ def _train_stages(
     settings = task.settings
     wanted = min(task.amount(60_000, 250_000), _MOST_WINDOW_PIXELS // int(np.prod(settings.window)))
     wanted = max(wanted, 2 * FEWEST_NEGATIVES)
-    trials = draw_trials(task, task.amount(2000, 2000), _generator(settings, _TRIALS))
+    trials = draw_trials(task, task.amount(2000, 4500), _generator(settings, _TRIALS))
     for index in range(len(PLANS)):
         if index == len(state.stages):
             rng = _generator(settings, _STAGE, index)
@@ -86,8 +86,7 @@ def _train_stages(
             made = make_stage(task, index, windows, trials, rng)
             state = replace(state, stages=(*state.stages, made))
             on_step(state)
-        stage = state.stages[index].stage
-        trials = trials.keep(stage.scores(trials.windows) >= stage.threshold)
+        trials = trials.passing(state.stages[index].stage)
     return state
 
 

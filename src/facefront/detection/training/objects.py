@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.compute.arrays import Array, Bools, Doubles, Floats, Longs
+from facefront.compute.arrays import Array, Doubles, Floats, Longs
 from facefront.detection.boxes import centres, overlaps, reshaped
+from facefront.detection.cascade import Stage
 from facefront.detection.contrast import REACH, normalised_windows
 from facefront.detection.grid import boxes_at, count_windows, origins_of, positions_in, tiles_over
 from facefront.detection.pyramid import build_pyramid
@@ -13,6 +14,7 @@ from facefront.detection.training.patches import Jitter, Patches, cut, draw, joi
 from facefront.detection.training.scenes import Scene, resized
 from facefront.detection.training.task import Task
 from facefront.detection.views import matching_levels
+from facefront.network import passes
 
 # As far as the nearest window can be from an object, and as far as people tilt their heads.
 _WINDOW_JITTER = Jitter(shift=0.028, scale=0.065, stretch=0.03, tilt=0.12, wear=0.4)
@@ -33,8 +35,9 @@ class Trials(NamedTuple):
         np.maximum.at(best, self.owners, scores)
         return best[np.isfinite(best)]
 
-    def keep(self, passing: Bools) -> "Trials":
-        return Trials(self.windows[passing], self.owners[passing], self.objects)
+    def passing(self, stage: Stage) -> "Trials":
+        passed = passes.scores(stage.network, self.windows) >= stage.threshold
+        return Trials(self.windows[passed], self.owners[passed], self.objects)
 
     @property
     def recall(self) -> float:

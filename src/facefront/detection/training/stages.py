@@ -1,12 +1,12 @@
 """Making one stage: evolve a front on a sample, train some of it in full, keep the cheapest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from facefront.compute.arrays import Floats
+from facefront.compute.arrays import Doubles, Floats
 from facefront.detection.cascade import Stage
 from facefront.detection.training.adam import Adam, annealed, logistic_slope
 from facefront.detection.training.objects import Trials
@@ -14,8 +14,10 @@ from facefront.detection.training.task import Task
 from facefront.evolution.problem import Problem, Settings
 from facefront.evolution.search import evolve
 from facefront.network.genome import Network
+from facefront.network.passes import scores
 from facefront.network.patterns import Patterns
 from facefront.network.topologies import (
+    Field,
     dense_network,
     grid_fields,
     network_from_fields,
@@ -23,16 +25,17 @@ from facefront.network.topologies import (
 )
 from facefront.network.training import Learning
 
-UNIT_PRICE = 10  # a unit's tanh takes about as long as this many connections
+UNIT_PRICE = 12  # a unit's tanh takes about as long as this many connections
 _POPULATION = 12
 _FINALISTS, _LEANEST = 4, 0.35  # finalists cost from this share of the hand design up to all of it
 _SAMPLE = 8000  # windows of each class that evolution sees
-_BATCH, _RATE, _DECAY = 512, 4e-3, 0.02
+_BATCH, _RATE, _DECAY = 512, 1.2e-2, 0.02
 
 
 class Plan(NamedTuple):
     design: Callable[[tuple[int, int], np.random.Generator], Network]
-    units: int  # of the fully connected network whose prunings join the design as founders
+    units: int  # of a roomier network, whose prunings join the design as founders
+    field: float  # the side of each of those units' fields, over the window's
     recall: float  # the share to keep of the held-out objects that reach the stage
     price_of_passing: float  # what later steps spend on a window, in connections for each pixel
 
@@ -46,9 +49,9 @@ def _fully_connected(window: tuple[int, int], rng: np.random.Generator) -> Netwo
 
 
 PLANS = (
-    Plan(_sixteenths, units=8, recall=0.994, price_of_passing=15),
-    Plan(reference_network, units=24, recall=0.996, price_of_passing=100),
-    Plan(_fully_connected, units=48, recall=0.996, price_of_passing=700),
+    Plan(_sixteenths, units=10, field=0.7, recall=0.995, price_of_passing=15),
+    Plan(reference_network, units=96, field=0.35, recall=0.995, price_of_passing=100),
+    Plan(_fully_connected, units=256, field=0.3, recall=0.995, price_of_passing=700),
 )
 
 
@@ -60,7 +63,7 @@ class TrainedStage:
 
     @property
     def cost(self) -> int:
-        return self.stage.connections + UNIT_PRICE * len(self.stage.hidden)
+        return _cost(self.stage.network)
 
 
 class Windows(NamedTuple):
@@ -84,33 +87,41 @@ def make_stage(
     """The candidate that keeps the plan's recall at the least cost, its own and later steps'."""
     plan = PLANS[index]
     learning, checking = windows.split(0.9)
-    DEBUG = []
-    design = plan.design(task.settings.window, rng)
+    window = task.settings.window
     task.report(f"Training stage {index + 1}", 0, None, "")
-    networks = [_learn(design, learning, rng)]
+    networks = [_learn(plan.design(window, rng), learning, rng)]
     if task.settings.generations:
-        founders = [*networks, *_prunings(plan.units, design, learning, rng)]
-        for f in founders[1:]:
-            DEBUG.append(f)
+        roomy = _scattered_fields(plan, window, rng)
+        founders = [*networks, *_prunings(roomy, _cost(networks[0]), learning, rng)]
         finalists = _evolve(task, index, founders, learning, rng)
         task.report(f"Training stage {index + 1}'s front", 0, None, "")
         jobs = zip(finalists, rng.spawn(len(finalists)), strict=True)
         networks += task.pool.map(lambda _, job: _learn(job[0], learning, job[1]), jobs)
 
-    def assess(network: Network) -> TrainedStage:
-        stage = _as_stage(network)
-        scores = stage.scores(trials.windows)
-        threshold = float(np.quantile(trials.best(scores), 1 - plan.recall))
-        pass_rate = float(np.mean(stage.scores(checking.negatives) >= threshold))
-        recall = trials.keep(scores >= threshold).recall
-        print(index, stage.connections, len(stage.hidden), pass_rate, recall, flush=True)  # DEBUG
-        return TrainedStage(replace(stage, threshold=threshold), pass_rate, recall)
+    def thresholds_and_pass_rates(network: Network, losses: Doubles) -> tuple[Doubles, Doubles]:
+        thresholds = np.quantile(trials.best(scores(network, trials.windows)), losses)
+        return thresholds, np.mean(
+            scores(network, checking.negatives) >= thresholds[:, None], axis=1
+        )
 
-    print("founders")
-    list(map(assess, DEBUG))
-    print("finalists")  # DEBUG
-    price = plan.price_of_passing * design.inputs
-    return min(map(assess, networks), key=lambda made: made.cost + made.pass_rate * price)
+    def total_cost(network: Network) -> float:
+        # A handful of objects sets the real threshold, so stricter ones steady the comparison.
+        _, rates = thresholds_and_pass_rates(network, (1 - plan.recall) * np.array([1, 2, 3]))
+        print(index, network.connections, network.hidden, rates, flush=True)  # DEBUG
+        return float(_cost(network) + rates.mean() * plan.price_of_passing * network.inputs)
+
+    if task.settings.generations:
+        print("founders")
+        list(map(total_cost, founders[1:]))
+        print("finalists")  # DEBUG
+    best = min(networks, key=total_cost)
+    (threshold,), (pass_rate,) = thresholds_and_pass_rates(best, np.array([1 - plan.recall]))
+    stage = Stage(best, float(threshold))
+    return TrainedStage(stage, float(pass_rate), trials.passing(stage).recall)
+
+
+def _cost(network: Network) -> int:
+    return network.connections + UNIT_PRICE * network.hidden
 
 
 def _evolve(
@@ -139,29 +150,34 @@ def _evolve(
         ),
     )
     costs = np.log([member.cost for member in state.archive])
-    aims = np.log(settings.cost_of(founders[0]) * np.geomspace(_LEANEST, 1, _FINALISTS))
+    aims = np.log(_cost(founders[0]) * np.geomspace(_LEANEST, 1, _FINALISTS))
     return [
         state.archive[k].network for k in np.unique(np.abs(costs - aims[:, None]).argmin(axis=1))
     ]
 
 
+def _scattered_fields(plan: Plan, window: tuple[int, int], rng: np.random.Generator) -> Network:
+    height, width = (round(side * plan.field) for side in window)
+    corners = rng.integers([window[0] - height + 1, window[1] - width + 1], size=(plan.units, 2))
+    return network_from_fields([Field(*corner, height, width) for corner in corners], window, rng)
+
+
 def _prunings(
-    units: int, design: Network, windows: Windows, rng: np.random.Generator
+    roomy: Network, most: int, windows: Windows, rng: np.random.Generator
 ) -> list[Network]:
-    """Ever sparser networks, from the design's size down.
+    """Ever sparser networks, that cost `most` or less.
 
     Evolution deletes a connection or a row at a time, so alone it would take thousands of
     generations to find out which scattered pixels matter.
     """
-    network, prunings = _learn(dense_network(design.inputs, units, rng), windows, rng, 3), []
-    while network.connections > _LEANEST * design.connections and len(prunings) < 6:
-        dense = network.to_dense()
+    networks = [_learn(roomy, windows, rng, epochs=4)]
+    while _cost(networks[-1]) > _LEANEST * most and networks[-1].connections > 12 * roomy.hidden:
+        dense = networks[-1].to_dense()
         worth = np.abs(dense.weights[:-1] * dense.output_weights[:, None])
-        least = np.quantile(worth[dense.mask[:-1]], 0.35)
-        dense.mask[:-1] &= (worth >= least) | (worth == worth.max(axis=1, keepdims=True))
-        network = _learn(dense.to_sparse(), windows, rng, 1)
-        prunings += [network] if network.connections <= design.connections else []
-    return prunings
+        least = np.quantile(worth[dense.mask[:-1]], 0.3)
+        dense.mask[:-1] &= (worth > least) | (worth == worth.max(axis=1, keepdims=True))
+        networks.append(_learn(dense.to_sparse(), windows, rng, epochs=1))
+    return [network for network in networks if _cost(network) <= most]
 
 
 def _as_tanh(network: Network) -> Network:
@@ -189,10 +205,3 @@ def _learn(
         gradients = [errors.T @ batch * dense.mask, errors.sum(axis=0), slope @ activity]
         optimiser.step(gradients, annealed(_RATE, step / steps))
     return dense.to_sparse()
-
-
-def _as_stage(network: Network) -> Stage:
-    dense = network.to_dense()
-    weights, biases = dense.weights.astype(np.float16), dense.biases.astype(np.float16)
-    output = dense.output_weights.astype(np.float16)
-    return Stage(weights[:-1], biases[:-1], output, weights[-1], float(biases[-1]), threshold=0.0)

@@ -18,7 +18,7 @@ class Settings:
 
     window: tuple[int, int]  # height, width
     symmetric: bool = True
-    generations: int = 60
+    generations: int = 40
     effort: float = 1.0
     seed: int = 0
 
