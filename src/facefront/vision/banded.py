@@ -18,6 +18,7 @@ class Banded:
     """A matrix of at least two rows, kept as the band of each pair of neighbouring rows."""
 
     def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
         self.rows, self.columns = matrix.shape
         firsts = np.minimum(np.arange(0, self.rows, 2), self.rows - 2)
         pairs = np.stack([matrix[firsts], matrix[firsts + 1]], axis=2)

@@ -23,9 +23,9 @@ _SIGNED_PARTS = 4  # bright line, dark line, rising edge, falling edge
 _ENERGY_SAMPLES = 2  # places a wavelength at which a response is computed
 _SIGNED_SAMPLES = 3
 _NEIGHBOURHOOD = 1.0  # cells over which contrast is measured, as a standard deviation
-_QUIET = 0.01  # of the image's mean contrast; keeps the noise of a flat patch small
+QUIET = 0.01  # of the image's mean contrast; keeps the noise of a flat patch small
 _FADE = 1.4  # cells count for less towards the edges, where the background is
-_TINY = np.float32(1e-12)
+TINY = np.float32(1e-12)
 _LONGEST_SIDE = 1024
 _MOST_FILTERS = 32
 
@@ -67,16 +67,14 @@ class Bank:
 
     def __init__(self, design: Design) -> None:
         self._design = design
-        self._scales = [_Scale(design, length, signed=False) for length in design.wavelengths]
-        self._scales += [
-            _Scale(design, length, signed=True) for length in design.signed_wavelengths
-        ]
-        self._ends = np.cumsum([scale.channels for scale in self._scales])
+        self.scales = [Scale(design, length, signed=False) for length in design.wavelengths]
+        self.scales += [Scale(design, length, signed=True) for length in design.signed_wavelengths]
+        self._ends = np.cumsum([scale.channels for scale in self.scales])
         cells = np.arange(design.grid)
         near = np.exp(-0.5 * ((cells[:, None] - cells) / _NEIGHBOURHOOD) ** 2)
-        self._near = (near / near.sum(axis=1, keepdims=True)).astype(np.float32)
+        self.near = (near / near.sum(axis=1, keepdims=True)).astype(np.float32)
         fade = np.exp(-_FADE * np.linspace(-1, 1, design.grid, dtype=np.float32) ** 2)
-        self._fade = np.outer(fade, fade)[:, :, None]
+        self.fade = np.outer(fade, fade)[:, :, None]
 
     def extract(self, images: Array, features: Floats) -> None:
         """Fill a row of `features` for each image, by channel, then row and column of the grid."""
@@ -88,7 +86,7 @@ class Bank:
         for start in range(0, len(images), LANES):
             batch = _even_out(images[start : start + LANES])
             block[:, :width, : len(batch)] = batch.transpose(1, 2, 0)
-            for scale, part in zip(self._scales, parts, strict=True):
+            for scale, part in zip(self.scales, parts, strict=True):
                 scale.pool(block, memory, part)
             self._normalize(pooled, parts)
             features[start : start + LANES] = pooled.reshape(-1, LANES).T[: len(batch)]
@@ -98,47 +96,48 @@ class Bank:
         contrast = np.zeros_like(pooled[0])
         for part in parts:
             total = part.sum(axis=0)
-            gain = len(part) / (total.mean(axis=(0, 1)) + _TINY)
+            gain = len(part) / (total.mean(axis=(0, 1)) + TINY)
             part *= np.broadcast_to(gain, total.shape).copy()  # NumPy is slow over a short axis
             contrast += total * gain
-        contrast = self._near @ np.tensordot(self._near, contrast, 1)
-        pooled *= self._fade / (contrast + _QUIET * len(pooled))
+        contrast = self.near @ np.tensordot(self.near, contrast, 1)
+        pooled *= self.fade / (contrast + QUIET * len(pooled))
         np.sqrt(pooled, out=pooled)
 
 
-class _Scale:
+class Scale:
     """One wavelength's magnitudes or, if `signed`, its rectified real and imaginary parts."""
 
     def __init__(self, design: Design, wavelength: float, *, signed: bool) -> None:
+        self.signed = signed
         if signed:
-            self._orientations, self._parts = _SIGNED_ORIENTATIONS, _SIGNED_PARTS
+            self.orientations, self._parts = _SIGNED_ORIENTATIONS, _SIGNED_PARTS
             self._rectify, envelope, samples = _signed_parts, _SIGNED_ENVELOPE, _SIGNED_SAMPLES
         else:
-            self._orientations, self._parts = design.orientations, 1
+            self.orientations, self._parts = design.orientations, 1
             self._rectify, envelope, samples = _magnitudes, _ENERGY_ENVELOPE, _ENERGY_SAMPLES
-        self.channels = self._orientations * self._parts
+        self.channels = self.orientations * self._parts
         axes = [(side, _places(side, design.grid, wavelength / samples)) for side in design.shape]
         self._size = [len(places) for _, places in axes]
-        self._pools = [Banded(_pooling(*axis, design.grid)) for axis in axes]
-        self._filters = []
-        for angle in np.arange(self._orientations // 2 + 1) * np.pi / self._orientations:
+        self.pools = [Banded(_pooling(*axis, design.grid)) for axis in axes]
+        self.filters = []
+        for angle in np.arange(self.orientations // 2 + 1) * np.pi / self.orientations:
             waves = _waves(wavelength, envelope * wavelength, angle, zero_sum=signed)
             pairs = zip(axes, waves, strict=True)
-            self._filters.append([Banded(_convolution(*axis, wave)) for axis, wave in pairs])
+            self.filters.append([Banded(_convolution(*axis, wave)) for axis, wave in pairs])
 
     def pool(self, images: Floats, memory: Floats, pooled: Floats) -> None:
         """Fill `pooled`, (channels, grid, grid, 16), from a block of images."""
-        pooled = pooled.reshape(self._orientations, -1)
+        pooled = pooled.reshape(self.orientations, -1)
         responses = block_in(memory[0], self._size[0], self._size[1] * self._parts)
-        for index, (down, across) in enumerate(self._filters):
+        for index, (down, across) in enumerate(self.filters):
             columns = down.multiply(images, memory[0])[: across.columns]
             products = across.multiply(columns, memory[1])
-            mirror = self._orientations - index
+            mirror = self.orientations - index
             signs = {index: 1, mirror: -1} if 0 < index < mirror else {index: 1}
             for orientation, sign in signs.items():
                 self._rectify(products, np.float32(sign), responses)
-                strips = self._pools[0].multiply(responses, memory[2])
-                self._pools[1].multiply(strips, pooled[orientation])
+                strips = self.pools[0].multiply(responses, memory[2])
+                self.pools[1].multiply(strips, pooled[orientation])
 
 
 def _even_out(images: Array) -> Floats:
