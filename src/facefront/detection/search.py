@@ -86,7 +86,7 @@ class Judging:
         pool: Pool[None] | None = None,
         both_ways: bool = False,
     ) -> tuple[Doubles, Doubles]:
-        """Each box's log odds, and the box corrected. `both_ways` averages with the mirror image."""
+        """Each box's log odds, and the box corrected. `both_ways` averages in the mirror image."""
         if len(boxes) == 0:
             return np.empty(0), boxes
 

@@ -1,6 +1,7 @@
 """Choosing the default threshold, by running the finished cascade on the held-out pictures."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,36 +28,41 @@ class HeldOut:
     false_detections: int
 
 
-def calibrate(task: Task, cascade: Cascade) -> tuple[Cascade, HeldOut]:
+class Mistake(NamedTuple):
+    score: float
+    scene: Scene
+    box: Doubles
+
+
+def calibrate(task: Task, cascade: Cascade) -> tuple[Cascade, HeldOut, list[Mistake]]:
+    """The cascade with its threshold, what that gives, and all false candidates, worst first."""
     finder = Finder(cascade)
-
-    def try_scene(_: None, scene: Scene) -> tuple[Doubles, Doubles]:
-        found = finder.find(scene.read())
-        true = hits(found.boxes, scene.boxes, OVERLAP)
-        return found.scores[true], found.scores[~true]
-
-    true, false = zip(*task.pool.map(try_scene, task.held_out), strict=True)
     # A close-up may show other objects at its edges, which nobody boxed.
-    wide = [k for k, scene in enumerate(task.held_out) if not scene.is_close_up] or range(
-        len(false)
-    )
-    true_scores, false_scores = np.concatenate(true), np.concatenate([false[k] for k in wide])
-    megapixels = sum(task.held_out[k].pixels for k in wide) / 1e6
-    threshold = _threshold(true_scores, false_scores, int(FALSE_PER_MEGAPIXEL * megapixels))
+    counted = {scene for scene in task.held_out if not scene.is_close_up} or set(task.held_out)
+    true_scores, mistakes = [], []
+    searches = task.pool.imap(lambda _, scene: finder.find(scene.read()), task.held_out)
+    for scene, (boxes, scores) in zip(task.held_out, searches, strict=True):
+        true = hits(boxes, scene.boxes, OVERLAP)
+        true_scores += scores[true].tolist()
+        if scene in counted:
+            mistakes += [Mistake(scores[k], scene, boxes[k]) for k in np.flatnonzero(~true)]
+    mistakes.sort(key=lambda mistake: -mistake.score)
+
+    megapixels = sum(scene.pixels for scene in counted) / 1e6
+    threshold = _threshold(true_scores, mistakes[int(FALSE_PER_MEGAPIXEL * megapixels) :])
     objects = sum(len(scene.boxes) for scene in task.held_out)
-    recall = np.count_nonzero(true_scores >= threshold) / objects
-    mistakes = int(np.count_nonzero(false_scores >= threshold))
-    held_out = HeldOut(objects, float(recall), len(wide), megapixels, mistakes)
-    return replace(cascade, threshold=threshold), held_out
+    recall = sum(score >= threshold for score in true_scores) / objects
+    false = sum(bool(mistake.score >= threshold) for mistake in mistakes)
+    held_out = HeldOut(objects, recall, len(counted), megapixels, false)
+    return replace(cascade, threshold=threshold), held_out, mistakes
 
 
-def _threshold(true_scores: Doubles, false_scores: Doubles, allowed: int) -> float:
-    """Just above the first false score too many, within reason.
+def _threshold(true_scores: list[float], surplus: list[Mistake]) -> float:
+    """Just above the first mistake too many, within reason.
 
     It is at least even odds, and a stray object in a background cannot raise it so far that more
     than a tenth of the objects found are lost.
     """
-    surplus = np.sort(false_scores)[::-1][allowed:]
-    if len(surplus) == 0 or len(true_scores) == 0:
+    if not surplus or not true_scores:
         return _EVEN_ODDS
-    return max(_EVEN_ODDS, float(min(surplus[0] + 1e-3, np.quantile(true_scores, 0.1))))
+    return max(_EVEN_ODDS, float(min(surplus[0].score + 1e-3, np.quantile(true_scores, 0.1))))

@@ -13,7 +13,7 @@ import numpy as np
 from facefront.compute.pool import open_pool
 from facefront.detection.cascade import Cascade, Judge, Stage
 from facefront.detection.search import Judging
-from facefront.detection.training.calibration import HeldOut, calibrate
+from facefront.detection.training.calibration import HeldOut, Mistake, calibrate
 from facefront.detection.training.judge import train_judge, typical_odds, untrained_judge
 from facefront.detection.training.mining import FEWEST_NEGATIVES, mine_patches, mine_windows
 from facefront.detection.training.objects import cut_objects, draw_trials, draw_windows
@@ -42,8 +42,7 @@ class Outcome(NamedTuple):
     cascade: Cascade
     stages: tuple[TrainedStage, ...]
     held_out: HeldOut
-    objects: Patches
-    hardest_negatives: Patches
+    mistakes: list[Mistake]
 
 
 def train_cascade(
@@ -61,12 +60,12 @@ def train_cascade(
         objects = cut_objects(task)
         if not state.judges:
             state = _train_stages(task, objects, state, on_step)
-        judge, negatives = _train_judge(task, objects, state, on_step)
+        judge = _train_judge(task, objects, state, on_step)
         report("Setting the threshold", 0, None, "")
         stages = tuple(trained.stage for trained in state.stages)
         cascade = Cascade(*settings.window, stages, judge, settings.symmetric, threshold=0.0)
-        cascade, held_out = calibrate(task, cascade)
-        return Outcome(cascade, state.stages, held_out, objects, negatives)
+        cascade, held_out, mistakes = calibrate(task, cascade)
+        return Outcome(cascade, state.stages, held_out, mistakes)
 
 
 def _train_stages(
@@ -92,8 +91,7 @@ def _train_stages(
 
 def _train_judge(
     task: Task, objects: Patches, state: State, on_step: Callable[[State], None]
-) -> tuple[Judge, Patches]:
-    """The judge, and the last negatives that were mined for it."""
+) -> Judge:
     settings, stages = task.settings, [made.stage for made in state.stages]
     wanted, passes = task.amount(30_000, 120_000), task.amount(4, 12)
     judge, negatives = untrained_judge(settings.view, _generator(settings, _JUDGE)), []
@@ -105,7 +103,6 @@ def _train_judge(
             hard = _EASY, typical_odds(task, judge, objects, rng)
             judging = Judging(judge, settings.window)
             mined = mine_patches(task, stages, judging, hard, wanted, passes, rng)
-        print("mined", number, len(mined.boxes), number and hard, flush=True)  # DEBUG
         negatives += [mined] if len(mined.boxes) else []
         if number == len(state.judges):
             rng = _generator(settings, _JUDGE, number + 1)
@@ -113,7 +110,7 @@ def _train_judge(
             state = replace(state, judges=(*state.judges, judge))
             on_step(state)
         judge = state.judges[number]
-    return judge, negatives[-1]
+    return judge
 
 
 def _first_negatives(

@@ -12,7 +12,7 @@ LARGEST_VARIATION = 1_500_000  # pixels
 _CLOSE_UP = 0.25  # the share of a picture that its objects cover, beyond which it is a close-up
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scene:
     """A picture in which every object has a box; a background has none.
 

@@ -107,13 +107,8 @@ def make_stage(
     def total_cost(network: Network) -> float:
         # A handful of objects sets the real threshold, so stricter ones steady the comparison.
         _, rates = thresholds_and_pass_rates(network, (1 - plan.recall) * np.array([1, 2, 3]))
-        print(index, network.connections, network.hidden, rates, flush=True)  # DEBUG
         return float(_cost(network) + rates.mean() * plan.price_of_passing * network.inputs)
 
-    if task.settings.generations:
-        print("founders")
-        list(map(total_cost, founders[1:]))
-        print("finalists")  # DEBUG
     best = min(networks, key=total_cost)
     (threshold,), (pass_rate,) = thresholds_and_pass_rates(best, np.array([1 - plan.recall]))
     stage = Stage(best, float(threshold))
