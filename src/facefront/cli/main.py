@@ -11,6 +11,7 @@ from facefront.cli.demo import demo
 from facefront.cli.detect import detect
 from facefront.cli.evaluate import evaluate
 from facefront.cli.evolve import evolve
+from facefront.cli.export import export
 from facefront.cli.messages import compilation_notice, describe, one_line_warnings, say
 from facefront.cli.predict import predict
 from facefront.cli.study import study
@@ -27,6 +28,7 @@ COMMANDS: list[Callable[..., None]] = [
     evaluate,
     train_detector,
     detect,
+    export,
 ]
 
 FAILED = 1

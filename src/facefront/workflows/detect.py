@@ -1,0 +1,153 @@
+"""`detect`: from files of pictures and video to a row for each object, and to drawings."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+
+import numpy as np
+
+from facefront.compute.arrays import Bytes, Doubles, Longs
+from facefront.compute.pool import Pool, count_jobs, open_pool
+from facefront.files.drawing import draw_boxes, write_picture
+from facefront.files.images import read_grey, read_rgb
+from facefront.workflows.framing import OnError
+from facefront.workflows.labelling import Labeller
+from facefront.workflows.search import FULL_SCAN_EVERY, Search, Tracker, clipped
+from facefront.workflows.sources import Source
+
+_PICTURES_A_BATCH = 64  # a classifier labels many windows far faster together than one by one
+
+Row = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to do with each file."""
+
+    search: Search
+    labeller: Labeller | None = None
+    full_scan_every: int = FULL_SCAN_EVERY
+    jobs: int | None = None
+
+    def columns(self, sources: Sequence[Source]) -> list[str]:
+        for_video = ["frame", "track"] if any(source.is_video for source in sources) else []
+        for_classifier = ["label"] if self.labeller else []
+        return ["file", "x", "y", "width", "height", "score", *for_video, *for_classifier]
+
+    def run(self, sources: Sequence[Source], on_error: OnError) -> Iterator[list[Row]]:
+        """The rows of each picture and each frame, in order, as they become known."""
+        for is_video, alike in groupby(sources, lambda source: source.is_video):
+            if is_video:
+                for source in alike:
+                    yield from _video_rows(self, source, on_error)
+            else:
+                yield from _picture_rows(self, list(alike), on_error)
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    """The objects of one picture or frame."""
+
+    source: Source
+    boxes: Doubles
+    scores: Doubles
+    windows: Bytes | None = None  # for the classifier
+    labels: list[object] | None = None
+    frame: int | None = None
+    tracks: Longs | None = None
+
+    def rows(self) -> list[Row]:
+        # Corners are rounded, so that no box comes to reach past the picture.
+        starts, ends = self.boxes[:, :2].round(1), (self.boxes[:, :2] + self.boxes[:, 2:]).round(1)
+        (x, y), (width, height) = starts.T.tolist(), (ends - starts).round(1).T.tolist()
+        cells = {"x": x, "y": y, "width": width, "height": height}
+        cells["score"] = [float(f"{score:.6g}") for score in self.scores]
+        if self.tracks is not None:
+            cells |= {"frame": [self.frame] * len(x), "track": self.tracks.tolist()}
+        if self.labels is not None:
+            cells["label"] = self.labels
+        file = {"file": str(self.source.path)}
+        return [file | {name: cells[name][k] for name in cells} for k in range(len(x))]
+
+    def drawn_on(self, rgb: Bytes) -> Bytes:
+        if self.tracks is None:
+            captions = [f"{score:.1f}" for score in self.scores]
+        else:
+            captions = [f"#{track}" for track in self.tracks]
+        if self.labels is not None:
+            captions = [f"{a} {b}" for a, b in zip(captions, self.labels, strict=True)]
+        return draw_boxes(rgb, self.boxes, captions)
+
+
+def _picture_rows(job: Job, sources: list[Source], on_error: OnError) -> Iterator[list[Row]]:
+    # A thread for each picture shares the decoding out too; a few pictures are split instead.
+    are_many = len(sources) >= count_jobs(job.jobs)
+    each = replace(job, jobs=1) if are_many else job
+    with open_pool(each, jobs=job.jobs if are_many else 1) as pool:
+        waiting = iter(sources)
+        while batch := list(islice(waiting, max(_PICTURES_A_BATCH, 8 * pool.workers))):
+            yield from _batch_rows(job, batch, pool, on_error)
+
+
+def _batch_rows(
+    job: Job, sources: list[Source], pool: Pool[Job], on_error: OnError
+) -> Iterator[list[Row]]:
+    sightings = []
+    for result in pool.imap(_look_at, sources):
+        if isinstance(result, Exception):
+            on_error(result)
+        else:
+            sightings.append(result)
+    yield from pool.imap(_conclude, _labelled(job, sightings))
+
+
+def _look_at(job: Job, source: Source) -> _Sighting | Exception:
+    try:
+        picture = read_grey(source.path)
+    except (ValueError, OSError) as error:
+        return error
+    try:
+        return _sighting(job, source, picture, *job.search.find(picture, job.jobs))
+    except ValueError as error:
+        return ValueError(f"{source.path}: {error}")
+
+
+def _conclude(_: Job, sighting: _Sighting) -> list[Row]:
+    if sighting.source.drawn is not None:
+        write_picture(sighting.source.drawn, sighting.drawn_on(read_rgb(sighting.source.path)))
+    return sighting.rows()
+
+
+def _video_rows(job: Job, source: Source, on_error: OnError) -> Iterator[list[Row]]:
+    from facefront.files.video import read_frames, writing_video  # PyAV is slow to import.
+
+    tracker = Tracker(job.search, job.full_scan_every, job.jobs)
+    with ExitStack() as stack:
+        write = None
+        try:
+            for number, frame in enumerate(read_frames(source.path, colour=bool(source.drawn))):
+                boxes, scores, tracks = tracker._update_whole(frame.grey)
+                sighting = _sighting(job, source, frame.grey, boxes, scores)
+                [sighting] = _labelled(job, [replace(sighting, frame=number, tracks=tracks)])
+                if source.drawn is not None and frame.rgb is not None:
+                    write = write or stack.enter_context(writing_video(source.drawn))
+                    write(sighting.drawn_on(frame.rgb), frame)
+                yield sighting.rows()
+        except ValueError as error:  # what was drawn up to a damaged frame is kept
+            on_error(error)
+
+
+def _sighting(
+    job: Job, source: Source, picture: Bytes, boxes: Doubles, scores: Doubles
+) -> _Sighting:
+    windows = None if job.labeller is None else job.labeller.cut(picture, boxes)
+    return _Sighting(source, clipped(boxes, picture.shape), scores, windows)
+
+
+def _labelled(job: Job, sightings: list[_Sighting]) -> list[_Sighting]:
+    windows = [sighting.windows for sighting in sightings if sighting.windows is not None]
+    if job.labeller is None or not windows:
+        return sightings
+    labels = iter(job.labeller.labels(np.concatenate(windows)))
+    return [replace(one, labels=list(islice(labels, len(one.boxes)))) for one in sightings]
