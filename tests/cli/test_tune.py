@@ -159,6 +159,17 @@ def test_a_holdout_keeps_groups_whole_and_picks_nothing(run):
     assert held["test_score"] == pytest.approx(1 - spoilt["test_score"])
 
 
+def test_doubtful_test_data_is_pointed_out(run, wine):
+    assert "are the training rows" in run("tune", *WINE, "--test", "train.csv", "--out", "a").err
+    wine.assign(kind="white", split=["train", "test"] * 89).to_csv("odd.csv", index=False)
+    result = run(
+        "tune", *WINE, "--group", "cellar", "--folds", 2, "--test", "odd.csv", "--out", "b"
+    )
+    assert "not trained on, whose rows count as wrong: 'white'" in result.err
+    assert "such as 'north', are in both" in result.err
+    assert "0.0000 on 89 test rows" in result.out
+
+
 @pytest.mark.parametrize("positive", ["no", "yes"])
 def test_a_score_of_one_class_is_about_the_positive_one(run, positive):
     X, y = make_classification(150, 5, weights=[0.8], flip_y=0.2, random_state=0)

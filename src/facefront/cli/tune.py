@@ -125,9 +125,10 @@ def tune(
 def print_result(summary: dict[str, Any]) -> None:
     """The best pair and its scores."""
     C, gamma, scoring = summary["C"], summary["gamma"], summary["scoring"]
+    tested = summary["test"]["rows"] if summary["test"] else 0
     print(f"Best of {summary['evaluations']} pairs: C = {C:.4g}, gamma = {gamma:.4g}")
     for key, meaning in {
-        "test_score": "on the test rows",
+        "test_score": f"on {tested:,} test rows",
         "cv_score": "cross-validated (optimistic: it is the best of many)",
         "baseline_score": "by always guessing the commonest class",
     }.items():

@@ -9,7 +9,7 @@ from facefront.compute.arrays import Array
 from facefront.files.dataset import Dataset
 from facefront.files.names import listed
 from facefront.workflows.classifier import Classifier
-from facefront.workflows.framing import OnError, raise_error
+from facefront.workflows.framing import OnError, raise_error, require_readable
 from facefront.workflows.predict import predict_rows
 
 
@@ -24,16 +24,29 @@ def evaluate_classifier(
     """`measure` for all readable rows and, under "by", the accuracies in a column's subgroups."""
     truth = dataset.labels(classifier.classes_)
     subgroups = None if by is None else dataset.column(by)
-    _warn_of_doubtful_rows(classifier, dataset, truth, by)
+    warn_of_unknown_classes(dataset, classifier.classes_)
+    if by is None and dataset.splits is not None and "train" in dataset.splits:
+        warnings.warn(
+            f"{dataset.source} includes its training rows: --by split scores each part alone",
+            stacklevel=2,
+        )
     answers = predict_rows(classifier, dataset, jobs=jobs, on_error=on_error)
     labels = {row: answer[0] for row, answer in enumerate(answers) if answer}
     rows, predicted = list(labels), np.array(list(labels.values()))
-    if not rows:
-        raise ValueError(f"none of the pictures of {dataset.source} can be read")
+    require_readable(dataset, len(rows))
     result = measure(truth[rows], predicted, classifier.classes_)
     if subgroups is not None:
         result["by"] = measure_by(subgroups[rows], truth[rows], predicted)
     return result
+
+
+def warn_of_unknown_classes(dataset: Dataset, classes: Array) -> None:
+    if unknown := np.setdiff1d(dataset.labels(classes).astype(str), classes.astype(str)).tolist():
+        warnings.warn(
+            f"{dataset.source} has classes that were not trained on, whose rows count as wrong: "
+            f"{listed(unknown)}",
+            stacklevel=2,
+        )
 
 
 def measure(truth: Array, predicted: Array, classes: Array) -> dict[str, Any]:
@@ -84,18 +97,3 @@ def _accuracies(truth: Array, predicted: Array) -> dict[str, float]:
 
 def _share(part: int, whole: int) -> float | None:
     return float(part / whole) if whole else None
-
-
-def _warn_of_doubtful_rows(
-    classifier: Classifier, dataset: Dataset, truth: Array, by: str | None
-) -> None:
-    if unknown := np.setdiff1d(truth.astype(str), classifier.classes_.astype(str)).tolist():
-        warnings.warn(
-            f"the model does not know the classes {listed(unknown)}, so their rows count as wrong",
-            stacklevel=3,
-        )
-    if by is None and dataset.splits is not None and "train" in dataset.splits:
-        warnings.warn(
-            f"{dataset.source} includes its training rows: --by split scores each part alone",
-            stacklevel=3,
-        )

@@ -137,6 +137,12 @@ def read_windows(
     return np.array(rows, np.int64), windows[:, : len(rows)].reshape(-1, *framing.shape)
 
 
+def require_readable(dataset: Dataset, readable: int) -> None:
+    """Some pictures may be skipped, but not all."""
+    if len(dataset) and not readable:
+        raise ValueError(f"none of the pictures of {dataset.source} can be read")
+
+
 @dataclass(frozen=True)
 class _Reading:
     dataset: Dataset

@@ -38,8 +38,20 @@ def train_test_split(dataset: Dataset, holdout: float | None, seed: int) -> Arra
     return split
 
 
-def warn_of_shared_groups(training: Dataset, testing: Dataset) -> None:
-    """A test on groups that were trained on flatters the model."""
+def held_out(dataset: Dataset) -> Dataset:
+    """Data that was named as a test set, less any rows that its own split marks for training."""
+    if dataset.splits is None or "train" not in dataset.splits:
+        return dataset
+    rows = train_test_split(dataset, holdout=None, seed=0) == "test"
+    if not rows.any():
+        raise ValueError(f"{dataset.source} marks none of its rows as test")
+    return dataset.take(rows)
+
+
+def warn_of_leaks(training: Dataset, testing: Dataset) -> None:
+    """A test on the rows or the groups that were trained on flatters the model."""
+    if len(training) == len(testing) and training.fingerprint() == testing.fingerprint():
+        warnings.warn("the test rows are the training rows, so the test says little", stacklevel=2)
     if training.groups is None or testing.roles.group is None:
         return
     if shared := set(training.groups) & set(testing.column(testing.roles.group)):

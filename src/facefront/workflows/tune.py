@@ -17,12 +17,20 @@ from facefront.svm.estimator import NestedDESVC
 from facefront.svm.state import SearchState
 from facefront.vision.gabor_features import GaborFeatures
 from facefront.workflows.classifier import Classifier, Inputs
-from facefront.workflows.framing import AsGiven, OnError, learn_alignment, raise_error, read_windows
-from facefront.workflows.holdout import train_test_split, warn_of_shared_groups, write_split
+from facefront.workflows.evaluate import warn_of_unknown_classes
+from facefront.workflows.framing import (
+    AsGiven,
+    OnError,
+    learn_alignment,
+    raise_error,
+    read_windows,
+    require_readable,
+)
+from facefront.workflows.holdout import held_out, train_test_split, warn_of_leaks, write_split
 from facefront.workflows.models import save
 from facefront.workflows.progress import Progress, ignore_progress
 from facefront.workflows.runs import Run, open_run
-from facefront.workflows.tune_summary import choose_scoring, describe_search, describe_test
+from facefront.workflows.tune_summary import choose_scoring, describe_test, summarise
 
 DEFAULT_WINDOW = (80, 80)
 
@@ -81,43 +89,32 @@ def tune(
     split = train_test_split(dataset, settings.holdout, settings.seed)
     training = dataset.take(split == "train")
     inputs = _learn_inputs(training, settings)
-    testing = dataset.take(split == "test") if test is None else inputs.read(test)
-    svc = _estimator(settings, resources, np.unique(training.labels()), inputs.positive)
+    testing = dataset.take(split == "test") if test is None else held_out(inputs.read(test))
+    classes = np.unique(training.labels())
+    svc = _estimator(settings, resources, classes, inputs.positive)
     if len(testing):
-        testing.labels()  # if they are missing, say so before the search
-        warn_of_shared_groups(training, testing)
+        warn_of_unknown_classes(testing, classes)
+        warn_of_leaks(training, testing)
 
     given = {"DATA": dataset} | ({} if test is None else {"--test": testing})
     with open_run(out, "tune", settings=settings, data=given, resume=resume) as run:
         if settings.holdout is not None:
             write_split(run.folder, dataset, split)
+        # Read first, so that a fault in the test data shows before a long search.
+        readable, test_X = inputs.prepare(testing, jobs=resources.jobs, on_error=on_error)
+        require_readable(testing, len(readable))
         steps, rows, X = _features(training, inputs, settings, resources.jobs, on_error, progress)
         _search(svc, X, training.take(rows), run, progress)
+
         scoring, svc.scoring = svc.scoring, settings.scoring  # a file can hold only the name
         model = Pipeline([*steps, ("svc", svc)])
         save(Classifier(model, inputs), run.model_path)
-
         tested = None
         if len(testing):
             progress("Testing")
-            test_rows, test_X = inputs.prepare(testing, jobs=resources.jobs, on_error=on_error)
-            tested = describe_test(model, scoring, testing.take(test_rows), test_X)
-        return run.finish(
-            {
-                **svc.best_params_,
-                "scoring": settings.scoring,
-                "cv_score": svc.best_score_,
-                "test_score": tested and tested["score"],
-                "baseline_score": svc._fitted.baseline_score,
-                "evaluations": svc._fitted.search.evaluations,
-                "training": {"data": data, "rows": len(rows), "copies": len(X) - len(rows)},
-                "features": X.shape[1],
-                "classes": svc.classes_,
-                "support_vectors": len(svc.support_),
-                "test": tested,
-                "search": describe_search(svc._fitted.search),
-            }
-        )
+            tested = describe_test(model, scoring, testing.take(readable), test_X)
+        trained = {"data": data, "rows": len(rows), "copies": len(X) - len(rows)}
+        return run.finish(summarise(svc, trained, tested))
 
 
 def _learn_inputs(training: Dataset, settings: TuneSettings) -> Inputs:
@@ -183,8 +180,7 @@ def _features(
         on_error=on_error,
         progress=progress,
     )
-    if not len(rows):
-        raise ValueError(f"none of the pictures of {training.source} can be read")
+    require_readable(training, len(rows))
     progress("Computing Gabor features")
     gabor = GaborFeatures(n_jobs=jobs)
     return [("gabor", gabor)], rows, gabor.fit_transform(windows)

@@ -10,6 +10,7 @@ from sklearn import metrics
 from facefront.compute.arrays import Array
 from facefront.files.dataset import Dataset
 from facefront.files.names import listed
+from facefront.svm.estimator import NestedDESVC
 from facefront.svm.state import SearchState
 from facefront.workflows.evaluate import measure, measure_by
 
@@ -43,7 +44,28 @@ def choose_scoring(name: str, classes: Array, positive: str | None) -> Any:
     return metrics.make_scorer(score, response_method=response, pos_label=label, **options)
 
 
-def describe_search(search: SearchState) -> dict[str, Any]:
+def summarise(
+    svc: NestedDESVC, training: dict[str, object], test: dict[str, Any] | None
+) -> dict[str, Any]:
+    """The results of a run, the headline figures first."""
+    search = svc._fitted.search
+    return {
+        **svc.best_params_,
+        "scoring": svc.scoring,
+        "cv_score": svc.best_score_,
+        "test_score": test and test["score"],
+        "baseline_score": svc._fitted.baseline_score,
+        "evaluations": search.evaluations,
+        "training": training,
+        "features": svc.n_features_in_,
+        "classes": svc.classes_,
+        "support_vectors": len(svc.support_),
+        "test": test,
+        "search": _describe_search(search),
+    }
+
+
+def _describe_search(search: SearchState) -> dict[str, Any]:
     """The ranges that were searched, and every pair tried in them with the time it was scored."""
     tried = search.trials
     trials = zip(tried.C, tried.gamma, tried.scores, tried.times, strict=True)
