@@ -6,7 +6,9 @@ from facefront.evolution.operators import operators_for
 
 def test_each_group_starts_with_a_fifth():
     operators = operators_for((20, 20))
-    start = dict(zip([o.name for o in operators], Adaptation.start(operators).probabilities, strict=True))
+    start = dict(
+        zip([o.name for o in operators], Adaptation.start(operators).probabilities, strict=True)
+    )
     assert start.pop("delete-node") == start.pop("jog-weights") == 0.2
     assert list(start.values()) == [0.1] * 6
 

@@ -53,16 +53,22 @@ def test_test_only_chooses_and_extern_does_nothing(model, blobs):
     with pytest.warns(UserWarning, match="no better than always guessing"):
         np.testing.assert_equal(weights(refitted(slice(160, None))), weights(model))
     other = refitted(slice(200, None))
-    np.testing.assert_array_equal(other.decision_function(blobs[0]), model.decision_function(blobs[0]))
+    np.testing.assert_array_equal(
+        other.decision_function(blobs[0]), model.decision_function(blobs[0])
+    )
 
 
-def test_select_gives_a_copy_that_predicts_with_another_network(model, blobs):
-    chosen = model.chosen_
-    cheapest = model.select(max_error=1)
-    assert cheapest.chosen_ is model.front_[0] is not chosen
-    assert model.chosen_ is chosen
-    accuracy = cheapest.score(blobs[0][200:], blobs[1][200:])
-    assert accuracy == pytest.approx(1 - model.front_[0].error["extern"])
+def test_select_gives_a_copy_that_predicts_with_another_network():
+    table, labels = load_breast_cancer(return_X_y=True)
+    split = np.resize(["train", "train", "val", "test", "extern"], len(table))
+    fitted = small(cost="connections", generations=30, dense_start=2).fit(
+        table, labels, split=split
+    )
+    best, cheapest = fitted.chosen_, fitted.select(max_error=1)
+    assert cheapest.chosen_ is fitted.front_[0] is not best
+    assert fitted.chosen_ is best
+    accuracy = cheapest.score(table[split == "extern"], labels[split == "extern"])
+    assert accuracy == pytest.approx(1 - fitted.front_[0].error["extern"])
 
 
 def test_images_rows_and_a_pipeline_give_the_same_model(blobs):
@@ -90,6 +96,7 @@ def test_a_table_is_standardised_and_survives_saving(tmp_path):
     assert [one.summary() for one in loaded.front_] == [one.summary() for one in fitted.front_]
 
 
+@pytest.mark.filterwarnings("ignore:the chosen network errs")
 def test_groups_of_near_copies_are_not_learned_by_heart():
     rng = np.random.default_rng(0)
     groups = np.arange(1000) // 5

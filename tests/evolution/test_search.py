@@ -34,7 +34,9 @@ def test_a_seed_gives_one_result_for_any_jobs_and_across_a_resume(selection, tmp
 
     shorter = replace(problem, settings=replace(problem.settings, generations=3))
     write_record(tmp_path / "state", "state", evolve(STARTS, shorter, seed=1, jobs=2))
-    resumed = evolve(STARTS, problem, seed=1, resume=read_record(tmp_path / "state", "state", State))
+    resumed = evolve(
+        STARTS, problem, seed=1, resume=read_record(tmp_path / "state", "state", State)
+    )
     np.testing.assert_equal(to_plain(resumed), to_plain(whole))
 
     other = evolve(STARTS, problem, seed=2, jobs=1)

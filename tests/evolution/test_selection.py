@@ -25,7 +25,9 @@ def test_ranks_and_crowding_agree_with_pymoo(seed):
     points = np.random.default_rng(seed).integers(0, 15, (50, 2)).astype(float)
     fronts, ranks = NonDominatedSorting().do(points, return_rank=True)
     np.testing.assert_array_equal(pareto_ranks(points), ranks)
-    np.testing.assert_array_equal(points[non_dominated(points)], np.unique(points[fronts[0]], axis=0))
+    np.testing.assert_array_equal(
+        points[non_dominated(points)], np.unique(points[fronts[0]], axis=0)
+    )
     for front in fronts:
         if len(distinct := np.unique(points[front], axis=0)) > 1:
             # pymoo takes the mean of the box's two edges, and the paper their sum.

@@ -47,7 +47,8 @@ def test_learning_stops_at_a_generalisation_loss_of_5_and_keeps_the_best_weights
         curves.append((descent.train_errors.mean_square, descent.errors(val).mean_square))
         descent.step()
     on_train, on_val = np.transpose(curves)
-    stop = np.flatnonzero(100 * (on_val / np.minimum.accumulate(on_val) - 1) > 5)[0]
+    losses = 100 * (on_val / np.minimum.accumulate(on_val) - 1)
+    stop = 5 * np.flatnonzero(losses[::5] > 5)[0]
 
     trained = learn(start, train, val, Learning())
     assert trained.iterations == stop

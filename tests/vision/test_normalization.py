@@ -56,6 +56,8 @@ def test_the_transformer_keeps_the_shape_and_works_in_a_pipeline(tmp_path):
     assert pipeline.fit(rows[:100], labels[:100]).score(rows[100:], labels[100:]) > 0.85
 
     save(WindowNormalizer().fit(images), tmp_path / "normalizer")
-    np.testing.assert_array_equal(load(tmp_path / "normalizer").transform(images), normalize_windows(images))
+    np.testing.assert_array_equal(
+        load(tmp_path / "normalizer").transform(images), normalize_windows(images)
+    )
     with pytest.raises(ValueError, match="image_shape"):
         WindowNormalizer().fit(rows)

@@ -1,5 +1,6 @@
 """`facefront evolve`."""
 
+import shlex
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -105,7 +106,7 @@ def evolve(
                 progress=progress,
             )
         print_front(summary, summary["start"], "median of the starting networks")
-        say(f"Use the chosen network with: facefront predict {out} DATA")
+        say(f"Use the chosen network with: facefront predict {shlex.quote(str(out))} DATA")
 
 
 def print_front(summary: dict[str, Any], yardstick: dict[str, Any], its_name: str) -> None:

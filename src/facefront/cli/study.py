@@ -1,5 +1,6 @@
 """`facefront study`."""
 
+import shlex
 from typing import Annotated, Any
 
 from typer import Option
@@ -72,7 +73,7 @@ def study(
             )
         evolve.print_front(summary, summary["reference"], "reference")
         _print_hypervolumes(summary["indicators"]["test"])
-        say(f"Use the chosen network with: facefront predict {out} DATA")
+        say(f"Use the chosen network with: facefront predict {shlex.quote(str(out))} DATA")
 
 
 def _print_hypervolumes(indicators: dict[str, Any]) -> None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from facefront.compute.arrays import Array, Bools
-from facefront.evolution.front import Fitted, RatedNetwork, choose
+from facefront.evolution.front import ERROR_NAMES, Fitted, RatedNetwork, choose
 from facefront.evolution.preprocessing import Preprocessing
 from facefront.evolution.problem import Cost, Problem, Selection, Settings
 from facefront.evolution.splits import complete_split
+from facefront.evolution.state import Individual
 from facefront.network.genome import Network
 from facefront.network.passes import errors
 from facefront.network.patterns import Patterns
@@ -119,6 +120,10 @@ class Experiment:
     def rate(self, network: Network) -> RatedNetwork:
         error = {name: errors(network, part).rate for name, part in self._rated_on.items()}
         return RatedNetwork(network, self.problem.settings.cost_of(network), error)
+
+    def median_error(self, individuals: Sequence[Individual]) -> dict[str, float]:
+        rated = [self.rate(one.network) for one in individuals]
+        return {name: float(np.median([one.error[name] for one in rated])) for name in ERROR_NAMES}
 
     def conclude(self, front: Sequence[RatedNetwork]) -> Fitted:
         """Choose from a front on `test`."""

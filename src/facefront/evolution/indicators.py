@@ -49,7 +49,7 @@ class Spread:
     @classmethod
     def of(cls, values: Array | Sequence[float]) -> "Spread":
         median = np.median(values)
-        return cls(float(median), float(np.median(np.abs(values - median))))
+        return cls(float(median), float(np.median(np.abs(np.subtract(values, median)))))
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def rank_by_nsga2(candidates: Sequence[Individual], rng: np.random.Generator) ->
 def pareto_ranks(points: Doubles) -> Longs:
     """0 for the points that none dominates, 1 for those that only these dominate, and so on."""
     ranks: Longs = moocore.pareto_rank(points).astype(np.int64)
-    return ranks - ranks.min()  # moocore's first rank depends on its version
+    return ranks - int(ranks.min())  # moocore's first rank depends on its version
 
 
 def crowding_distances(front: Doubles) -> Doubles:

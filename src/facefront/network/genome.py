@@ -123,8 +123,12 @@ class DenseNetwork:
         )
 
     def without_unit(self, unit: int) -> "DenseNetwork":
-        arrays = (self.weights, self.mask, self.biases, self.output_weights)
-        return DenseNetwork(*(np.delete(array, unit, axis=0) for array in arrays))
+        return DenseNetwork(
+            np.delete(self.weights, unit, axis=0),
+            np.delete(self.mask, unit, axis=0),
+            np.delete(self.biases, unit),
+            np.delete(self.output_weights, unit),
+        )
 
     def to_sparse(self) -> Network:
         """The network of the connections under the mask; other weights are dropped."""

@@ -13,8 +13,9 @@ from facefront.network.patterns import Patterns
 from facefront.network.rprop import Rprop
 
 _GENERALISATION_LOSS_LIMIT = 5.0  # percent
-# Rprop's usual 0.0125 jolts inherited weights so hard that learning stops at once.
-_FIRST_STEP = 0.001
+# Rprop's first steps jolt inherited weights, so a check after each would stop learning at once.
+_ITERATIONS_A_CHECK = 5
+_FIRST_STEP = 0.0125
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def learn(network: Network, train: Patterns, val: Patterns, learning: Learning) 
             least_sum = error_sum
             parameters, kept = descent.parameters.copy(), (descent.train_errors, val_errors)
         least_val = min(least_val, val_errors.mean_square)
-        if val_errors.mean_square > least_val * (1 + _GENERALISATION_LOSS_LIMIT / 100):
+        has_lost = val_errors.mean_square > least_val * (1 + _GENERALISATION_LOSS_LIMIT / 100)
+        if has_lost and iteration % _ITERATIONS_A_CHECK == 0:
             break
     return Trained(network.with_parameters(parameters), *kept, iteration)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from facefront.evolution.front import ERROR_NAMES
 from facefront.evolution.indicators import Box, hypervolume_history
 from facefront.evolution.operators import Operator, operators_for
 from facefront.evolution.search import evolve
@@ -51,11 +50,10 @@ def run_evolution(
             on_step=on_step,
         )
         front = [experiment.rate(one.network) for one in state.archive]
-        founders = [experiment.rate(one.network) for one in state.founders]
-        medians = {part: np.median([one.error[part] for one in founders]) for part in ERROR_NAMES}
         box = Box.around([state.history.archived[:, 1:]])
         history = describe_history(state.history, operators_for(experiment.problem.shape), box)
-        start = founders[0].summary() | {"error": medians}
+        start = experiment.rate(state.founders[0].network).summary()
+        start["error"] = experiment.median_error(state.founders)
         return run.finish(prepared.write_front(run, front) | {"start": start, "history": history})
 
 

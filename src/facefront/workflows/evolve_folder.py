@@ -45,7 +45,7 @@ class Prepared:
         jobs: int | None,
         progress: Progress,
     ) -> None:
-        self._options = options
+        self._dataset, self._options = dataset, options
         positive = _positive_class(options.positive, two_classes(dataset.labels()), dataset)
         if dataset.features is None:
             framing = AsGiven(options.window or _usual_window(dataset))
@@ -59,9 +59,11 @@ class Prepared:
         else:
             self.inputs = Inputs(dataset.roles, dataset.feature_names, positive=positive)
             rows, values, shape = np.arange(len(dataset)), dataset.features, None
-        self._read = read = dataset.take(rows)
+        read = dataset.take(rows)
         samples = Samples(values, read.labels(), shape, read.splits, read.groups)
         self.experiment = Experiment(samples, options.recipe, options.seed)
+        self._split = np.full(len(dataset), "unused")
+        self._split[rows] = self.experiment.split
 
     def write_front(self, run: Run, front: list[RatedNetwork]) -> dict[str, Any]:
         """Write the chosen model, each network and the split. Gives their part of the summary."""
@@ -76,7 +78,7 @@ class Prepared:
             save(self._classifier(fitted.only(index)), folder / name)
             entries.append(rated.summary() | {"file": f"{folder.name}/{name}"})
         save(self._classifier(fitted), run.model_path)
-        write_split(run.folder, self._read, self.experiment.split)
+        write_split(run.folder, self._dataset, self._split)
         shape = fitted.preprocessing.shape
         return {
             "chosen": entries[fitted.chosen],

@@ -107,7 +107,7 @@ class _Runner:
         for state in generations(first, problem, pool):
             self.progress(stage, state.generation, problem.settings.generations, best_so_far(state))
         front = tuple(self.experiment.rate(one.network) for one in state.archive)
-        return Trial(method, front, state.history)
+        return Trial(method, front, self.experiment.median_error(state.founders), state.history)
 
     def _prune(self, seed: int, stage: str, pool: Pool[Problem]) -> Trial:
         """As many independent prunings as take the trainings of one evolution."""
@@ -119,4 +119,4 @@ class _Runner:
         for done, front in enumerate(pool.imap(prune, starts), 1):
             archive = pareto_front(archive + front)
             self.progress(stage, done, len(starts))
-        return Trial("pruning", tuple(self.experiment.rate(one.network) for one in archive), None)
+        return Trial("pruning", tuple(self.experiment.rate(one.network) for one in archive))

@@ -20,11 +20,12 @@ METHODS: tuple[Method, ...] = get_args(Method)
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A final archive. Pruning has no history."""
+    """A final archive. An evolution also has its founders' median errors, and its history."""
 
     method: Method
     front: tuple[RatedNetwork, ...]
-    history: History | None
+    start_error: dict[str, float] | None = None
+    history: History | None = None
 
     def __post_init__(self) -> None:
         if not self.front:
@@ -102,6 +103,7 @@ def _trials(study: Study, shape: tuple[int, int] | None) -> list[dict[str, Any]]
         {
             "method": trial.method,
             "front": [one.summary() for one in trial.front],
+            "start_error": trial.start_error,
             "history": trial.history and describe_history(trial.history, operators_for(shape), box),
         }
         for trial in study.trials

@@ -1,0 +1,32 @@
+"""A whole `evolve` run with the paper's settings, on one core and on two."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks import harness
+from facefront.evolution.experiment import Recipe
+from facefront.files.data import read_data
+from facefront.workflows.evolve import run_evolution
+from facefront.workflows.evolve_folder import Options
+
+
+def main() -> None:
+    dataset = read_data(harness.parser(__doc__).parse_args().data / "patches20.npz")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        run_evolution(dataset, folder / "compile", Options(Recipe(population=1, generations=1)))
+        seconds = {
+            jobs: harness.seconds(
+                partial(run_evolution, dataset, folder / str(jobs), Options(Recipe()), jobs=jobs)
+            )
+            for jobs in (1, 2)
+        }
+        if len({(folder / str(jobs) / "summary.json").read_bytes() for jobs in seconds}) > 1:
+            raise SystemExit("the result depends on the number of jobs")
+    rows = [[jobs, f"{time:.1f}", f"{seconds[1] / time:.2f}x"] for jobs, time in seconds.items()]
+    harness.write_table("benchmarks-evolution.md", "cores", ["Jobs", "Seconds", "Speed-up"], rows)
+
+
+if __name__ == "__main__":
+    main()

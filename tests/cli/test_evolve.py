@@ -1,0 +1,173 @@
+"""`evolve`, and `study`, which shares its reading and writing."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_breast_cancer
+
+import facefront
+
+SMALL = ("--population", 4, "--iterations", 20, "--dense-start", 3)
+SMALL_STUDY = (*SMALL, "--generations", 5, "--reference-trainings", 3, "--reference-iterations", 50)
+
+
+def spots(count, shape):
+    """Noise, with a bright spot in every second picture."""
+    pictures = np.random.default_rng(0).integers(0, 150, (count, *shape), np.uint8)
+    pictures[::2, shape[0] // 3 : shape[0] // 2 + 1, shape[1] // 4 : shape[1] // 2] += 70
+    return pictures, np.arange(1, count + 1) % 2
+
+
+@pytest.fixture
+def npz(tmp_path):
+    pictures, labels = spots(344, (6, 8))
+    np.savez(tmp_path / "spots.npz", X=pictures, y=labels)
+    return tmp_path / "spots.npz"
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def column(text, name):
+    return np.array([row[name] for row in csv.DictReader(text.splitlines())])
+
+
+def test_each_network_of_the_front_is_a_model_with_the_errors_stated(run, npz, tmp_path):
+    out = tmp_path / "run"
+    result = run("evolve", npz, "--out", out, *SMALL, "--generations", 10)
+    assert result.status == 0
+    summary, labels = summary_of(out), np.load(npz)["y"].astype(str)
+    assert len(result.out.splitlines()) == 1 + len(summary["front"]) + 1
+    assert (summary["positive"], summary["window"]) == ("1", {"width": 8, "height": 6})
+    assert summary["chosen"]["error"]["extern"] < 0.25
+    split = column((out / "split.csv").read_text(), "split")
+    assert np.unique(split, return_counts=True)[1].tolist() == [88, 80, 120, 56]
+    for entry in [*summary["front"], summary["chosen"] | {"file": "model.safetensors"}]:
+        wrong = column(run("predict", out / entry["file"], npz).out, "label") != labels
+        assert entry["error"] == {
+            "fit": wrong[np.isin(split, ["train", "val"])].mean(),
+            "test": wrong[split == "test"].mean(),
+            "extern": wrong[split == "extern"].mean(),
+        }
+    history = summary["history"]
+    assert len(history["hypervolume"]) == 11
+    assert history["hypervolume"] == sorted(history["hypervolume"])
+    assert len(history["operator_probabilities"]["add-node-RF"]) == 10
+
+
+def test_three_generations_and_three_more_are_six(run, npz, tmp_path):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    run("evolve", npz, "--out", whole, *SMALL, "--generations", 6, "--jobs", 1)
+    run("evolve", npz, "--out", parts, *SMALL, "--generations", 3, "--jobs", 3)
+    assert run("evolve", npz, "--out", parts, *SMALL, "--generations", 6, "--resume").status == 0
+    assert summary_of(parts) == summary_of(whole)
+    files = {f"front/{path.name}" for path in (parts / "front").iterdir()}
+    assert files == {entry["file"] for entry in summary_of(parts)["front"]}
+
+    refusal = run("evolve", npz, "--out", parts, *SMALL, "--cost", "connections", "--resume")
+    assert refusal.status == 1
+    assert "cost was 'hidden'" in refusal.err
+
+
+def test_the_command_and_the_estimator_agree(run, npz, tmp_path):
+    run("evolve", npz, "--out", tmp_path / "run", *SMALL, "--generations", 2, "--augment", 1)
+    saved, data = facefront.load(tmp_path / "run"), np.load(npz)
+    again = facefront.ParetoNetClassifier(**saved.model.get_params()).fit(data["X"], data["y"])
+    np.testing.assert_array_equal(again.predict_proba(data["X"]), saved.predict_proba(data["X"]))
+
+
+def test_class_folders_with_a_window_a_positive_class_and_a_broken_file(run, tmp_path):
+    for number, (picture, label) in enumerate(zip(*spots(80, (40, 90)), strict=True)):
+        folder = tmp_path / "data" / ("blob" if label else "plain")
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / f"{number}.png")
+    common = ("evolve", tmp_path / "data", "--population", 2, "--generations", 1, "--out")
+
+    assert "--positive" in run(*common, tmp_path / "usual").err
+    assert summary_of(tmp_path / "usual")["window"] == {"width": 30, "height": 13}
+    assert "has no class 'cat'" in run(*common, tmp_path / "cat", "--positive", "cat").err
+
+    (tmp_path / "data" / "blob" / "0.png").write_bytes(b"")
+    result = run(*common, tmp_path / "run", "--window", "9x4", "--positive", "Blob")
+    assert result.status == 1
+    assert "0.png" in result.err
+    inputs = facefront.load(tmp_path / "run").inputs
+    assert (inputs.positive, inputs.framing.shape) == ("blob", (4, 9))
+    assert column((tmp_path / "run" / "split.csv").read_text(), "split")[0] == "unused"
+
+
+def test_a_table_with_groups_and_a_cost_limit(run, tmp_path):
+    table = load_breast_cancer(as_frame=True).frame.assign(ward=lambda rows: rows.index % 40)
+    table.to_csv(tmp_path / "table.csv", index=False)
+    command = ("evolve", tmp_path / "table.csv", "--group", "ward", *SMALL, "--generations", 20)
+    assert run(*command, "--out", tmp_path / "run", "--max-cost", 1).status == 0
+    summary = summary_of(tmp_path / "run")
+    assert summary["chosen"]["hidden"] <= 1
+    assert summary["chosen"]["error"]["extern"] < 0.1
+    assert len(summary["history"]["operator_probabilities"]) == 5
+    split = column((tmp_path / "run" / "split.csv").read_text(), "split")
+    assert len(set(zip(table["ward"], split, strict=True))) == 40
+    assert "is a table" in run(*command, "--out", tmp_path / "other", "--window", "5x6").err
+
+
+def test_three_classes_are_refused(run, tmp_path):
+    np.savez(tmp_path / "three.npz", X=np.eye(30), y=np.arange(30) % 3)
+    result = run("evolve", tmp_path / "three.npz", "--out", tmp_path / "run")
+    assert result.status == 1
+    assert "There are 3 classes" in result.err
+
+
+def test_a_few_generations_on_real_faces_beat_the_starting_networks(run, shared_data, tmp_path):
+    data = shared_data / "patches20.npz"
+    run("evolve", data, "--out", tmp_path, "--population", 6, "--generations", 5)
+    summary = summary_of(tmp_path)
+    assert (summary["start"]["hidden"], summary["start"]["weights"]) == (52, 2905)
+    assert summary["front"][-1]["error"]["fit"] < summary["start"]["error"]["fit"]
+    assert summary["chosen"]["error"]["extern"] < 0.13
+
+
+def test_a_study_reports_the_front_over_all_trials_against_the_reference(run, npz, tmp_path):
+    assert run("study", npz, "--out", tmp_path / "run", *SMALL_STUDY, "--trials", 2).status == 0
+    summary = summary_of(tmp_path / "run")
+    assert [trial["method"] for trial in summary["trials"]] == 2 * ["nsga2", "scalar", "pruning"]
+    evolved = [one for trial in summary["trials"] if trial["history"] for one in trial["front"]]
+    points = {(one["hidden"], one["error"]["test"]) for one in evolved}
+    undominated = [
+        p for p in points if not any(q != p and np.less_equal(q, p).all() for q in points)
+    ]
+    assert [(one["hidden"], one["error"]["test"]) for one in summary["front"]] == sorted(
+        undominated
+    )
+
+    reference, best = summary["reference"], summary["front"][-1]
+    assert best["relative"]["hidden"] == best["hidden"] / reference["hidden"]
+    assert best["relative"]["error"]["test"] == best["error"]["test"] / reference["error"]["test"]
+    assert facefront.load(tmp_path / "run").model.chosen_.error == best["error"]
+    pairs = summary["indicators"]["test"]["pairs"]
+    delta = pairs["nsga2_vs_scalar"]["delta"]["median"]
+    assert delta == pytest.approx(-pairs["scalar_vs_nsga2"]["delta"]["median"])
+
+
+def test_a_study_resumes_to_more_trials_for_any_jobs(run, npz, tmp_path):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    run("study", npz, "--out", whole, *SMALL_STUDY, "--trials", 2, "--jobs", 1)
+    run("study", npz, "--out", parts, *SMALL_STUDY, "--trials", 1, "--jobs", 3)
+    resumed = run("study", npz, "--out", parts, *SMALL_STUDY, "--trials", 2, "--resume")
+    assert "Trial 1" not in resumed.err
+    assert "Training the reference" not in resumed.err
+    assert summary_of(parts) == summary_of(whole)
+
+
+def test_a_study_on_a_cluster_equals_the_local_one(run, npz, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    command = ("study", npz, *SMALL_STUDY, "--trials", 1, "--out")
+    run(*command, tmp_path / "local")
+    with distributed.LocalCluster(
+        n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        assert run(*command, tmp_path / "far", "--scheduler", cluster.scheduler_address).status == 0
+    assert summary_of(tmp_path / "far") == summary_of(tmp_path / "local")
