@@ -6,6 +6,7 @@ Change adds up, so whatever creeps into view is noticed too.
 """
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -42,7 +43,8 @@ class Attention:
         if is_due:
             self._unscanned[:] = 0
             return EVERYWHERE
-        return _choose(sums, self._unscanned, np.concatenate(self._seen), *self._window)
+        chosen = _choose(sums, self._unscanned, np.concatenate(self._seen), *self._window)
+        return np.reshape(chosen, (-1, 6))
 
     def remember(self, boxes: Doubles) -> None:
         """Note what was found in the latest frame, or nearly found."""
@@ -96,9 +98,11 @@ def _summed_cues(frame: Bytes, settled: Ints) -> Longs:
 
 
 @kernel
-def _choose(sums: Longs, unscanned: Floats, seen: Doubles, height: int, width: int) -> Doubles:
+def _choose(
+    sums: Longs, unscanned: Floats, seen: Doubles, height: int, width: int
+) -> Sequence[Sequence[float]]:
     """`unscanned` holds, for each spot of each level, the share that changed since its scan."""
-    areas, first = [0.0][:0], 0  # an empty list that Numba knows the type of
+    areas, first = [], 0
     grids = _grids(sums.shape[1] - 1, sums.shape[2] - 1, height, width)
     for level, (rows, columns) in enumerate(grids):
         step_y, step_x = height * SCALE_STEP**level / 2, width * SCALE_STEP**level / 2
@@ -108,12 +112,12 @@ def _choose(sums: Longs, unscanned: Floats, seen: Doubles, height: int, width: i
         _mark_around(seen, wanted, step_y, step_x)
         for top, bottom, left, right in _cover(wanted):
             changed[top:bottom, left:right] = 0
-            areas.extend([left * step_x, top * step_y, right * step_x, bottom * step_y])
-            areas.extend([2 * step_x, 2 * step_x])
-    return np.array(areas).reshape(-1, 6)
+            size = 2 * step_x
+            areas.append((left * step_x, top * step_y, right * step_x, bottom * step_y, size, size))
+    return areas
 
 
-@inline
+@kernel
 def _stirring(sums: Longs, changed: Floats, step_y: float, step_x: float) -> Bools:
     """Add this frame's change to each spot's, and tell which have enough of it and of contrast."""
     wanted = np.zeros(changed.shape, np.bool_)
@@ -145,7 +149,7 @@ def _mean(table: Longs, cells: tuple[int, int, int, int]) -> float:
     return total / max((bottom - top) * (right - left), 1)
 
 
-@inline
+@kernel
 def _mark_around(boxes: Doubles, wanted: Bools, step_y: float, step_x: float) -> None:
     for x, y, width, height in boxes:
         size = np.sqrt(width * height / (4 * step_x * step_y))  # in this level's windows
@@ -155,7 +159,7 @@ def _mark_around(boxes: Doubles, wanted: Bools, step_y: float, step_x: float) ->
             wanted[top : int(row + reach) + 1, left : int(column + reach) + 1] = True
 
 
-@inline
+@kernel
 def _cover(wanted: Bools) -> list[tuple[int, int, int, int]]:
     """A few rectangles, as (top, bottom, left, right), since each costs a border to scan."""
     rectangles = []
@@ -171,7 +175,9 @@ def _runs(wanted: Bools) -> list[tuple[int, int]]:
     """The stretches of rows that want anything. Two that are one row apart are joined."""
     runs = [(0, 0)][:0]
     for row in range(len(wanted)):
-        if wanted[row].any():
-            start = runs.pop()[0] if runs and row - runs[-1][1] <= 1 else row
-            runs.append((start, row + 1))
+        for is_wanted in wanted[row]:
+            if is_wanted:
+                start = runs.pop()[0] if runs and row - runs[-1][1] <= 1 else row
+                runs.append((start, row + 1))
+                break
     return runs

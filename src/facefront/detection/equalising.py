@@ -9,17 +9,20 @@ from functools import cache
 
 import numpy as np
 
-from facefront.compute.arrays import Bools, Bytes, Floats, Ints
+from facefront.compute.arrays import Bools, Bytes, Floats, Ints, Longs
 from facefront.compute.jit import inline, kernel
 from facefront.compute.simd import LANES, aligned_zeros, convert, fma, load, select, splat, store
-from facefront.vision.normalization import oval_mask, plane_basis
+from facefront.vision.normalization import normalize_windows, oval_mask, plane_basis
 
 _WHOLE_BITS = 10  # of a corrected brightness, with its sign
+_MOST_PIXELS = 1024  # the indices of more would leave brightness too few bits
 
 
 def equalise(windows: Bytes) -> Floats:
     """A row of ranks for each of the (n, height, width) windows."""
     count, height, width = windows.shape
+    if height * width > _MOST_PIXELS:
+        return normalize_windows(windows).reshape(count, height * width)
     values = aligned_zeros(height * width * LANES)
     keys, tallies = aligned_zeros((2, len(values)), np.int32)
     rows = windows.reshape(count, height * width)
@@ -29,12 +32,12 @@ def equalise(windows: Bytes) -> Floats:
 @cache
 def _plan(height: int, width: int) -> tuple[Bools, Floats, Floats, Ints]:
     inside, plane = oval_mask(height, width).ravel(), plane_basis(height, width)
-    fit = np.linalg.pinv(plane * inside)
-    fit, plane = (np.array(part, np.float32, order="C") for part in (fit, plane.T))
-    return inside, fit, plane, _sorting_network(height * width) * np.int32(LANES)
+    fit = np.linalg.pinv(plane * inside).astype(np.float32, order="C")
+    pairs = (_sorting_network(height * width) * LANES).astype(np.int32)
+    return inside, fit, plane.T.astype(np.float32, order="C"), pairs
 
 
-def _sorting_network(size: int) -> Ints:
+def _sorting_network(size: int) -> Longs:
     """The pairs that Batcher's merge exchange compares, in order."""
     top, rounds = 1 << (size - 1).bit_length() - 1, []
     for bit in (top >> shift for shift in range(top.bit_length())):
@@ -43,7 +46,7 @@ def _sorting_network(size: int) -> Ints:
             lows = np.flatnonzero(np.arange(size - distance) & bit == side)
             rounds.append(np.column_stack([lows, lows + distance]))
             span, distance, side = span // 2, span - bit, bit
-    return np.concatenate(rounds, dtype=np.int32)
+    return np.concatenate(rounds)
 
 
 @kernel
@@ -58,7 +61,7 @@ def _equalise(
     tallies: Ints,
 ) -> Floats:
     ranks = np.empty(rows.shape, np.float32)
-    pixels, under_oval = rows.shape[1], np.float32(inside.sum())
+    pixels, under_oval = rows.shape[1], inside.sum()
     low_bits = int(np.ceil(np.log2(pixels))) + 1
     for first in range(0, len(rows), LANES):
         lanes = min(LANES, len(rows) - first)
@@ -96,9 +99,7 @@ def _make_keys(
 
 
 @inline
-def _rank_sorted(
-    keys: Ints, low_bits: int, under_oval: float, tallies: Ints, ranks: Floats
-) -> None:
+def _rank_sorted(keys: Ints, low_bits: int, under_oval: int, tallies: Ints, ranks: Floats) -> None:
     """Mid-ranks from -1 to 1. Neighbours a single step apart differ by rounding, and are tied."""
     count = below = splat(np.int32(0))
     previous = load(keys, 0) >> low_bits

@@ -19,8 +19,8 @@ _font = cache(ImageFont.load_default)
 def draw_boxes(rgb: Bytes, boxes: Doubles, captions: Sequence[str]) -> Bytes:
     """A copy of the picture with each box outlined, and its caption above it."""
     image = Image.fromarray(rgb)
-    canvas, line = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))
-    size = max(14, 8 * line)
+    canvas, line = ImageDraw.Draw(image), max(2, round(max(image.size) / 500))
+    size = 8 * line
     for (x, y, width, height), caption in zip(boxes.tolist(), captions, strict=True):
         canvas.rectangle((x, y, x + width, y + height), outline=_COLOUR, width=line)
         corner = (x, max(0, y - size - 2 * line))

@@ -60,7 +60,7 @@ def _decode(path: Path, colour: bool) -> Generator[Frame, None, None]:
             check_limit(stream.width * stream.height, MAX_PIXELS, "pixels", path, "scale it down")
             stream.thread_type = "AUTO"
             rate = stream.average_rate or _USUAL_RATE
-            for count, frame in enumerate(container.decode(stream), 1):
+            for count, frame in enumerate(_to_the_end(container, stream, path), 1):
                 yield Frame(
                     _upright(frame, to_grey, "gray"),
                     _upright(frame, to_rgb, "rgb24") if colour else None,
@@ -72,6 +72,21 @@ def _decode(path: Path, colour: bool) -> Generator[Frame, None, None]:
         raise ValueError(f"cannot read {path}{where}: {error.strerror}") from error
     if count == 0:
         raise ValueError(f"cannot read {path}: it has no frames, or is damaged")
+
+
+def _to_the_end(
+    container: av.container.InputContainer, stream: av.VideoStream, path: Path
+) -> Iterator[av.VideoFrame]:
+    """FFmpeg lets a Matroska file that was cut short end as if it were whole."""
+    reached = 0.0
+    for packet in container.demux():
+        if packet.pts is not None:
+            reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream is stream:
+            yield from stream.decode(packet)
+    length = (container.duration or 0) / av.time_base
+    if "matroska" in container.format.name and reached < length - 1:
+        raise ValueError(f"cannot read {path}: it breaks off at {reached:.1f} of {length:.1f} s")
 
 
 def _upright(frame: av.VideoFrame, reformatter: VideoReformatter, pixel_format: str) -> Bytes:

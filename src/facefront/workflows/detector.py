@@ -124,6 +124,7 @@ class Detector:
 
         `update(frame)` gives `boxes` and `scores` as `detect` does, and `tracks`: for each box a
         number, from 1, that stays with its object, also through a gap of up to 15 frames.
+        `follow(path)` gives the same for each frame of a video file.
 
         The first frame, and one in `full_scan_every` after it, is scanned whole. The others are
         scanned only where objects were seen or the picture changed. With 1 every frame gets

@@ -45,8 +45,8 @@ class Search:
         finder: Finder | SingleNetwork,
         window: tuple[int, int],
         threshold: float,
-        min_size: float | None,
-        max_size: float | None,
+        min_size: float | None = None,
+        max_size: float | None = None,
     ) -> None:
         self._finder, self.window, self._threshold = finder, window, threshold
         self._smallest = 0.0 if min_size is None else min_size
