@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import parser, write_table
 
 FACEFRONT = Path(sys.executable).with_name("facefront")
+PAGE = "classify-faces.md"
 COPIES = 2
 HEADER = ["Rows", "Pairs", "Minutes", "Peak GB", "C", "gamma", "Cross-validated", "Test"]
 
@@ -39,22 +40,34 @@ def run_measured(command):
 
 
 def measure(fairface, faces, pairs, folder):
-    """Run the command in `folder`, and give its row of the table."""
+    """Run the command in `folder`, and give its summary, with what it cost."""
     folder.mkdir(parents=True, exist_ok=True)
     write_first_faces(fairface / "train.csv", faces, folder / "train.csv")
     command = [FACEFRONT, "tune", folder / "train.csv", "--test", fairface / "test.csv"]
     command += ["--label", "gender", "--augment", str(COPIES), "--max-evaluations", str(pairs)]
     elapsed, peak = run_measured([*command, "--out", folder / "run"])
     summary = json.loads((folder / "run" / "summary.json").read_text())
+    return summary | {"minutes": elapsed / 60, "peak_gb": peak / 1e9}
+
+
+def result_row(summary):
     return [
         f"{summary['training']['rows'] + summary['training']['copies']:,}",
         summary["evaluations"],
-        f"{elapsed / 60:.1f}",
-        f"{peak / 1e9:.1f}",
+        f"{summary['minutes']:.1f}",
+        f"{summary['peak_gb']:.1f}",
         f"{summary['C']:.3g}",
         f"{summary['gamma']:.3g}",
         f"{summary['cv_score']:.1%}",
         f"{summary['test_score']:.1%}",
+    ]
+
+
+def subgroup_rows(summary):
+    return [
+        [f"{column} {name}", f"{figures['rows']:,}", f"{1 - figures['accuracy']:.1%}"]
+        for column, subgroups in summary["test"]["subgroups"].items()
+        for name, figures in subgroups.items()
     ]
 
 
@@ -68,8 +81,10 @@ def main():
     with TemporaryDirectory() as scratch:
         for faces in arguments.faces:
             folder = Path(arguments.out or scratch, f"{faces}-faces")
-            rows.append(measure(arguments.data / "fairface", faces, arguments.pairs, folder))
-            write_table("classify-faces.md", "paper-size", HEADER, rows)
+            summary = measure(arguments.data / "fairface", faces, arguments.pairs, folder)
+            rows.append(result_row(summary))
+            write_table(PAGE, "paper-size", HEADER, rows)
+    write_table(PAGE, "subgroups", ["Subgroup", "Faces", "Error"], subgroup_rows(summary))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class TuneSettings:
     framing: Literal["as given", "landmarks"] = "as given"
     augment: int = 0
     # The search
-    method: str = "nested"
+    method: Literal["nested", "de", "grid"] = "nested"
     folds: int = 10
     scoring: str = "accuracy"
     class_weight: str | None = None
