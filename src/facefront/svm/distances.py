@@ -1,5 +1,6 @@
 """The squared distances between training rows, which serve every gamma, fold and thread."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -46,8 +47,9 @@ def _mirror(matrix: Floats, top: int, bottom: int, left: int, right: int) -> Non
 
 class WholeMatrix(Rows):
     def __init__(self, points: Points, team: Team) -> None:
-        self.capacity = count = len(points)
+        self.capacity = sys.maxsize
         self.team = team
+        count = len(points)
         self._matrix = matrix = aligned_zeros((count, row_length(count)))
 
         def fill(corner: tuple[int, int]) -> None:

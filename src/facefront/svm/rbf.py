@@ -25,8 +25,9 @@ from facefront.compute.simd import (
 )
 
 GROUP = 16  # rows that `subtract_rows` holds in registers at once
-TILE = 128  # vectors of columns whose gradients stay in cache while the rows stream by
+_TILE = 512  # vectors of columns whose gradients stay in cache while the rows stream by
 
+_READ_AHEAD = 8 * LANES
 _LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a float32 exponent in the lowest bits
 
@@ -87,11 +88,35 @@ def gather(distances: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
             target[place] = source[np.uint32(columns[place])]
 
 
+@kernel
+def fill_block(
+    block: Floats, distances: Floats, slots: Ints, points: Ints, gamma: float, parts: int, part: int
+) -> None:
+    """One part of the kernel among `points`. Each value costs a cache miss, so half is mirrored."""
+    count, stride = len(points), block.shape[1]
+    for top in range(part * LANES, count, parts * LANES):
+        bottom = min(top + LANES, count)
+        for row in range(top, bottom):
+            source, target = distances[slots[row]], block[row]
+            ahead = slots[min(row + 1, count - 1)] * distances.shape[1]
+            for place in range(bottom):
+                point = np.uint32(points[place])
+                _prefetch(distances, ahead + point)
+                target[place] = source[point]
+            target[bottom : top + LANES] = 0
+            for at in range(row * stride, row * stride + top + LANES, LANES):
+                store(block, at, shifted_kernel(load(block, at), gamma))
+        for column in range(top):
+            target = block[column, top:]
+            for lane in range(LANES):
+                target[lane] = block[np.uintp(top + lane), np.uintp(column)]
+
+
 @inline
 def _kernel_at(distances: Floats, slots: Ints, row: int, column: int, gamma: float) -> Vector:
-    stride = distances.shape[1]
-    _prefetch(distances, slots[np.uintp(row + GROUP)] * stride + column)
-    return shifted_kernel(load(distances, slots[np.uintp(row)] * stride + column), gamma)
+    at = slots[np.uintp(row)] * distances.shape[1] + column
+    _prefetch(distances, at + _READ_AHEAD)
+    return shifted_kernel(load(distances, at), gamma)
 
 
 @inline
@@ -121,18 +146,19 @@ def subtract_rows(
     slots: Ints,
     chunks: Ints,
     gamma: float,
-    start: int,
-    stop: int,
+    parts: int,
+    part: int,
 ) -> None:
-    """`gradients[problems] -= steps @ kernel[slots]`, for the columns of `chunks[start:stop]`.
+    """`gradients[problems] -= steps @ kernel[slots]`, for one part of the columns.
 
     The solver spends most of its time here. A row comes from memory once, for all the problems.
-    `slots` holds whole groups, and then one more that is only prefetched.
+    `slots` holds whole groups.
     """
     width = gradients.shape[1]
-    for tile in range(start, stop, TILE):
-        for row in range(0, len(slots) - GROUP, GROUP):
-            for chunk in range(tile, min(tile + TILE, stop)):
+    start, stop = len(chunks) * part // parts, len(chunks) * (part + 1) // parts
+    for tile in range(start, stop, _TILE):
+        for row in range(0, len(slots), GROUP):
+            for chunk in range(tile, min(tile + _TILE, stop)):
                 column = chunks[chunk]
                 a = _four_rows(distances, slots, row, column, gamma)
                 b = _four_rows(distances, slots, row + 4, column, gamma)

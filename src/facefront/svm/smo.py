@@ -42,6 +42,16 @@ class Block(NamedTuple):
 
 
 @inline
+def empty_block(values: Floats) -> Block:
+    size = len(values)
+    doubles = np.zeros((3, size))
+    memory = np.zeros(3 * size + LANES, np.float32)
+    floats = memory[-np.intp(memory.ctypes.data) % 64 // 4 :]  # from the start of a cache line
+    gradient, ceiling, floor = floats[:size], floats[size : 2 * size], floats[2 * size : 3 * size]
+    return Block(values, doubles[0], doubles[1], doubles[2], gradient, ceiling, floor)
+
+
+@inline
 def keep_greatest(best: Vector, where: Vector, values: Vector, at: int) -> tuple[Vector, Vector]:
     """One step of a lane-wise argmax: `where` is the offset of the vector that each best is in."""
     return max(values, best), select(values > best, np.int32(at), where)
@@ -89,8 +99,9 @@ def _find_partner(block: Block, size: int, i: int, top: float) -> tuple[float, i
 
 
 @kernel
-def optimise(block: Block, size: int, tolerance: float, limit: int) -> int:
+def optimise(block: Block, tolerance: float, limit: int) -> int:
     """Step until no pair's gradients differ by `tolerance`, or `limit` times; return how often."""
+    size = len(block.gradient)
     for row in range(size):
         _mark_bounds(block, row)
     coefficients = block.coefficients

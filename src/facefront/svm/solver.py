@@ -1,93 +1,111 @@
-"""Solves a batch by rounds: choose rows, optimise each problem on them, update all gradients."""
+"""Solves a batch in rounds: choose rows, run SMO on them, then update every gradient at once.
+
+The problems share the rows, and so the cost of fetching them. Small blocks of the worst violators
+settle a well-conditioned kernel soonest. On an ill-conditioned one they undo each other's work;
+once that shows, the solver sweeps over all the violators in large blocks of near neighbours.
+"""
+
+from functools import partial
 
 import numpy as np
 
-from facefront.compute.arrays import Doubles, Floats, Ints, Longs
+from facefront.compute.arrays import Floats, Ints, Longs
 from facefront.compute.jit import kernel
-from facefront.compute.pool import raise_if_cancelled
 from facefront.compute.simd import LANES, aligned_zeros
 from facefront.svm.batch import Batch, bounds, set_coefficient
 from facefront.svm.distances import Rows, row_length
-from facefront.svm.rbf import GROUP, TILE, exponentiate, gather, padded, subtract_rows
-from facefront.svm.smo import Block, optimise
+from facefront.svm.rbf import GROUP, fill_block, gather, padded, subtract_rows
+from facefront.svm.smo import empty_block, optimise
 from facefront.svm.working_set import choose
 
-SMALLEST_BLOCK = 256
-LARGEST_BLOCK = 2048
-GROWTH = 4
-FRAC = 0.2
-POWER = 4
-GRP = 16
-STATS = np.zeros(8)
-from time import thread_time as T
+_SMALL_BLOCK = 256
+_LARGE_BLOCK = 2048  # its kernel takes 17 MB a thread
+_CLUSTER = 256  # rows, on average
+_PATIENCE = 3  # moves for each row, after which small blocks have failed
+# A round shrinks the gap between its gradients to this share of the whole problem's.
+_SHALLOW, _DEEP = 0.2, 0.01
+_STEPS_A_ROW = 20  # at most, in one round: it keeps Ctrl-C quick
+_WORTH_THREADS = 2**21  # kernel values in a round
+
+
+def _iteration_limit(rows: int) -> int:
+    return max(10**6, 2000 * rows)
 
 
 class Solver:
+    """For one gamma, on one thread at a time."""
+
     def __init__(self, rows: Rows, gamma: float, tolerance: float) -> None:
         self._rows, self._gamma, self._tolerance = rows, gamma, tolerance
-        self._largest = size = min(LARGEST_BLOCK, rows.capacity)
-        self._kernel = aligned_zeros(padded(size) * row_length(size))
-        self._doubles = np.zeros((3, padded(size)))
-        self._floats = aligned_zeros((3, padded(size)))
-        self._luck = np.repeat(
-            np.random.default_rng(0).random(2**14, np.float32) ** POWER + 1e-9, GRP
-        )
+        self._largest = min(_LARGE_BLOCK, rows.capacity)
+        self._scratch = aligned_zeros(padded(self._largest) * row_length(self._largest))
+        self._ill_conditioned = False
 
     def solve(self, batch: Batch) -> bool:
+        """Optimise `batch` in place. False means that the iteration limit came first."""
         problems = np.arange(len(batch.weights), dtype=np.int32)
         iterations = np.zeros(len(problems), np.int64)
         width = len(batch.signs)
-        limit = max(10**6, 1000 * width)
-        moved = 0
-        rng = np.random.default_rng(0)
-        while iterations.max() < limit:
-            raise_if_cancelled()
-            t0 = T()
-            size = min(max(SMALLEST_BLOCK, moved // GROWTH), self._largest)
-            at = rng.integers(len(self._luck) - width) // 16 * 16
-            problems, columns = choose(
-                batch, problems, self._tolerance, max(size, 64), self._luck[at : at + width]
-            )
-            if len(problems) == 0:
-                return True
-            t1 = T()
-            points = batch.chunks[columns // LANES] + columns % LANES
-            distances, slots = self._rows.fetch(points)
-            count = len(columns)
-            block = self._kernel[: count * row_length(count)].reshape(count, -1)
-            block[:, count:] = 0
-            gather(distances, slots, points, block)
-            exponentiate(block, self._gamma)
-            t2 = T()
-            steps = np.zeros((len(problems), count), np.float32)
-            _improve(
-                batch,
-                problems,
-                columns,
-                Block(block, *self._doubles, *self._floats),
-                self._tolerance,
-                FRAC,
-                steps,
-                iterations,
-            )
-            steps, slots = _moved(steps, slots)
-            t3 = T()
-            moved += steps.shape[1]
-            subtract_rows(
-                batch.gradients,
-                problems,
-                steps,
-                distances,
-                slots,
-                batch.chunks,
-                self._gamma,
-                0,
-                len(batch.chunks),
-            )
-            STATS[:6] += t1 - t0, t2 - t1, t3 - t2, T() - t3, steps.shape[1], 1
-            if not steps.size:
-                return False
-        return False
+        visited, moves = np.zeros(width, bool), 0
+        small = min(_SMALL_BLOCK, self._largest)
+        while True:
+            size = 2 * width + small if self._ill_conditioned else small
+            problems, columns = choose(batch, problems, self._tolerance, size)
+            if len(problems) == 0 or iterations.max() >= _iteration_limit(width):
+                return len(problems) == 0
+            if not self._ill_conditioned:
+                moves += self._round(batch, problems, columns, _SHALLOW, iterations)
+                visited[columns] = True
+                self._ill_conditioned = moves > _PATIENCE * int(np.count_nonzero(visited))
+            elif len(columns) <= self._largest:
+                self._round(batch, problems, columns, _DEEP, iterations)
+            else:
+                # The worst pairs go first: the clusters might part them, and make no progress.
+                _, worst = choose(batch, problems, self._tolerance, 2 * len(problems))
+                generator = np.random.default_rng(iterations)
+                for block in [worst, *self._cluster(batch, columns, generator)]:
+                    self._round(batch, problems, block, _DEEP, iterations)
+
+    def _cluster(self, batch: Batch, columns: Ints, generator: np.random.Generator) -> list[Ints]:
+        """Blocks that keep together the rows nearest to each of some random pivots."""
+        points = _points(batch, columns)
+        count = min(len(points) // _CLUSTER + 2, _CLUSTER, self._largest)
+        distances = np.empty((count, len(points)), np.float32)
+        gather(*self._rows.fetch(generator.choice(points, count, replace=False)), points, distances)
+        distances -= distances.mean(axis=1, keepdims=True)  # or central pivots would take all
+        clustered = columns[np.argsort(distances.argmin(axis=0), kind="stable")]
+        # Larger blocks need fewer sweeps but slower steps; that pays when the rows are long.
+        size = min(max(len(batch.signs) // 12, _LARGE_BLOCK // 2), self._largest)
+        return [np.sort(block) for block in np.array_split(clustered, -(-len(columns) // size))]
+
+    def _round(
+        self, batch: Batch, problems: Ints, columns: Ints, depth: float, iterations: Longs
+    ) -> int:
+        """Returns how many rows moved."""
+        points, team, gamma = _points(batch, columns), self._rows.team, self._gamma
+        distances, slots = self._rows.fetch(points)
+        shape = padded(len(points)), row_length(len(points))
+        values = self._scratch[: shape[0] * shape[1]].reshape(shape)
+        steps = np.zeros((len(problems), len(points)), np.float32)
+        parts = team.share if len(points) * len(batch.signs) > _WORTH_THREADS else 1
+        least_gap = self._tolerance / 2
+        improve = partial(_improve, batch, problems, columns, values, depth, least_gap)
+
+        team.divide(parts, fill_block, values, distances, slots, points, gamma)
+        team.divide(parts, improve, steps, iterations)
+        steps, slots = _drop_unmoved(steps, slots)
+        update = partial(subtract_rows, batch.gradients, problems, steps)
+        team.divide(parts, update, distances, slots, batch.chunks, gamma)
+        return len(slots)
+
+
+@kernel
+def _points(batch: Batch, columns: Ints) -> Ints:
+    """The columns' rows in the distance matrix."""
+    points = np.empty_like(columns)
+    for place, column in enumerate(columns):
+        points[place] = batch.chunks[column // LANES] + column % LANES
+    return points
 
 
 @kernel
@@ -95,45 +113,47 @@ def _improve(
     batch: Batch,
     problems: Ints,
     columns: Ints,
-    block: Block,
-    tolerance: float,
-    frac: float,
+    values: Floats,
+    depth: float,
+    least_gap: float,
     steps: Floats,
     iterations: Longs,
+    parts: int,
+    part: int,
 ) -> None:
-    count = len(columns)
-    size = -(-count // LANES) * LANES
-    for row in range(count, size):
-        block.lower[row] = block.upper[row] = block.coefficients[row] = block.gradient[row] = 0
-    for place, problem in enumerate(problems):
+    """Run SMO on the columns for one part of the problems, and note each coefficient's step."""
+    block = empty_block(values)
+    for place in range(part, len(problems), parts):
+        problem = problems[place]
         top, bottom = batch.tops[problem], batch.bottoms[problem]
         for row, column in enumerate(columns):
             block.lower[row], block.upper[row] = bounds(batch, problem, column)
             block.coefficients[row] = batch.coefficients[problem, column]
             block.gradient[row] = batch.gradients[problem, column] - (top + bottom) / 2
-        goal = max(0.5 * tolerance, frac * (top - bottom))
-        iterations[problem] += optimise(block, size, goal, 20 * size)
+        goal = max(least_gap, depth * (top - bottom))
+        # A round counts even if it takes no step, so that the limit always comes.
+        iterations[problem] += LANES + optimise(block, goal, _STEPS_A_ROW * len(values))
         for row, column in enumerate(columns):
             steps[place, row] = block.coefficients[row] - batch.coefficients[problem, column]
             set_coefficient(batch, problem, column, block.coefficients[row])
 
 
 @kernel
-def _moved(steps: Floats, slots: Ints) -> tuple[Floats, Ints]:
-    """The steps and slots of the rows that some problem moved, padded for `subtract_rows`."""
-    rows = np.empty(len(slots), np.int32)
+def _drop_unmoved(steps: Floats, slots: Ints) -> tuple[Floats, Ints]:
+    """The steps and slots of the rows that some problem moved, padded to whole groups."""
+    moved = np.zeros(len(slots), np.bool_)
     count = 0
     for row in range(len(slots)):
-        rows[count] = row
         for problem in range(len(steps)):
-            if steps[problem, row] != 0:
-                count += 1
-                break
+            moved[row] |= steps[problem, row] != 0
+        count += moved[row]
     size = -(-count // GROUP) * GROUP
-    kept_steps = np.zeros((len(steps), size), np.float32)
-    kept_slots = np.full(size + GROUP, slots[rows[max(count - 1, 0)]], np.int32)
-    for place in range(count):
-        kept_slots[place] = slots[rows[place]]
-        for problem in range(len(steps)):
-            kept_steps[problem, place] = steps[problem, rows[place]]
+    kept_steps, kept_slots = np.zeros((len(steps), size), np.float32), np.zeros(size, np.int32)
+    place = 0
+    for row in range(len(slots)):
+        if moved[row]:
+            kept_slots[place] = slots[row]
+            for problem in range(len(steps)):
+                kept_steps[problem, place] = steps[problem, row]
+            place += 1
     return kept_steps, kept_slots

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from facefront.compute.pool import raise_if_cancelled
@@ -32,6 +33,14 @@ class Team:
     def share(self) -> int:
         """The cores that the calling task may use at this moment."""
         return max(1, self._size // max(1, len(self._tasks)))
+
+    def divide(self, parts: int, work: Callable[..., None], *arguments: object) -> None:
+        """Call `work(*arguments, parts, part)` for each part."""
+        if parts == 1:  # the usual case, thousands of times a second
+            raise_if_cancelled()
+            work(*arguments, 1, 0)
+        else:
+            self.spread(partial(work, *arguments, parts), range(parts))
 
     def spread(self, work: Callable[[Part], None], parts: Sequence[Part]) -> None:
         """Do `work` on every part. Parts must be independent, so that no result depends on who."""

@@ -50,6 +50,7 @@ def _worst_pair(batch: Batch, problem: int) -> tuple[int, int]:
 
 @inline
 def _add_violations(batch: Batch, problem: int, urges: Floats) -> None:
+    """Add the squared distances by which gradients lie on the wrong side of the intercept."""
     width = batch.gradients.shape[1]
     middle = (batch.tops[problem] + batch.bottoms[problem]) / 2
     for at in range(0, width, LANES):
@@ -79,10 +80,8 @@ def _take_greatest(urges: Floats, count: int, taken: Bytes) -> None:
 
 
 @kernel
-def choose(
-    batch: Batch, problems: Ints, tolerance: float, size: int, luck: Floats
-) -> tuple[Ints, Ints]:
-    """Those of `problems` that are unsolved, and at most `size` columns for them to share."""
+def choose(batch: Batch, problems: Ints, tolerance: float, size: int) -> tuple[Ints, Ints]:
+    """Those of `problems` that are unsolved, and up to `size` columns that violate them most."""
     width = batch.gradients.shape[1]
     urges = np.zeros((2, width), np.float32)  # to rise and to fall, summed over the problems
     unsolved = np.empty_like(problems)
@@ -96,10 +95,8 @@ def choose(
             unsolved[count] = problem
             count += 1
     for way in range(2):
-        for column in range(width):
-            urges[way, column] *= luck[column]
         _take_greatest(urges[way], size // 2 - count, taken)
-    columns = np.empty(size + 1, np.int32)
+    columns = np.empty(width + 1, np.int32)
     found = 0
     for column in range(width):
         columns[found] = column
