@@ -4,11 +4,13 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import count
 
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
+from facefront import NestedDESVC, ParetoNetClassifier
 from facefront.compute import cluster
 from facefront.compute.pool import open_pool, raise_if_cancelled
 
@@ -32,11 +34,6 @@ def client():
 def held_contexts(client):
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
     return [name for names in plugins.values() for name in names if name.startswith("facefront")]
-
-
-def kill_a_worker(client):
-    client.wait_for_workers(2, timeout=120)
-    os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
 
 
 def test_a_worker_keeps_one_context_between_tasks(client):
@@ -98,3 +95,36 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
         message = f"cannot reach a Dask scheduler at {address}"
         with pytest.raises(OSError, match=message), open_pool(None, scheduler=address):
             pass
+
+
+def evolved(X, y, **where):
+    model = ParetoNetClassifier(population=6, generations=4, random_state=0, **where).fit(X, y)
+    return model.decision_function(X), [(n.weights, n.error) for n in model.front_]
+
+
+def tuned(X, y, **where):
+    model = NestedDESVC(cv=3, max_evaluations=120, random_state=0, **where).fit(X, y)
+    return model.decision_function(X), model.cv_results_["params"], model.best_score_
+
+
+@pytest.mark.parametrize("search", [evolved, tuned])
+@pytest.mark.parametrize("killing", [False, True])
+@pytest.mark.filterwarnings("ignore:.*edge")
+def test_a_search_gives_the_local_result(client, monkeypatch, search, killing):
+    X = np.random.default_rng(0).normal(size=(300, 6))
+    y = X[:, 0] * X[:, 1] > 0
+    expected = search(X, y)
+    client.wait_for_workers(2, timeout=120)
+    victim = min(client.run(os.getpid).values())
+    results, fetch = count(1), cluster._result
+
+    def fetch_and_kill(future):
+        result = fetch(future)
+        if next(results) == 2 and killing:  # the rest of the batch is still running
+            os.kill(victim, signal.SIGKILL)
+        return result
+
+    monkeypatch.setattr(cluster, "_result", fetch_and_kill)
+    np.testing.assert_equal(search(X, y, scheduler=client), expected)
+    assert next(results) > 4
+    assert (victim in client.run(os.getpid).values()) != killing

@@ -115,6 +115,8 @@ def test_columns_are_matched_to_a_models_by_name(tmp_path):
     assert data.roles.label is None
     with pytest.raises(ValueError, match="was trained on: 'c'"):
         read_data(path, features=("a", "c"))
+    spectrum = read_data(write(path, "410,400\n2,1\n"), features=("400", "410"))
+    assert spectrum.features.tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize(("name", "first"), [("customer_id", 90), ("n", 1)])

@@ -26,6 +26,8 @@ except ImportError as error:
 
 CONNECT_SECONDS = 10
 
+_LARGEST_MESSAGE = 4_000_000_000  # bytes; MessagePack, which carries plugins, stops at 4 GiB
+
 
 class Cluster(Pool[Context]):
     """Dask's workers, each holding the context under `name`."""
@@ -58,7 +60,10 @@ def open_cluster(context: Context, scheduler: Any) -> Iterator[Cluster[Context]]
             client.register_plugin(_Janitor(client.id, name), name=name)
             client.register_plugin(_Holder(context), name=name)
         except ImportError as error:
-            raise ValueError(f"install facefront on the scheduler and workers: {error}") from error
+            raise ValueError(
+                f"the cluster lacks a module ({error}): install the same facefront on the "
+                "scheduler and on each worker"
+            ) from error
         yield Cluster(client, name)
 
 
@@ -66,8 +71,13 @@ class _Holder(WorkerPlugin):
     """Keeps the context on a worker."""
 
     def __init__(self, context: object) -> None:
-        self.context = context
         self.version = version("facefront")
+        self.pickled = cloudpickle.dumps(context)  # opened only once the versions agree
+        if len(self.pickled) > _LARGEST_MESSAGE:
+            raise ValueError(
+                f"the data takes {len(self.pickled) / 1e9:.1f} GB, and Dask can send at most "
+                f"{_LARGEST_MESSAGE / 1e9:.0f} GB: use fewer rows or features, or no scheduler"
+            )
 
     def setup(self, worker: Any) -> None:
         self.closed = threading.Event()
@@ -77,6 +87,8 @@ class _Holder(WorkerPlugin):
                 f"the worker {worker.address} has facefront {version('facefront')}: "
                 f"install {self.version} there"
             )
+        self.context = pickle.loads(self.pickled)
+        del self.pickled
 
     def teardown(self, worker: Any) -> None:
         self.closed.set()

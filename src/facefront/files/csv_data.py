@@ -22,6 +22,8 @@ _FEWEST_ROWS_OF_AN_ID = 10
 def read_csv(path: Path, roles: Roles, features: Sequence[str] | None, training: bool) -> Dataset:
     """A CSV with the column `file` lists pictures, unless that is ignored or `features` given."""
     with open_sheet(path) as sheet:
+        if sheet.has_only_numbers_for_names and not features:
+            raise ValueError(f"{path} starts with numbers: add a first row that names the columns")
         roles = roles.among(sheet.header, path, required=training)
         file_column = find("file", sheet.header)
         if file_column is None or file_column in roles.ignore or features:

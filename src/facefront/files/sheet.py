@@ -27,6 +27,10 @@ class Sheet:
     header: list[str]
     rows: Iterator[Row]
 
+    @property
+    def has_only_numbers_for_names(self) -> bool:
+        return all(map(_is_number, self.header))
+
 
 @contextmanager
 def open_sheet(path: Path) -> Iterator[Sheet]:
@@ -93,13 +97,11 @@ def _is_number(cell: str) -> bool:
 
 
 def _check_header(place: str, header: list[str]) -> None:
-    names = [name for name in header if name]
-    if all(map(_is_number, names)):
-        raise ValueError(f"{place} holds only numbers: add a first row that names the columns")
-    name, count = Counter(map(fold, names)).most_common(1)[0]
+    name, count = Counter(fold(name) for name in header if name).most_common(1)[0]
     if count > 1:
         raise ValueError(
-            f"{place}: the header has {count} columns named {name!r}: give each a name of its own"
+            f"{place}: the header has {count} columns named {name!r}: the first row must give "
+            "each column a name of its own"
         )
 
 

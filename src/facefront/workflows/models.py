@@ -3,8 +3,11 @@
 import inspect
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import pairwise
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +86,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     saved = read_record(file, "model", _Saved)
     try:
         return _put_together(saved)
-    except (ValueError, TypeError, KeyError, OverflowError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise ValueError(f"{file} is damaged, or from a newer facefront: {error}") from error
 
 
@@ -119,17 +122,29 @@ def _take_apart(model: Any) -> _Saved:
 
 
 def _put_together(saved: _Saved) -> Any:
-    if saved.type not in _HOMES:
-        raise ValueError(f"the type {saved.type!r} is unknown")
+    _require(saved.type in _HOMES, f"the type {saved.type!r} is unknown")
     cls = _class_named(saved.type)
     match saved.type:
         case "Detector":
             return cls(_fitted_record(saved, cls, "_fitted"))
         case "Classifier":
             inputs = _fitted_record(saved, cls, "inputs")
-            return cls(model=_put_together(saved.parts["model"]), inputs=inputs)
+            model = _put_together(saved.parts["model"])
+            given = len(inputs.feature_names) or prod(inputs.framing.shape)
+            _require(hasattr(model, "predict"), "its model cannot predict")
+            _require(given == model.n_features_in_, "its model does not take its inputs")
+            return cls(model=model, inputs=inputs)
         case "Pipeline":
-            return cls([(key, _put_together(step)) for key, step in saved.parts.items()])
+            steps = {key: _put_together(step) for key, step in saved.parts.items()}
+            _require(bool(steps), "its pipeline is empty")
+            for step, following in pairwise(steps.values()):
+                fits = _output_count(step) == following.n_features_in_
+                _require(fits, "the steps of its pipeline do not fit together")
+            return cls(list(steps.items()))
+    return _fitted_estimator(saved, cls)
+
+
+def _fitted_estimator(saved: _Saved, cls: type) -> Any:
     model = cls(**{name: _parameter(value) for name, value in saved.parameters.items()})
     if saved.type == "StandardScaler":
         for name, value in vars(from_plain(saved.fitted, _Scaling, saved.type)).items():
@@ -140,7 +155,38 @@ def _put_together(saved: _Saved) -> Any:
         model.n_features_in_ = saved.feature_count
     if saved.feature_names is not None:
         model.feature_names_in_ = np.array(saved.feature_names, dtype=object)
+    counts = {model.n_features_in_, *_feature_counts(saved.type, model)}
+    _require(len(counts) == 1, f"the parts of its {saved.type} differ in their number of features")
     return model
+
+
+def _feature_counts(name: str, model: Any) -> Iterator[int]:
+    """The number of features according to each part of an estimator."""
+    if hasattr(model, "feature_names_in_"):
+        yield len(model.feature_names_in_)
+    match name:
+        case "NestedDESVC":
+            yield model._fitted.machine.vectors.matrix.shape[1]
+        case "ParetoNetClassifier":
+            yield model._fitted.preprocessing.inputs
+        case "StandardScaler":
+            needed = [model.mean_] * bool(model.with_mean) + [model.scale_] * bool(model.with_std)
+            yield from map(len, needed)
+
+
+def _output_count(step: Any) -> int:
+    """How many features a transformer gives."""
+    match type(step).__name__:
+        case "Pipeline":
+            return _output_count(step[-1])
+        case "GaborFeatures":
+            return int(step._fitted.features)
+    return int(step.n_features_in_) if hasattr(step, "transform") else 0
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
 
 
 def _class_named(name: str) -> Any:

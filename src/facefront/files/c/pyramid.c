@@ -1,0 +1,62 @@
+/* A picture at every scale, each level four fifths of the one before. */
+
+#define MOST_LEVELS 96 /* enough for any side that an int can hold */
+
+typedef struct {
+    const uint8_t *pixels;
+    int width, height;
+    ptrdiff_t stride;
+    double scale; /* the picture's pixels to one of this level */
+} plane;
+
+/* A plane's edges repeat for ever. */
+static int pixel_at(const plane *level, int x, int y)
+{
+    x = x < 0 ? 0 : x < level->width ? x : level->width - 1;
+    y = y < 0 ? 0 : y < level->height ? y : level->height - 1;
+    return level->pixels[y * level->stride + x];
+}
+
+/* How many windows stand along a side: one at every second pixel, and some past each end. */
+static int positions(int side, int window) { return (side - window) / 2 + 1 + 2 * OVERHANG; }
+
+/* Shrinks a size by one level, and says whether that still holds a window. */
+static int shrink_size(int *width, int *height)
+{
+    *width = (int)((int64_t)*width * 4 / 5);
+    *height = (int)((int64_t)*height * 4 / 5);
+    return *width >= WINDOW_WIDTH && *height >= WINDOW_HEIGHT;
+}
+
+static size_t pyramid_bytes(int width, int height)
+{
+    size_t bytes = 0;
+    while (shrink_size(&width, &height))
+        bytes += (size_t)width * (size_t)height;
+    return bytes;
+}
+
+/* Five pixels become four: the k-th of them mixes pixels k and k + 1, as 7:1, 5:3, 3:5 and 1:7. */
+static uint8_t shrunk_pixel(const plane *source, int x, int y)
+{
+    const uint8_t *upper = source->pixels + (y + y / 4) * source->stride + x + x / 4;
+    const uint8_t *lower = upper + source->stride;
+    int rightwards = x % 4 * 2 + 1, downwards = y % 4 * 2 + 1;
+    int left = upper[0] * (8 - downwards) + lower[0] * downwards;
+    int right = upper[1] * (8 - downwards) + lower[1] * downwards;
+    return (uint8_t)((left * (8 - rightwards) + right * rightwards + 32) >> 6);
+}
+
+/* Adds the smaller levels to levels[0], in `memory`, and returns how many there are in all. */
+static int build_pyramid(plane *levels, uint8_t *memory)
+{
+    int count = 1, width = levels[0].width, height = levels[0].height;
+    for (; shrink_size(&width, &height); count++) {
+        const plane *source = &levels[count - 1];
+        levels[count] = (plane){memory, width, height, width, source->scale * SCALE_STEP};
+        for (int y = 0; y < height; y++)
+            for (int x = 0; x < width; x++)
+                *memory++ = shrunk_pixel(source, x, y);
+    }
+    return count;
+}

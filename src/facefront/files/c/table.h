@@ -1,0 +1,11 @@
+/* A network that tells two classes apart. Exported by facefront.
+ *
+ * C99, with no library, no heap and no global state. Compile it apart and copy the declaration
+ * below, or #include it in one file.
+ */
+
+#include <stdint.h>
+
+/* Over 0 means the second class, in sorted order. `features` are unscaled and in the order of
+ * training. Both they and `workspace` have FACEFRONT_FEATURES entries. */
+float facefront_score(const double *features, float *workspace);
