@@ -15,7 +15,7 @@ from facefront.detection.cascade import Cascade, Judge, Stage
 from facefront.detection.search import Judging
 from facefront.detection.training.calibration import HeldOut, Mistake, calibrate
 from facefront.detection.training.judge import train_judge, typical_odds, untrained_judge
-from facefront.detection.training.mining import FEWEST_NEGATIVES, mine_patches, mine_windows
+from facefront.detection.training.mining import mine_patches, mine_windows
 from facefront.detection.training.objects import cut_objects, draw_trials, draw_windows
 from facefront.detection.training.patches import Patches, join
 from facefront.detection.training.scenes import Scene, hold_out
@@ -25,6 +25,7 @@ from facefront.detection.training.task import Report, Settings, Task
 _ROUNDS = ((0.0, 0.12), (0.12, 0.35), (0.35, 0.65), (0.65, 1.0))  # spans of the judge's schedule
 _EASY = -3.0  # log odds below which a negative teaches the judge little
 _MOST_WINDOW_PIXELS = 200_000_000  # of each class: 0.8 GB
+_FEWEST_NEGATIVES = 50
 _SPLIT, _TRIALS, _STAGE, _MINING, _JUDGE = range(5)
 
 
@@ -73,13 +74,13 @@ def _train_stages(
 ) -> State:
     settings = task.settings
     wanted = min(task.amount(60_000, 250_000), _MOST_WINDOW_PIXELS // int(np.prod(settings.window)))
-    wanted = max(wanted, 2 * FEWEST_NEGATIVES)
+    wanted = max(wanted, 4 * _FEWEST_NEGATIVES)
     trials = draw_trials(task, task.amount(2000, 4500), _generator(settings, _TRIALS))
     for index in range(len(PLANS)):
         if index == len(state.stages):
             rng = _generator(settings, _STAGE, index)
             negatives = mine_windows(task, [made.stage for made in state.stages], wanted, rng)
-            if len(negatives) < FEWEST_NEGATIVES:
+            if len(negatives) < _FEWEST_NEGATIVES:
                 break  # the stages so far leave nothing for another to learn
             windows = Windows(draw_windows(task, objects, wanted, rng), negatives)
             made = make_stage(task, index, windows, trials, rng)

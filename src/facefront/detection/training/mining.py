@@ -1,6 +1,5 @@
 """Looking through the training pictures for what the cascade so far takes for objects."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -27,8 +26,6 @@ from facefront.detection.training.task import Task
 from facefront.detection.views import matching_levels
 
 MOST_OVERLAP = 0.2  # of a negative with any object
-FEWEST_NEGATIVES = 50
-_PASSES_FOR_WINDOWS = 12
 _SCENES_AT_ONCE = 200
 
 _Find = TypeVar("_Find")
@@ -56,22 +53,18 @@ def mine_windows(
         return normalised_windows(pyramid.pixels, *origins_of(pyramid, positions), *window)
 
     windows, found = np.empty((wanted, window[0] * window[1]), np.float32), 0
-    for part in _explore(task, mine, wanted, _PASSES_FOR_WINDOWS, rng, bold=False):
+    passes = 12 if stages else 2  # with no stage to sift them, more would only repeat the same
+    for part in _explore(task, mine, wanted, passes, rng, bold=False):
         part = part[: wanted - found]
         windows[found : found + len(part)] = part
         found += len(part)
         task.report(f"Mining for stage {len(stages) + 1}", found, wanted, "")
         if found == wanted:
             return windows
-    if found < FEWEST_NEGATIVES and not stages:
+    if not stages and found < wanted // 4:
         raise ValueError(
-            f"found only {found:,} of the {wanted:,} negatives wanted; add background pictures"
-        )
-    if not stages:
-        warnings.warn(
-            f"found only {found:,} of the {wanted:,} negatives wanted; "
-            "more background pictures would mean fewer false detections",
-            stacklevel=2,
+            f"found only {found:,} of the {wanted:,} negatives wanted: add background pictures, "
+            "or lower the effort"
         )
     return windows[:found]
 
