@@ -10,7 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from facefront.compute.arrays import Array, Doubles, Longs
-from facefront.svm.inputs import check_features, label_rows
+from facefront.compute.checks import check_features
+from facefront.svm.inputs import label_rows
 from facefront.svm.model import Fitted
 from facefront.svm.pairs import class_scores, winners
 from facefront.svm.points import Features

@@ -1,39 +1,15 @@
-"""Checks on the data, with messages that say where the fault is."""
+"""Checks on labels, weights and groups, with messages that say where the fault is."""
 
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 
 from facefront.compute.arrays import Array, Doubles, Longs
+from facefront.compute.checks import LARGEST_VALUE
 from facefront.svm.folds import Labelled
-from facefront.svm.points import Features
 
-MAX_FEATURES = 10_000_000
 MAX_CLASSES = 1_000
-
-_LARGEST_VALUE = 1e15  # the squares of MAX_FEATURES such values still fit in float32
-
-
-def check_features(X: Features, names: Array | None) -> None:
-    if X.shape[1] > MAX_FEATURES:
-        raise ValueError(
-            f"X has {X.shape[1]:,} features, past the limit of {MAX_FEATURES:,}: select or hash them"
-        )
-    values = X.data if sparse.issparse(X) else X
-    if values.size == 0 or -_LARGEST_VALUE <= values.min() <= values.max() <= _LARGEST_VALUE:
-        return
-    first = int(np.argmin(np.abs(values) <= _LARGEST_VALUE))
-    if sparse.issparse(X):
-        row, column = int(np.searchsorted(X.indptr, first, "right")) - 1, X.indices[first]
-    else:
-        row, column = divmod(first, X.shape[1])
-    value = X[row, column]
-    place = f"row {row}, column {column if names is None else repr(names[column])}"
-    if np.isfinite(value):
-        raise ValueError(f"X has {value:g} in {place}: scale it to within {_LARGEST_VALUE:g}")
-    raise ValueError(f"X has {'NaN' if np.isnan(value) else value} in {place}: fill or drop it")
 
 
 def label_rows(y: Array, groups: Any, sample_weight: Any, origin: Any) -> Labelled:
@@ -67,10 +43,10 @@ def _check_weights(sample_weight: Any, count: int) -> Doubles:
     if sample_weight is None:
         return np.ones(count)
     weights = _one_for_each_row(sample_weight, "sample_weight", count).astype(np.float64)
-    if not (sound := (weights >= 0) & (weights <= _LARGEST_VALUE)).all():
+    if not (sound := (weights >= 0) & (weights <= LARGEST_VALUE)).all():
         row = sound.argmin()
         raise ValueError(
-            f"sample_weight must be from 0 to {_LARGEST_VALUE:g}, but row {row} has {weights[row]}"
+            f"sample_weight must be from 0 to {LARGEST_VALUE:g}, but row {row} has {weights[row]}"
         )
     return weights
 

@@ -1,0 +1,32 @@
+"""A check on an estimator's features, whose message says where the fault is."""
+
+from typing import Any
+
+import numpy as np
+
+from facefront.compute.arrays import Array
+
+MAX_FEATURES = 1_000_000
+LARGEST_VALUE = 1e15  # the squares of MAX_FEATURES such values still fit in float32
+
+
+def check_features(X: Any, names: Array | None) -> None:
+    """Refuse a table, dense or CSR, that is too wide or has a value that kernels cannot use."""
+    if X.shape[1] > MAX_FEATURES:
+        raise ValueError(
+            f"X has {X.shape[1]:,} features, past the limit of {MAX_FEATURES:,}: select or hash them"
+        )
+    dense = isinstance(X, np.ndarray)
+    values = X if dense else X.data
+    if values.size == 0 or -LARGEST_VALUE <= values.min() <= values.max() <= LARGEST_VALUE:
+        return
+    first = int(np.argmin(np.abs(values) <= LARGEST_VALUE))
+    if dense:
+        row, column = divmod(first, X.shape[1])
+    else:
+        row, column = int(np.searchsorted(X.indptr, first, "right")) - 1, X.indices[first]
+    value = X[row, column]
+    place = f"row {row}, column {column if names is None else repr(names[column])}"
+    if np.isfinite(value):
+        raise ValueError(f"X has {value:g} in {place}: scale it to within {LARGEST_VALUE:g}")
+    raise ValueError(f"X has {'NaN' if np.isnan(value) else value} in {place}: fill or drop it")
