@@ -7,4 +7,6 @@ def test_both_searches_beat_guessing_and_the_demo_can_be_run_again(run, tmp_path
     assert json.loads((tmp_path / "tune" / "summary.json").read_text())["test_score"] > 0.9
     evolved = run("evaluate", tmp_path / "evolve", tmp_path / "crops")
     assert json.loads(evolved.out)["accuracy"] > 0.8
+    assert f"\n{tmp_path / 'astronaut.png'}," in first.out
+    assert (tmp_path / "detect" / "astronaut.png").exists()
     assert run("demo", "--out", tmp_path).out == first.out

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from facefront.cli.detect import detect
 from facefront.cli.evolve import evolve
 from facefront.cli.tune import tune
 
@@ -15,8 +16,8 @@ Out = Annotated[Path, Option(metavar="DIR", help="Where to put the data and the 
 
 
 def demo(out: Out = Path("facefront-demo")) -> None:
-    """Run both searches on 200 small pictures. Needs no network."""
-    from facefront.workflows.demo import write_crops
+    """Run both searches on 200 small pictures, and find a face in a photograph, all offline."""
+    from facefront.workflows.demo import write_crops, write_photograph
 
     crops, networks, svm = out / "crops", out / "evolve", out / "tune"
     write_crops(crops)
@@ -33,6 +34,15 @@ def demo(out: Out = Path("facefront-demo")) -> None:
         ["tune", crops, "--out", svm, "--holdout", 0.25, "--augment", 2],
     )
     tune(crops, svm, holdout=0.25, augment=2, resume=True)
+
+    photograph, drawn = out / "astronaut.png", out / "detect"
+    write_photograph(photograph)
+    _announce(
+        "Finding faces with the detector that ships, a cascade of evolved networks:",
+        ["detect", photograph, "--draw", drawn],
+    )
+    detect([photograph], draw=drawn)
+    print(f"The boxes are drawn in {drawn / photograph.name}.")
 
 
 def _announce(step: str, arguments: list[object]) -> None:

@@ -31,17 +31,9 @@ def detect(
     classify: Annotated[
         Path | None, Option(metavar="FILE", help="Label each face with this model from tune.")
     ] = None,
-    threshold: Annotated[
-        float | None,
-        Option(metavar="T", help="The least score; the model's own by default. 0 prints all."),
-    ] = None,
-    min_size: Annotated[
-        float | None,
-        Option(metavar="PIXELS", help="The least width of a box. Below 20, pictures are enlarged."),
-    ] = None,
-    max_size: Annotated[
-        float | None, Option(metavar="PIXELS", help="The greatest width of a box.")
-    ] = None,
+    threshold: options.Threshold = None,
+    min_size: options.MinSize = None,
+    max_size: options.MaxSize = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Write the pictures and videos here, with boxes.")
     ] = None,

@@ -13,7 +13,12 @@ Data = Annotated[
         "a LIBSVM file or an .npz.",
     ),
 ]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, or the run folder it is in.")]
+Model = Annotated[
+    Path,
+    Argument(
+        metavar="MODEL", help="A model file, its run folder, or `default` for the face detector."
+    ),
+]
 
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The run folder to write.")]
 Seed = Annotated[
@@ -51,6 +56,20 @@ Positive = Annotated[
 Window = Annotated[
     str | None,
     Option("--window", metavar="WxH", help="Resize images to this width and height in pixels."),
+]
+
+Threshold = Annotated[
+    float | None,
+    Option("--threshold", metavar="T", help="A detection's least score; by default the model's."),
+]
+MinSize = Annotated[
+    float | None,
+    Option(
+        "--min-size", metavar="PIXELS", help="A box's least width. Pictures are enlarged to suit."
+    ),
+]
+MaxSize = Annotated[
+    float | None, Option("--max-size", metavar="PIXELS", help="A box's greatest width.")
 ]
 
 

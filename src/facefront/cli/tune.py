@@ -42,6 +42,9 @@ Augment = Annotated[
     Option(metavar="COPIES", min=0, max=100, help="Moved or mirrored copies of each picture."),
 ]
 Align = Annotated[bool, Option("--align", help="Frame each picture by its landmark columns.")]
+CropFaces = Annotated[
+    bool, Option("--crop-faces", help="Frame each picture by the face that the detector finds.")
+]
 NoStandardize = Annotated[
     bool, Option("--no-standardize", help="Leave a table's columns on their own scales.")
 ]
@@ -62,6 +65,7 @@ def tune(
     ignore: options.Ignore = None,
     positive: options.Positive = None,
     align: Align = False,
+    crop_faces: CropFaces = False,
     augment: Augment = 0,
     window: options.Window = None,
     no_standardize: NoStandardize = False,
@@ -87,6 +91,8 @@ def tune(
     from facefront.files.dataset import Roles
     from facefront.workflows import tune as workflow
 
+    if align and crop_faces:
+        raise ValueError("give either --align or --crop-faces, not both")
     settings = workflow.TuneSettings(
         seed=seed,
         roles=Roles(label, group, id, tuple(ignore or ())),
@@ -94,7 +100,7 @@ def tune(
         holdout=holdout,
         standardize=not no_standardize,
         window=options.window_shape(window),
-        framing="landmarks" if align else "as given",
+        framing="landmarks" if align else "faces" if crop_faces else "as given",
         augment=augment,
         method=method,
         folds=folds,

@@ -30,8 +30,10 @@ class Inputs:
     def read(self, path: Path, roles: Roles | None = None) -> Dataset:
         """Read data like that of training. What `roles` leaves open stays as it was then."""
         given, trained = roles or Roles(), self.roles
+        # The `y` of an .npz is not the `y` of a box. Where it is a label, it is found unasked.
+        label = None if self.framing is not None and trained.label == "y" else trained.label
         roles = Roles(
-            given.label or trained.label,
+            given.label or label,
             given.group or trained.group,
             given.id or trained.id,
             (*trained.ignore, *given.ignore),

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PIL import Image
-from skimage.data import lfw_subset
+from skimage.data import astronaut, lfw_subset
 
 from facefront.files.images import to_bytes
 
@@ -15,3 +15,8 @@ def write_crops(folder: Path) -> None:
         (folder / name).mkdir(parents=True, exist_ok=True)
         for number, picture in enumerate(pictures):
             Image.fromarray(picture).save(folder / name / f"{number:02}.png")
+
+
+def write_photograph(path: Path) -> None:
+    """Write NASA's portrait of Eileen Collins."""
+    Image.fromarray(astronaut()).save(path)

@@ -149,6 +149,12 @@ class Detector:
         return f"<Detector with a {width}x{height} window and a threshold of {self.threshold:.3g}>"
 
 
+def face_cascade() -> Cascade:
+    cascade = Detector.default()._fitted
+    assert isinstance(cascade, Cascade)
+    return cascade
+
+
 def load_model(path: Path) -> Any:
     """What a command's MODEL names: a file, a run folder, or `default` for the face detector."""
     return Detector.default() if path == Path("default") else load(path)

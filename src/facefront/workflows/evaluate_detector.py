@@ -1,5 +1,6 @@
 """How well a detector finds objects whose boxes are known."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ from facefront.compute.arrays import Array, Bools, Doubles, Longs
 from facefront.compute.pool import open_pool
 from facefront.detection.boxes import hits
 from facefront.detection.search import Detections
-from facefront.files.dataset import Dataset
+from facefront.files.dataset import Dataset, Roles
+from facefront.workflows.classifier import Classifier
 from facefront.workflows.detector import Detector
-from facefront.workflows.framing import OnError, raise_error
+from facefront.workflows.framing import OnError, raise_error, require_readable
 
 USUAL_OVERLAP = 0.5
 _FALSE_DETECTIONS = (0, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000)
@@ -21,11 +23,19 @@ class _Scanned(NamedTuple):
     found: Detections
 
 
+def is_detection(model: object, data: Path, label: str | None) -> bool:
+    """Whether to score a model as a detector, as a network is on boxes without labels."""
+    if not (isinstance(model, Classifier) and hasattr(model.model, "front_")):
+        return isinstance(model, Detector)
+    dataset = model.inputs.read(data, Roles(label=label))
+    return dataset.boxes is not None and dataset.roles.label is None
+
+
 def evaluate_detector(
     detector: Detector,
     dataset: Dataset,
     *,
-    overlap: float = USUAL_OVERLAP,
+    overlap: float | None = None,
     threshold: float | None = None,
     min_size: float | None = None,
     max_size: float | None = None,
@@ -34,6 +44,7 @@ def evaluate_detector(
     on_error: OnError = raise_error,
 ) -> dict[str, Any]:
     """Scan every picture listed, and `measure` the result. "by" has the recall in subgroups."""
+    overlap = USUAL_OVERLAP if overlap is None else overlap
     if not 0 < overlap <= 1:
         raise ValueError(f"--overlap is a share, over 0 and at most 1, not {overlap}")
     threshold = detector.threshold if threshold is None else threshold
@@ -55,8 +66,7 @@ def evaluate_detector(
                 on_error(result)
             else:
                 scanned.append(result)
-    if not scanned:
-        raise ValueError(f"none of the pictures of {dataset.source} can be read")
+    require_readable(dataset, len(scanned))
 
     scores = np.concatenate([found.scores for _, found in scanned])
 

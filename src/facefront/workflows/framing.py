@@ -1,18 +1,22 @@
 """Which part of each picture a classifier looks at, and reading those windows from data."""
 
+import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from facefront.compute.arrays import Bytes, Doubles, Longs
 from facefront.compute.pool import open_pool, raise_if_cancelled
+from facefront.detection.cascade import Cascade
 from facefront.files.dataset import Dataset
 from facefront.files.limits import check_limit
 from facefront.vision.alignment import mean_shape, place_boxes, place_on_landmarks, usable
 from facefront.vision.augmentation import Jitter, draw_copies
 from facefront.vision.warping import cut_windows
+from facefront.workflows.main_face import MainFace, place_around
 from facefront.workflows.progress import Progress, ignore_progress
 
 MAX_WINDOW_PIXELS = 512 * 512
@@ -20,6 +24,7 @@ MAX_WINDOW_PIXELS = 512 * 512
 # Where the landmarks lie in an aligned window: a face then fills it from forehead to chin.
 _LANDMARK_RADIUS = 0.21  # of the shorter side
 _LANDMARK_CENTRE = (0.5, 0.55)  # of the width and the height
+_FACE_SIDE = 0.84  # of the shorter side: the box that the detector draws around such landmarks
 _PICTURES_FOR_AN_AVERAGE = 200
 _ROWS_A_TASK = 64
 
@@ -83,7 +88,43 @@ class OnLandmarks:
         return place_on_landmarks(self.template, landmarks[None])
 
 
-Framing: TypeAlias = AsGiven | OnLandmarks
+@dataclass(frozen=True)
+class OnFaces:
+    """A window that is scaled and shifted until the box of the main face lies on `square`.
+
+    It keeps its detector, so that a newer one cannot move what a trained model sees.
+    """
+
+    shape: tuple[int, int]
+    detector: Cascade
+    square: Doubles  # x, y, width and height, in the window's pixels
+    usual: Doubles  # as fractions of the picture; it stands in where no face is found
+
+    def __post_init__(self) -> None:
+        _check_shape(self.shape)
+        for box in (self.square, self.usual):
+            if box.shape != (4,) or not (np.isfinite(box).all() and box[2:].min() > 0):
+                raise ValueError("a framing needs boxes of a finite place and size")
+
+    def check(self, dataset: Dataset) -> None:
+        AsGiven(self.shape).check(dataset)
+
+    def place(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles | None:
+        """None if the picture, or the row's box in it, shows no face."""
+        face = self._main_face.find(picture, _region(dataset, row, picture))
+        return None if face is None else place_around(face[None], self.square)
+
+    def guess(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+        x, y, width, height = _region(dataset, row, picture)
+        face = self.usual * (width, height, width, height) + (x, y, 0, 0)
+        return place_around(face[None], self.square)
+
+    @cached_property
+    def _main_face(self) -> MainFace:
+        return MainFace(self.detector)
+
+
+Framing: TypeAlias = AsGiven | OnLandmarks | OnFaces
 
 
 def learn_alignment(dataset: Dataset, shape: tuple[int, int]) -> OnLandmarks:
@@ -106,6 +147,28 @@ def learn_alignment(dataset: Dataset, shape: tuple[int, int]) -> OnLandmarks:
     if not fractions:
         raise unreadable[0]
     return OnLandmarks(shape, dataset.landmark_names, template, np.mean(fractions, axis=0))
+
+
+def learn_face_framing(dataset: Dataset, shape: tuple[int, int], detector: Cascade) -> OnFaces:
+    """The framing in which a face fills the window, as it does when aligned on landmarks."""
+    sample = dataset.take(
+        np.arange(0, len(dataset), max(1, len(dataset) // _PICTURES_FOR_AN_AVERAGE))
+    )
+    main_face, unreadable, fractions = MainFace(detector), list[Exception](), []
+    for row, picture in sample.pictures(unreadable.append):
+        x, y, width, height = region = _region(sample, row, picture)
+        if (face := main_face.find(picture, region)) is not None:
+            fractions.append((face - (x, y, 0, 0)) / (width, height, width, height))
+    if unreadable and len(unreadable) == len(sample):
+        raise unreadable[0]
+    if not fractions:
+        raise ValueError(
+            f"--crop-faces found no face in {len(sample):,} pictures of {dataset.source}: "
+            f"it needs upright faces of {detector.width} pixels or more"
+        )
+    side = _FACE_SIDE * min(shape)
+    square = np.array([*np.multiply(_LANDMARK_CENTRE, shape[::-1]) - side / 2, side, side])
+    return OnFaces(shape, detector, square, np.median(fractions, axis=0))
 
 
 def read_windows(
@@ -134,6 +197,12 @@ def read_windows(
             rows.append(row)
         if row % _ROWS_A_TASK == 0:
             progress("Reading pictures", row, len(dataset))
+    if reading.faceless:
+        warnings.warn(
+            f"no face was found in {len(reading.faceless):,} of {len(dataset):,} pictures, such "
+            f"as {dataset.place(min(reading.faceless))}; they are framed where faces usually were",
+            stacklevel=2,
+        )
     return np.array(rows, np.int64), windows[:, : len(rows)].reshape(-1, *framing.shape)
 
 
@@ -149,6 +218,7 @@ class _Reading:
     framing: Framing
     copies: int
     seed: int
+    faceless: list[int] = field(default_factory=list)
 
     def read(self, rows: range) -> list[Bytes | Exception]:
         return [self._windows(row) for row in rows]
@@ -161,6 +231,10 @@ class _Reading:
             return error
         shape = self.framing.shape
         placements = self.framing.place(self.dataset, row, picture)
+        if placements is None:
+            assert isinstance(self.framing, OnFaces)
+            self.faceless.append(row)
+            placements = self.framing.guess(self.dataset, row, picture)
         if self.copies:
             generator = np.random.default_rng([self.seed, row])
             moves = draw_copies(Jitter(), self.copies, shape, generator)

@@ -1,6 +1,8 @@
 """Labelling what a detector found, with a classifier from `tune` or `evolve`."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,9 @@ from facefront.compute.arrays import Bytes, Doubles
 from facefront.vision.alignment import landmark_radius, place_boxes
 from facefront.vision.warping import cut_windows
 from facefront.workflows.classifier import Classifier
-from facefront.workflows.framing import AsGiven, Framing, OnLandmarks
+from facefront.workflows.framing import AsGiven, Framing, OnFaces, OnLandmarks
+from facefront.workflows.main_face import place_around
+from facefront.workflows.scenes import BOX_OVER_RADIUS
 
 _FACE_LANDMARKS = {"eye1", "eye2", "nose", "mouth1", "mouth2"}
 
@@ -22,29 +26,28 @@ class Labeller:
         if framing is None:
             raise ValueError("--classify needs a model of pictures, and this one takes a table")
         self._model, self._shape = classifier.model, framing.shape
-        self._window_to_box = _window_to_box(framing)
+        self._place = _placing(framing)
 
     def cut(self, picture: Bytes, boxes: Doubles) -> Bytes:
         """The classifier's window for each box."""
         if len(boxes) == 0:
             return np.empty((0, *self._shape), np.uint8)
-        placements = place_boxes(boxes, (1, 1)) @ self._window_to_box
-        return np.rint(cut_windows(picture, placements, self._shape)).astype(np.uint8)
+        return np.rint(cut_windows(picture, self._place(boxes), self._shape)).astype(np.uint8)
 
     def labels(self, windows: Bytes) -> list[Any]:
         return list(self._model.predict(windows).tolist()) if len(windows) else []
 
 
-def _window_to_box(framing: Framing) -> Doubles:
-    """The placement of the window in a box that runs from 0 to 1."""
+def _placing(framing: Framing) -> Callable[[Doubles], Doubles]:
+    """The function from boxes to the placements of their windows."""
     match framing:
+        case OnFaces(square=square):
+            return partial(place_around, square=square)
         case OnLandmarks(names=names, template=template) if set(names) == _FACE_LANDMARKS:
-            from facefront.workflows.scenes import BOX_OVER_RADIUS
-
             # The box that a detector is taught to draw around these landmarks.
             side = BOX_OVER_RADIUS * landmark_radius(template[None])[0]
-            box = np.array([[*(template.mean(axis=0) - side / 2), side, side]])
-            return np.asarray(np.linalg.inv(place_boxes(box, (1, 1))[0]), np.float64)
+            corner = template.mean(axis=0) - side / 2
+            return partial(place_around, square=np.array([*corner, side, side]))
         case OnLandmarks():
             raise ValueError(
                 "the model of --classify aligns on landmarks whose places a box does not tell: "
@@ -56,4 +59,4 @@ def _window_to_box(framing: Framing) -> Doubles:
                 "training pictures were cropped alike; tune --crop-faces makes sure of that",
                 stacklevel=3,
             )
-            return np.diag([1 / shape[1], 1 / shape[0], 1])
+            return partial(place_boxes, shape=shape)

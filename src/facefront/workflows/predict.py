@@ -7,15 +7,18 @@ import numpy as np
 
 from facefront.files.dataset import Dataset
 from facefront.workflows.classifier import Classifier
+from facefront.workflows.detector import load_model
 from facefront.workflows.framing import OnError, raise_error
-from facefront.workflows.models import load
 
 _ROWS_A_BATCH = 4096
 
 
 def load_classifier(path: Path, jobs: int | None = None) -> Classifier:
     """The classifier in a model file or run folder, set to use `jobs` threads."""
-    classifier = load(path)
+    return as_classifier(load_model(path), path, jobs)
+
+
+def as_classifier(classifier: object, path: Path, jobs: int | None) -> Classifier:
     if not isinstance(classifier, Classifier):
         raise ValueError(
             f"{path} holds a {type(classifier).__name__}, not a classifier from `tune` or `evolve`"

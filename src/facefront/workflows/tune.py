@@ -17,11 +17,14 @@ from facefront.svm.estimator import NestedDESVC
 from facefront.svm.state import SearchState
 from facefront.vision.gabor_features import GaborFeatures
 from facefront.workflows.classifier import Classifier, Inputs
+from facefront.workflows.detector import face_cascade
 from facefront.workflows.evaluate import warn_of_unknown_classes
 from facefront.workflows.framing import (
     AsGiven,
+    Framing,
     OnError,
     learn_alignment,
+    learn_face_framing,
     raise_error,
     read_windows,
     require_readable,
@@ -47,7 +50,7 @@ class TuneSettings:
     standardize: bool = True
     # Pictures
     window: tuple[int, int] | None = None  # (height, width)
-    framing: Literal["as given", "landmarks"] = "as given"
+    framing: Literal["as given", "landmarks", "faces"] = "as given"
     augment: int = 0
     # The search
     method: Literal["nested", "de", "grid"] = "nested"
@@ -125,15 +128,22 @@ def _learn_inputs(training: Dataset, settings: TuneSettings) -> Inputs:
     if not training.has_pictures:
         if settings.augment or settings.window or settings.framing != "as given":
             raise ValueError(
-                f"{training.source} is a table of numbers: --augment, --align and --window "
-                "are for pictures"
+                f"{training.source} is a table of numbers: --augment, --align, --crop-faces and "
+                "--window are for pictures"
             )
         return Inputs(training.roles, feature_names=training.feature_names, positive=positive)
+    return Inputs(training.roles, framing=_learn_framing(training, settings), positive=positive)
+
+
+def _learn_framing(training: Dataset, settings: TuneSettings) -> Framing:
     shape = settings.window or DEFAULT_WINDOW
-    framing = (
-        learn_alignment(training, shape) if settings.framing == "landmarks" else AsGiven(shape)
-    )
-    return Inputs(training.roles, framing=framing, positive=positive)
+    match settings.framing:
+        case "as given":
+            return AsGiven(shape)
+        case "landmarks":
+            return learn_alignment(training, shape)
+        case "faces":
+            return learn_face_framing(training, shape, face_cascade())
 
 
 def _estimator(

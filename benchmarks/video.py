@@ -1,0 +1,63 @@
+"""What attention saves on the clips, and what it loses, against scanning every frame whole."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.harness import parser, seconds, write_table
+from facefront import Detector
+from facefront.detection.boxes import hits
+from facefront.files.video import read_frames
+
+SAME_FACE = 0.5  # intersection over union
+REPEATS = 7
+
+
+def follow(frames, **options):
+    tracker = Detector.default().tracker(jobs=1, **options)
+    return [tracker.update(frame) for frame in frames]
+
+
+def compare(frames):
+    """Frames, faces of the full scan, those kept, others, tracks, and both times."""
+    ways = partial(follow, frames, full_scan_every=1), partial(follow, frames)
+    whole, attended = (way() for way in ways)
+    pairs = zip(attended, whole, strict=True)
+    kept = np.concatenate([hits(some.boxes, every.boxes, SAME_FACE) for some, every in pairs])
+    faces = sum(len(found.boxes) for found in whole)
+    tracks = len(np.unique(np.concatenate([found.tracks for found in attended])))
+    times = np.min([[seconds(way) for way in ways] for _ in range(REPEATS)], axis=0)
+    return np.array([len(frames), faces, kept.sum(), (~kept).sum(), tracks, *times])
+
+
+def cells(name, frames, faces, kept, others, tracks, whole, attended):
+    return [
+        name,
+        int(frames),
+        f"{1000 * whole / frames:.2f}",
+        f"{1000 * attended / frames:.2f}",
+        f"{attended / whole:.0%}",
+        f"{kept:.0f} of {faces:.0f} ({kept / faces:.1%})",
+        int(others),
+        int(tracks),
+    ]
+
+
+def main():
+    clips = sorted((parser(__doc__).parse_args().data / "clips").glob("*.mkv"))
+    results = {clip.name: compare([frame.grey for frame in read_frames(clip)]) for clip in clips}
+    results["Both"] = sum(results.values())
+    header = [
+        "Clip",
+        "Frames",
+        "Full scan, ms a frame",
+        "Attention, ms a frame",
+        "Share of the time",
+    ]
+    header += ["Full scan's faces kept", "Other boxes", "Tracks"]
+    rows = [cells(name, *result) for name, result in results.items()]
+    write_table("detect.md", "attention", header, rows)
+
+
+if __name__ == "__main__":
+    main()

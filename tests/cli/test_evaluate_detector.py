@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from skimage.data import astronaut, lfw_subset
+
+from facefront import Detector
+from facefront.files.images import to_bytes
+
+PORTRAIT = astronaut()[:240, 100:380]
+
+
+@pytest.fixture
+def truth(tmp_path):
+    """One face boxed rightly, one loosely, one not at all, and a box on nothing."""
+    x, y, width, height = Detector.default().detect(PORTRAIT).boxes[0]
+    for name in "abc":
+        Image.fromarray(PORTRAIT).save(tmp_path / f"{name}.png")
+    (tmp_path / "truth.csv").write_text(
+        "file,x,y,width,height,kind\n"
+        f"a.png,{x},{y},{width},{height},right\n"
+        f"b.png,{x},{y},{width * 1.6},{height * 1.6},loose\n"
+        "c.png,,,,,\n"
+        "a.png,0,200,30,30,wrong\n"
+    )
+    return tmp_path / "truth.csv"
+
+
+def test_the_overlap_decides_what_is_a_hit(run, truth):
+    strict = json.loads(run("evaluate", "default", truth).out)
+    assert (strict["pictures"], strict["objects"], strict["overlap"]) == (3, 3, 0.5)
+    assert (strict["recall"], strict["false_detections"]) == (1 / 3, 2)
+    assert strict["average_precision"] == pytest.approx(1 / 9)  # the three faces tie
+    loose = json.loads(run("evaluate", "default", truth, "--overlap", 0.3, "--by", "kind").out)
+    assert (loose["recall"], loose["false_detections"]) == (2 / 3, 1)
+    recalls = {kind: group["recall"] for kind, group in loose["by"].items()}
+    assert recalls == {"loose": 1, "right": 1, "wrong": 0}
+
+
+def test_an_unreadable_picture_is_named_and_left_out(run, truth):
+    (truth.parent / "b.png").write_bytes(b"broken")
+    result = run("evaluate", "default", truth, "--threshold", 1e6)
+    assert (result.status, "b.png" in result.err) == (1, True)
+    assert [json.loads(result.out)[key] for key in ("pictures", "objects", "recall")] == [2, 2, 0]
+
+
+def test_what_cannot_be_scored_is_refused(run, truth):
+    assert "file,x,y,width,height" in run("evaluate", "default", truth.parent / "a.png").err
+    assert "--overlap" in run("evaluate", "default", truth, "--overlap", 50).err
+    assert "holds a Detector" in run("predict", "default", truth).err
+
+
+def test_an_evolved_network_scans_once_its_positive_class_is_known(run, truth, tmp_path):
+    np.savez(tmp_path / "crops.npz", X=to_bytes(lfw_subset()), y=["face"] * 100 + ["other"] * 100)
+    model = tmp_path / "net"
+    assert run("evolve", tmp_path / "crops.npz", "--out", model, "--generations", 1).status == 0
+    for command in (["detect", tmp_path / "a.png", "--model", model], ["evaluate", model, truth]):
+        refusal = run(*command)
+        assert (refusal.status, "--positive" in refusal.err) == (1, True)
+        assert run(*command, "--positive", "face").status == 0
