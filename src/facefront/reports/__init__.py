@@ -1,0 +1,1 @@
+"""The report.html of a run: one offline page, made from plain values."""

@@ -1,0 +1,38 @@
+"""Small pictures for a page: windows, crops, and a network's weights."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from facefront.compute.arrays import Bools, Bytes, Floats
+from facefront.reports.page import data_uri
+
+_BLUE, _WHITE, _RED = (24, 84, 160), (255, 255, 255), (184, 28, 44)
+_UNCONNECTED = (200, 205, 211)
+
+
+class Tile(NamedTuple):
+    """A picture's address, with the words under it and those that show on pointing at it."""
+
+    image: str
+    caption: str = ""
+    detail: str = ""
+
+
+def png(pixels: Bytes) -> str:
+    """Grey or RGB pixels, as the address of an image."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return data_uri("image/png", file.getvalue())
+
+
+def weight_colours(weights: Floats, connected: Bools) -> Bytes:
+    """RGB from blue through white to red, for weights of which some are connected."""
+    strong = np.quantile(np.abs(weights[connected]), 0.95)  # one outlier would bleach the rest
+    channels = [
+        np.interp(weights / (strong or 1), (-1, 0, 1), levels)
+        for levels in zip(_BLUE, _WHITE, _RED, strict=True)
+    ]
+    return np.where(connected[..., None], np.dstack(channels), _UNCONNECTED).astype(np.uint8)
