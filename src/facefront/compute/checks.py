@@ -14,7 +14,7 @@ def check_features(X: Any, names: Array | None) -> None:
     """Refuse a table, dense or CSR, that is too wide or has a value that kernels cannot use."""
     if X.shape[1] > MAX_FEATURES:
         raise ValueError(
-            f"X has {X.shape[1]:,} features, past the limit of {MAX_FEATURES:,}: select or hash them"
+            f"X has {X.shape[1]:,} features, past the limit of {MAX_FEATURES:,}: use fewer"
         )
     dense = isinstance(X, np.ndarray)
     values = X if dense else X.data

@@ -53,7 +53,7 @@ def _fit_sigmoid(decisions: Doubles, targets: Doubles, weights: Doubles) -> Doub
 
 
 def probabilities(decisions: Doubles, sigmoids: Doubles, classes: int) -> Doubles:
-    """The class probabilities that best agree with the pairs' (Wu, Lin and Weng's second method)."""
+    """Those that best agree with the pairs' sigmoids (Wu, Lin and Weng's second method)."""
     wins = expit(decisions * sigmoids[:, 0] + sigmoids[:, 1])
     if classes == 2:
         return np.hstack([wins, 1 - wins])

@@ -1,4 +1,4 @@
-"""A search's whole state. It lists what was tried; the populations follow from that and the seed."""
+"""A search's whole state. The populations follow from the seed and what was tried."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +35,11 @@ class Trials:
             raise ValueError("the trials' columns differ in length")
         if not all(np.isfinite(c).all() and (c > 0).all() for c in (self.C, self.gamma)):
             raise ValueError("a trial's C or gamma is not a positive number")
+
+    @staticmethod
+    def none(folds: int) -> "Trials":
+        empty = np.empty(0)
+        return Trials(empty, empty, np.empty((0, folds)), np.empty(0, bool), empty)
 
     def __len__(self) -> int:
         return len(self.C)

@@ -1,6 +1,7 @@
 """The tasks of a search. A sweep tries values of C under one gamma, on whichever worker."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,59 +39,49 @@ class Sweep:
     stop: Stop
     obligatory: bool  # tries one value even when late, so that every search has a result
 
-
-class _Log:
-    """Scores values of C, and remembers them."""
-
-    def __init__(self, validation: Validation, path: Path, sweep: Sweep) -> None:
-        self._scoring, self._path, self._sweep = validation.scoring, path, sweep
-        self._entries: list[tuple[float, Doubles, bool, float]] = []
-        self._unbounded: tuple[float, Doubles] | None = None
-        self.ended = False
-
-    def score(self, values: Doubles) -> Doubles:
-        """Mean scores. Small values go first, since they are the seeds of larger ones."""
-        scores = np.full(len(values), -np.inf)
-        sweep, stop = self._sweep, self._sweep.stop
-        for index in np.argsort(values):
-            fold_scores, converged = self._validate(float(values[index]))
-            scores[index], now = mean_scores(fold_scores), time.time()
-            self._entries.append((values[index], fold_scores, converged, now - stop.start))
-            self.ended = (
-                len(self._entries) == sweep.count
-                or scores[index] >= stop.target_score  # step 2.4
-                or now >= stop.deadline
-            )
-            if self.ended:
-                break
-        return scores
-
-    def _validate(self, C: float) -> tuple[Doubles, bool]:
-        if self._unbounded is not None and self._unbounded[0] <= C:
-            return self._unbounded[1], True
-        solution = self._path.solve(C)
-        fold_scores = self._scoring.fold_scores(solution.decisions)
-        if solution.converged and solution.least_C < C * (1 - 1e-9):
-            self._unbounded = solution.least_C, fold_scores
-        return fold_scores, solution.converged
-
-    def trials(self) -> Trials:
-        C, fold_scores, converged, times = map(np.array, zip(*self._entries, strict=True))
-        return Trials(C, np.full(len(C), self._sweep.gamma), fold_scores, converged, times)
+    def is_too_late(self) -> bool:
+        return time.time() >= self.stop.deadline and not self.obligatory
 
 
 def run_sweep(validation: Validation, sweep: Sweep) -> Trials | None:
     """The trials made; None if time ran out before the first."""
     with validation.distances.opened() as rows:
-        if time.time() >= sweep.stop.deadline and not sweep.obligatory:
+        if sweep.is_too_late():
             return None
-        log = _Log(validation, Path(validation, rows, sweep.gamma, refit=False), sweep)
-        if sweep.C:
-            log.score(np.array(sweep.C))
-        else:
-            generator = np.random.default_rng(sweep.seed)
-            inner = DifferentialEvolution(min(C_POPULATION, sweep.count), 1, generator)
-            while not log.ended:  # steps 2.1 to 2.5
-                points = inner.ask()
-                inner.tell(points, log.score(from_unit(points[:, 0], sweep.C_range)))
-        return log.trials()
+        path = Path(validation, rows, sweep.gamma, refit=False)
+        least_free_C, free_scores = np.inf, np.empty(0)
+
+        def validate(C: float) -> tuple[Doubles, bool]:
+            nonlocal least_free_C, free_scores
+            if least_free_C <= C:
+                return free_scores, True
+            solution = path.solve(C)
+            fold_scores = validation.scoring.fold_scores(solution.decisions)
+            if solution.converged and solution.least_C < C * (1 - 1e-9):
+                least_free_C, free_scores = solution.least_C, fold_scores
+            return fold_scores, solution.converged
+
+        return search_C(sweep, validate)
+
+
+def search_C(sweep: Sweep, validate: Callable[[float], tuple[Doubles, bool]]) -> Trials:
+    """Steps 2.1 to 2.5. `validate` gives a C's fold scores, and whether its fits converged."""
+    inner = DifferentialEvolution(
+        min(C_POPULATION, sweep.count), 1, np.random.default_rng(sweep.seed)
+    )
+    log, stop = [], sweep.stop
+    while True:
+        points = inner.ask()
+        values = np.array(sweep.C) if sweep.C else from_unit(points[:, 0], sweep.C_range)
+        scores = np.empty(len(values))
+        for index in np.argsort(values):  # small values first: they are the seeds of larger ones
+            fold_scores, converged = validate(float(values[index]))
+            scores[index], now = mean_scores(fold_scores), time.time()
+            log.append((values[index], sweep.gamma, fold_scores, converged, now - stop.start))
+            if (
+                len(log) == sweep.count
+                or scores[index] >= stop.target_score
+                or now >= stop.deadline
+            ):
+                return Trials(*map(np.array, zip(*log, strict=True)))
+        inner.tell(points, scores)

@@ -103,7 +103,6 @@ def _first_state(
         return resume
     gammas = settings.gamma_range
     gammas = default_gamma_range(features, centre) if gammas is None else gammas
-    none = np.empty(0)
     return SearchState(
         seed=int(check_random_state(settings.random_state).randint(2**31 - 1)),
         cache_rows=cache_rows,
@@ -111,8 +110,8 @@ def _first_state(
         gamma_range=(float(gammas[0]), float(gammas[1])),
         planned=settings.planned,
         seconds=0.0,
-        trials=Trials(none, none, np.empty((0, len(folds))), none.astype(bool), none),
-        sweep_ends=none.astype(np.int64),
+        trials=Trials.none(len(folds)),
+        sweep_ends=np.empty(0, np.int64),
     )
 
 
