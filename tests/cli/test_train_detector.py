@@ -64,6 +64,7 @@ def test_a_detector_of_tall_objects_finds_them_in_new_pictures(trained):
     summary = json.loads((trained / "summary.json").read_text())
     assert summary["window"] == {"width": 14, "height": 30}
     assert summary["stages"][0]["pass_rate"] < 0.2
+    assert "boxes.csv, line" in (trained / "report.html").read_text(encoding="utf-8")
     detector, rng = load(trained), np.random.default_rng(1)
     scenes = [street(rng, signals=2) for _ in range(25)]
     found = np.concatenate([hits(detector.detect(seen).boxes, true, 0.6) for seen, true in scenes])

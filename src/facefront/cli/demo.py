@@ -9,6 +9,7 @@ from typer import Option
 from facefront.cli.detect import detect
 from facefront.cli.evolve import evolve
 from facefront.cli.tune import tune
+from facefront.workflows.report import REPORT_FILE
 
 GENERATIONS = 40
 
@@ -43,6 +44,7 @@ def demo(out: Out = Path("facefront-demo")) -> None:
     )
     detect([photograph], draw=drawn)
     print(f"The boxes are drawn in {drawn / photograph.name}.")
+    print(f"\nOpen the reports in a browser: {networks / REPORT_FILE} and {svm / REPORT_FILE}")
 
 
 def _announce(step: str, arguments: list[object]) -> None:

@@ -4,11 +4,20 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+from facefront.workflows.report import REPORT_FILE
 
 
 def say(message: str) -> None:
     """Write one line to stderr."""
     print(" ".join(message.splitlines()), file=sys.stderr, flush=True)
+
+
+def name_report(folder: Path) -> None:
+    """Say where a run's report is. Where there is none, a warning has said why."""
+    if (report := folder / REPORT_FILE).exists():
+        say(f"Open the report in a browser: {report}")
 
 
 def describe(error: Exception) -> str:

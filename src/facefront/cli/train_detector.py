@@ -1,12 +1,13 @@
 """`facefront train-detector`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from facefront.cli import options
-from facefront.cli.messages import say, skipping_unreadable
+from facefront.cli.messages import name_report, say, skipping_unreadable
 
 
 def train_detector(
@@ -68,4 +69,5 @@ def train_detector(
             f"Finds {summary['recall']:.1%} of {summary['held_out']['objects']:,} held-out objects, "
             f"with {summary['false_detections_per_picture']:.2f} false detections a picture."
         )
-        say(f"Use it with: facefront detect PICTURE --model {out}")
+        say(f"Use it with: facefront detect PICTURE --model {shlex.quote(str(out))}")
+        name_report(out)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from facefront.cli import options
-from facefront.cli.messages import say, skipping_unreadable
+from facefront.cli.messages import name_report, say, skipping_unreadable
 from facefront.cli.progress import show_progress
 
 Test = Annotated[
@@ -126,6 +126,7 @@ def tune(
             )
         print_result(summary)
         say(f"Use the model with: facefront predict {shlex.quote(str(out))} DATA")
+        name_report(out)
 
 
 def print_result(summary: dict[str, Any]) -> None:

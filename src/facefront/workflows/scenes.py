@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -83,8 +84,9 @@ def _landmarked(dataset: Dataset, landmarks: Doubles, on_error: OnError) -> Iter
     kept = dataset.take(rows[fitting])
     for row, picture in kept.pictures(on_error):
         one = fitting[row : row + 1]
-        yield Scene(partial(kept.picture, row), picture.shape, boxes[one], np.angle(turns[one]))
+        yield replace(_scene(kept, row, picture.shape, boxes[one]), tilts=np.angle(turns[one]))
 
 
 def _scene(dataset: Dataset, row: int, shape: tuple[int, ...], boxes: Doubles) -> Scene:
-    return Scene(partial(dataset.picture, row), (shape[0], shape[1]), boxes, np.zeros(len(boxes)))
+    read, upright = partial(dataset.picture, row), np.zeros(len(boxes))
+    return Scene(read, (shape[0], shape[1]), boxes, upright, dataset.place(row))

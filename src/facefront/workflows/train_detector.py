@@ -16,6 +16,7 @@ from facefront.files.data import read_data
 from facefront.files.dataset import Dataset, Roles
 from facefront.files.names import find, listed
 from facefront.workflows.detector import Detector
+from facefront.workflows.detector_report import report_detector
 from facefront.workflows.models import save
 from facefront.workflows.progress import Progress, ignore_progress
 from facefront.workflows.runs import open_run
@@ -72,7 +73,9 @@ def train_detector(
         save(Detector(outcome.cascade), run.model_path)
         objects = sum(len(scene.boxes) for scene in scenes)
         seconds = round(time.monotonic() - began, 1)
-        return run.finish(_results(outcome) | {"objects": objects, "seconds": seconds})
+        summary = run.finish(_results(outcome) | {"objects": objects, "seconds": seconds})
+        report_detector(run.folder, summary, scenes, outcome)
+        return summary
 
 
 def _objects_of(dataset: Dataset, positive: str | None) -> Dataset:

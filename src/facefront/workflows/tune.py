@@ -33,6 +33,7 @@ from facefront.workflows.holdout import held_out, train_test_split, warn_of_leak
 from facefront.workflows.models import save
 from facefront.workflows.progress import Progress, ignore_progress
 from facefront.workflows.runs import Run, open_run
+from facefront.workflows.tune_report import report_tuning
 from facefront.workflows.tune_summary import choose_scoring, describe_test, summarise
 
 DEFAULT_WINDOW = (80, 80)
@@ -117,7 +118,9 @@ def tune(
             progress("Testing")
             tested = describe_test(model, scoring, testing.take(readable), test_X)
         trained = {"data": data, "rows": len(rows), "copies": len(X) - len(rows)}
-        return run.finish(summarise(svc, trained, tested))
+        summary = run.finish(summarise(svc, trained, tested))
+        report_tuning(run.folder, summary)
+        return summary
 
 
 def _learn_inputs(training: Dataset, settings: TuneSettings) -> Inputs:

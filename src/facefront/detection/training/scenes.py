@@ -23,6 +23,7 @@ class Scene:
     shape: tuple[int, int]
     boxes: Doubles
     tilts: Doubles  # of each object about its box's centre, in radians, clockwise
+    name: str = ""  # where a user will find it
 
     @property
     def pixels(self) -> int:
