@@ -1,3 +1,4 @@
+import operator
 import os
 import signal
 import socket
@@ -15,19 +16,15 @@ from facefront.compute import cluster
 from facefront.compute.pool import open_pool, raise_if_cancelled
 
 
+def loopback_cluster(n_workers):
+    return LocalCluster(
+        n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+
+
 @pytest.fixture(scope="module")
 def client():
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            scheduler_port=0,
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-        ) as processes,
-        Client(processes, set_as_default=False) as client,
-    ):
+    with loopback_cluster(2) as processes, Client(processes, set_as_default=False) as client:
         yield client
 
 
@@ -95,6 +92,20 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
         message = f"cannot reach a Dask scheduler at {address}"
         with pytest.raises(OSError, match=message), open_pool(None, scheduler=address):
             pass
+
+
+def test_a_lost_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    with loopback_cluster(n_workers=0) as lonely:
+
+        def search():
+            with open_pool(1, scheduler=lonely.scheduler_address) as pool:
+                results = pool.imap(operator.add, [1])
+                lonely.close()
+                next(results)
+
+        with pytest.warns(UserWarning, match="no workers"), pytest.raises(OSError, match="gone"):
+            search()
 
 
 def evolved(X, y, **where):

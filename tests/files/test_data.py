@@ -56,7 +56,7 @@ def test_bare_pictures_have_no_labels(tmp_path):
 
 def test_a_list_of_pictures(tmp_path):
     make_pictures(tmp_path, "in/a.png", "in/b.png")
-    text = "File,Gender,person,split,Eye_X,eye_y,age\n"
+    text = "File,Gender,person,split,Eye X,eye_y,age\n"
     text += "in\\a.png,f,p1,Test,1.5,2,3\nin/b.png,m,p2,train,,,4\n"
     data = read_data(write(tmp_path / "l.csv", text), Roles(label="gender", group="person"))
     assert data.files.tolist() == [tmp_path / "in/a.png", tmp_path / "in/b.png"]

@@ -1,4 +1,6 @@
 import csv
+import io
+import sys
 
 from facefront.files.output import print_csv, write_csv
 
@@ -11,6 +13,12 @@ def test_stdout_is_verbatim(capsys):
     out = capsys.readouterr().out
     assert [row[0] for row in csv.reader(out.splitlines())] == ["label", *FORMULAS, *HARMLESS]
     assert "\r" not in out
+
+
+def test_stdout_is_utf8_in_any_locale(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    print_csv(["照片"], [])
+    assert sys.stdout.buffer.getvalue().decode().strip() == "照片"
 
 
 def test_a_file_keeps_formulas_as_text_and_numbers_as_numbers(tmp_path):

@@ -4,6 +4,7 @@ The context travels as a worker plugin. Unlike scattered data, a plugin also rea
 join or restart later, and is never spilled or moved, so a worker keeps what it has built on it.
 """
 
+import logging
 import pickle
 import threading
 import uuid
@@ -21,6 +22,9 @@ from facefront.compute.pool import Context, Item, Pool, Result, cancel_on
 try:
     import cloudpickle  # type: ignore[import-untyped]
     from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
+    from distributed.client import ClosedClientError
+    from distributed.comm.core import CommClosedError
+    from distributed.utils import silence_logging_cmgr
 except ImportError as error:
     raise ValueError("a scheduler needs Dask: pip install 'facefront[cluster]'") from error
 
@@ -42,7 +46,8 @@ class Cluster(Pool[Context]):
     ) -> Iterator[Result]:
         # As bytes, Dask neither searches them for futures nor makes their arrays read-only.
         calls = [cloudpickle.dumps((task, item)) for item in items]
-        futures = self._client.map(_run, calls, name=self._name, pure=False)
+        with _plain_errors():
+            futures = self._client.map(_run, calls, name=self._name, pure=False)
         return map(_result, futures)
 
 
@@ -51,8 +56,11 @@ def open_cluster(context: Context, scheduler: Any) -> Iterator[Cluster[Context]]
     """Send `context` to every worker, and take it back afterwards. A given client stays open."""
     name = f"facefront-{uuid.uuid4().hex}"
     with ExitStack() as stack:
-        is_client = isinstance(scheduler, Client)
-        client: Any = scheduler if is_client else stack.enter_context(_connect(scheduler))
+        client: Any = scheduler
+        if not isinstance(scheduler, Client):
+            # Dask logs tracebacks for failures that it then mends, or that we put in words.
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+            client = stack.enter_context(_connect(scheduler))
         if not client.nthreads():
             warnings.warn("the cluster has no workers yet: waiting for one", stacklevel=2)
         stack.callback(_withdraw, client, name)
@@ -135,9 +143,15 @@ def _run(call: bytes, name: str) -> bytes:
 
 
 def _result(future: Any) -> Any:
-    try:
+    with _plain_errors():
         return pickle.loads(future.result())
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
     except KilledWorker as error:
         raise OSError("workers keep dying on one task: do they have enough memory?") from error
-    except CancelledError as error:
+    except (CancelledError, ClosedClientError, CommClosedError) as error:
         raise OSError("the Dask scheduler has gone away: start it again, and resume") from error

@@ -77,7 +77,7 @@ def _warn_of_ids(path: Path, names: Sequence[str], values: Doubles) -> None:
 
 
 def _read_picture_list(sheet: Sheet, roles: Roles, file_column: str) -> Dataset:
-    spelling = {fold(name): name for name in sheet.header}
+    spelling = {fold(name).replace(" ", "_"): name for name in sheet.header}
     points = [key[:-2] for key in spelling if key.endswith("_x") and f"{key[:-1]}y" in spelling]
     point_columns = [spelling[f"{point}_{axis}"] for point in points for axis in "xy"]
     has_boxes = all(name in spelling for name in _BOX_COLUMNS)

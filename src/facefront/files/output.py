@@ -1,6 +1,7 @@
 """Results as CSV: verbatim on stdout, and safe for spreadsheets in files."""
 
 import csv
+import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,9 @@ Row = Sequence[object]
 
 
 def print_csv(header: Row, rows: Iterable[Row]) -> None:
-    """Print each row as it comes, with its cells unchanged."""
+    """Print each row as it comes, with its cells unchanged, as UTF-8 whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     csv.writer(sys.stdout, lineterminator="\n").writerows(chain([header], rows))
 
 

@@ -76,7 +76,7 @@ class Run:
         self._next_write = began + _WORK_PER_WRITE * (time.monotonic() - began)
 
     def finish(self, results: Mapping[str, object]) -> dict[str, Any]:
-        """Write and return the summary. It marks the run as finished, so it is written last."""
+        """Write and return the summary. It marks the run as finished: save the model first."""
         self.flush()
         summary = {
             "command": self._start.command,
