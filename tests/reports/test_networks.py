@@ -55,7 +55,7 @@ def test_the_front_is_drawn_by_its_own_cost_and_a_guesser_does_not_squash_it():
     run = {"front": front, "chosen": front[3], "settings": {"recipe": {"cost": "connections"}}}
     axes = Figure().add_subplot()
     draw_front(axes, run, entry(52, 0.2), "reference")
-    assert lines(axes)["test"] == [[1, 0.5], [101, 0.08], [201, 0.06], [301, 0.05]]
+    assert lines(axes)["test (chooses)"] == [[1, 0.5], [101, 0.08], [201, 0.06], [301, 0.05]]
     assert 0.2 < axes.get_ylim()[1] < 0.25
 
 

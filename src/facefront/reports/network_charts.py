@@ -23,7 +23,11 @@ METHODS = {
     "pruning": Method("Pruning", GREEN, "^"),
 }
 
-_PARTS = {"fit": (GREY, "fit"), "test": (ORANGE, "test"), "extern": (BLUE, "extern (unseen)")}
+_PARTS = {
+    "fit": (GREY, "fit (trained on)"),
+    "test": (ORANGE, "test (chooses)"),
+    "extern": (BLUE, "extern (unseen)"),
+}
 _COSTS = {"hidden": ("hidden", "Hidden units"), "connections": ("weights", "Weights")}
 _OPERATOR_COLOURS = (BLUE, ORANGE, GREEN, "#b8323f", GREY, "#8fbde6", "#f2b97e", "#8fd0b4")
 _RING: dict[str, Any] = {"marker": "o", "ms": 13, "ls": "", "mfc": "none", "mec": INK, "mew": 1.4}

@@ -20,6 +20,8 @@ def tune_page(run: Summary, folder: Path) -> str:
     values: dict[str, object] = {"as_percent": run["scoring"] in _SHARES}
     values["pairs_chart"] = chart(draw_pairs, run)
     values["progress_chart"] = chart(draw_progress, run)
+    best, guessing = np.array([run["cv_score"], run["baseline_score"]], np.float64)
+    values["no_better_than_guessing"] = best <= guessing + 1e-12  # sums round by their order
     if test := run["test"]:
         values["has_matrix"] = len(test["classes"]) <= _LARGEST_MATRIX
         values["confusions"] = commonest_confusions(test)
