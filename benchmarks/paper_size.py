@@ -29,10 +29,10 @@ def write_first_faces(source, count, target):
             writer.writerow([source.parent.resolve() / face["file"], face["gender"]])
 
 
-def run_measured(command):
+def run_measured(command, stdout=None):
     """The wall time in seconds, and the peak resident memory in bytes."""
     start = time.perf_counter()
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command, stdout=stdout) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"facefront ended with status {os.waitstatus_to_exitcode(status)}")

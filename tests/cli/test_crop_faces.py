@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from skimage.data import astronaut, brick
 
 from facefront import Detector, load
 from facefront.files.images import to_grey
+from facefront.files.video import Frame, writing_video
 from facefront.workflows.main_face import MainFace
 
 HEAD = to_grey(astronaut())[29:209, 134:314]
@@ -57,6 +60,14 @@ def test_each_face_of_a_photograph_gets_its_label(run, data, tmp_path, framing):
     *in_group, alone = table(result)
     in_group.sort(key=lambda row: float(row["x"]))
     assert [row["label"] for row in (*in_group, alone)] == ["plain", "mirrored", "mirrored"]
+
+    with writing_video(tmp_path / "group.mp4") as add:
+        for number in range(14):
+            add(np.dstack([group] * 3), Frame(group, None, number / 25, Fraction(25)))
+    rows = table(run("detect", tmp_path / "group.mp4", "--classify", tmp_path / "run"))
+    assert list(rows[0])[-3:] == ["frame", "track", "label"]
+    labels = Counter((float(row["x"]) > 200, row["label"]) for row in rows)
+    assert labels == {(False, "plain"): 14, (True, "mirrored"): 14}
 
 
 def test_the_model_remembers_its_framing_and_counts_pictures_without_a_face(run, data, tmp_path):

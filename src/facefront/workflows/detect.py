@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +17,11 @@ from facefront.workflows.labelling import Labeller
 from facefront.workflows.search import FULL_SCAN_EVERY, Search, Tracker, clipped
 from facefront.workflows.sources import Source
 
-_PICTURES_A_BATCH = 64  # a classifier labels many windows far faster together than one by one
+if TYPE_CHECKING:
+    from facefront.files.video import Frame
+
+# A classifier labels many windows far faster together than one by one.
+_PICTURES_A_BATCH, _FRAMES_A_BATCH = 64, 12
 
 Row = dict[str, object]
 
@@ -120,22 +125,30 @@ def _conclude(_: Job, sighting: _Sighting) -> list[Row]:
 
 
 def _video_rows(job: Job, source: Source, on_error: OnError) -> Iterator[list[Row]]:
-    from facefront.files.video import read_frames, writing_video  # PyAV is slow to import.
+    from facefront.files.video import writing_video  # PyAV is slow to import.
 
-    tracker = Tracker(job.search, job.full_scan_every, job.jobs)
+    followed, write = _follow(job, source, on_error), None
     with ExitStack() as stack:
-        write = None
-        try:
-            for number, frame in enumerate(read_frames(source.path, colour=bool(source.drawn))):
-                boxes, scores, tracks = tracker._update_whole(frame.grey)
-                sighting = _sighting(job, source, frame.grey, boxes, scores)
-                [sighting] = _labelled(job, [replace(sighting, frame=number, tracks=tracks)])
-                if source.drawn is not None and frame.rgb is not None:
+        while batch := list(islice(followed, _FRAMES_A_BATCH if job.labeller else 1)):
+            frames, sightings = zip(*batch, strict=True)
+            for frame, sighting in zip(frames, _labelled(job, sightings), strict=True):
+                if source.drawn is not None:
                     write = write or stack.enter_context(writing_video(source.drawn))
                     write(sighting.drawn_on(frame.rgb), frame)
                 yield sighting.rows()
-        except ValueError as error:  # what was drawn up to a damaged frame is kept
-            on_error(error)
+
+
+def _follow(job: Job, source: Source, on_error: OnError) -> Iterator[tuple["Frame", _Sighting]]:
+    from facefront.files.video import read_frames
+
+    tracker = Tracker(job.search, job.full_scan_every, job.jobs)
+    try:
+        for number, frame in enumerate(read_frames(source.path, colour=source.drawn is not None)):
+            boxes, scores, tracks = tracker._update_whole(frame.grey)
+            sighting = _sighting(job, source, frame.grey, boxes, scores)
+            yield frame, replace(sighting, frame=number, tracks=tracks)
+    except ValueError as error:  # the frames before a damaged one still count
+        on_error(error)
 
 
 def _sighting(
@@ -145,7 +158,7 @@ def _sighting(
     return _Sighting(source, clipped(boxes, picture.shape), scores, windows)
 
 
-def _labelled(job: Job, sightings: list[_Sighting]) -> list[_Sighting]:
+def _labelled(job: Job, sightings: Sequence[_Sighting]) -> Sequence[_Sighting]:
     windows = [sighting.windows for sighting in sightings if sighting.windows is not None]
     if job.labeller is None or not windows:
         return sightings
