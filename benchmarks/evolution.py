@@ -1,7 +1,6 @@
 """One training iteration beside masked dense NumPy, on one core, and how near the core's limit.
 
-With NUMBA_CPU_NAME=haswell, NUMBA_CPU_FEATURES="" and OPENBLAS_CORETYPE=Haswell in the environment
-and `--table avx2`, both sides run as on a processor without AVX-512.
+For `--table avx2`, set NUMBA_CPU_NAME=haswell, NUMBA_CPU_FEATURES="" and OPENBLAS_CORETYPE=Haswell.
 """
 
 from collections.abc import Callable

@@ -21,6 +21,12 @@ def spots(count, shape):
     return pictures, np.arange(1, count + 1) % 2
 
 
+@pytest.fixture(autouse=True)
+def _no_reports(monkeypatch):
+    """Drawing takes longer than these searches, and has tests of its own."""
+    monkeypatch.setattr("facefront.workflows.evolve_report.write_report", lambda *_: None)
+
+
 @pytest.fixture
 def npz(tmp_path):
     pictures, labels = spots(344, (6, 8))

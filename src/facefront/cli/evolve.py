@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from facefront.cli import options
-from facefront.cli.messages import say, skipping_unreadable
+from facefront.cli.messages import name_report, say, skipping_unreadable
 
 
 class Selection(StrEnum):
@@ -107,6 +107,7 @@ def evolve(
             )
         print_front(summary, summary["start"], "median of the starting networks")
         say(f"Use the chosen network with: facefront predict {shlex.quote(str(out))} DATA")
+        name_report(out)
 
 
 def print_front(summary: dict[str, Any], yardstick: dict[str, Any], its_name: str) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from facefront.cli import evolve, options
-from facefront.cli.messages import say, skipping_unreadable
+from facefront.cli.messages import name_report, say, skipping_unreadable
 
 
 def study(
@@ -74,6 +74,7 @@ def study(
         evolve.print_front(summary, summary["reference"], "reference")
         _print_hypervolumes(summary["indicators"]["test"])
         say(f"Use the chosen network with: facefront predict {shlex.quote(str(out))} DATA")
+        name_report(out)
 
 
 def _print_hypervolumes(indicators: dict[str, Any]) -> None:

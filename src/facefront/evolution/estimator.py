@@ -14,11 +14,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from facefront.compute.arrays import Array, Doubles
+from facefront.compute.checks import check_features
 from facefront.evolution.experiment import Experiment, Recipe, Samples
 from facefront.evolution.front import Fitted, RatedNetwork, choose
 from facefront.evolution.problem import Cost, Selection
 from facefront.evolution.search import evolve
 from facefront.vision.image_input import as_images
+
+# `check_features` finds what is not finite, and says where.
+_VALIDATION = {"accept_sparse": "csr", "ensure_all_finite": False}
 
 
 class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -129,11 +133,12 @@ class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         recipe = Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
         rows, shape = _flattened(X, self.image_shape)
-        rows, labels = validate_data(self, rows, y, accept_sparse="csr")
+        rows, labels = validate_data(self, rows, y, **_VALIDATION)
         check_classification_targets(labels)
         split, groups = (None if v is None else column_or_1d(v) for v in (split, groups))
         seed = _seed(self.random_state)
-        experiment = Experiment(Samples(_dense(rows), labels, shape, split, groups), recipe, seed)
+        samples = Samples(self._dense(rows), labels, shape, split, groups)
+        experiment = Experiment(samples, recipe, seed)
         state = evolve(
             experiment.starts(seed),
             experiment.problem,
@@ -160,8 +165,8 @@ class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """The output unit's sum, before its tanh. Over 0 means `classes_[1]`."""
         check_is_fitted(self)
         rows, _ = _flattened(X, self._fitted.preprocessing.shape)
-        rows = validate_data(self, rows, reset=False, accept_sparse="csr")
-        return self._fitted.scores(_dense(rows)).astype(np.float64)
+        rows = validate_data(self, rows, reset=False, **_VALIDATION)
+        return self._fitted.scores(self._dense(rows)).astype(np.float64)
 
     def predict(self, X: ArrayLike) -> Array:
         is_second = self.decision_function(X) > 0
@@ -193,6 +198,10 @@ class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.three_d_array = True
         return tags
 
+    def _dense(self, rows: Any) -> Array:
+        check_features(rows, getattr(self, "feature_names_in_", None))
+        return rows if isinstance(rows, np.ndarray) else np.asarray(rows.toarray())
+
 
 def _flattened(X: Any, shape: tuple[int, int] | None) -> tuple[Any, tuple[int, int] | None]:
     """Images as rows of pixels, with their shape. Rows stay as they are, column names and all."""
@@ -200,10 +209,6 @@ def _flattened(X: Any, shape: tuple[int, int] | None) -> tuple[Any, tuple[int, i
         return X, None if shape is None else (int(shape[0]), int(shape[1]))
     images = as_images(X, shape)
     return images.reshape(len(images), -1), (images.shape[1], images.shape[2])
-
-
-def _dense(rows: Any) -> Array:
-    return rows if isinstance(rows, np.ndarray) else np.asarray(rows.toarray())
 
 
 def _seed(random_state: Any) -> int:

@@ -87,7 +87,7 @@ class Experiment:
     def __init__(self, samples: Samples, recipe: Recipe, seed: int) -> None:
         self.recipe = recipe
         self.classes = two_classes(samples.labels)
-        self._samples = samples
+        self.samples = samples
         self._positive: Bools = samples.labels == self.classes[1]
         self._check_size()
         self.split = complete_split(
@@ -110,7 +110,7 @@ class Experiment:
 
     def patterns(self, *parts: str) -> Patterns:
         rows = np.isin(self.split, parts)
-        return Patterns(self.preprocessing.apply(self._samples.rows[rows]), self._positive[rows])
+        return Patterns(self.preprocessing.apply(self.samples.rows[rows]), self._positive[rows])
 
     def starts(self, seed: int, count: int | None = None) -> list[Network]:
         """Untrained starting networks; a population of them by default."""
@@ -142,17 +142,17 @@ class Experiment:
         return float(min(positive.sum(), (~positive).sum()) / len(positive))
 
     def _start(self, rng: np.random.Generator) -> Network:
-        if self._samples.shape is not None and self.recipe.dense_start is None:
-            return reference_network(self._samples.shape, rng)
+        if self.samples.shape is not None and self.recipe.dense_start is None:
+            return reference_network(self.samples.shape, rng)
         return dense_network(self.preprocessing.inputs, self._starting_hidden(), rng)
 
     def _starting_hidden(self) -> int:
         if self.recipe.dense_start is not None:
             return self.recipe.dense_start
-        return _TABLE_HIDDEN if self._samples.shape is None else _REFERENCE_HIDDEN
+        return _TABLE_HIDDEN if self.samples.shape is None else _REFERENCE_HIDDEN
 
     def _check_size(self) -> None:
-        inputs, hidden = self._samples.rows.shape[1], self._starting_hidden()
+        inputs, hidden = self.samples.rows.shape[1], self._starting_hidden()
         if inputs * hidden > MAX_CONNECTIONS:
             raise ValueError(
                 f"{inputs:,} inputs and {hidden:,} hidden units are past the limit of "
@@ -160,13 +160,13 @@ class Experiment:
             )
 
     def _train_with_copies(self, rng: np.random.Generator) -> Patterns:
-        copies, shape = self.recipe.augment, self._samples.shape
+        copies, shape = self.recipe.augment, self.samples.shape
         if copies == 0:
             return self.patterns("train")
         if shape is None:
             raise ValueError("augment makes moved copies of images, and this data is a table")
         train, jitter = self.split == "train", Jitter(mirror=self.recipe.mirror)
-        originals = self._samples.rows[train]
+        originals = self.samples.rows[train]
         moved = [
             cut_windows(row.reshape(shape), draw_copies(jitter, copies, shape, rng), shape)
             for row in originals

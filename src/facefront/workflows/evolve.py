@@ -11,6 +11,7 @@ from facefront.evolution.search import evolve
 from facefront.evolution.state import History, State
 from facefront.files.dataset import Dataset
 from facefront.workflows.evolve_folder import Options, Prepared
+from facefront.workflows.evolve_report import report_networks
 from facefront.workflows.framing import OnError, raise_error
 from facefront.workflows.progress import Progress, ignore_progress
 from facefront.workflows.runs import open_run
@@ -54,7 +55,10 @@ def run_evolution(
         history = describe_history(state.history, operators_for(experiment.problem.shape), box)
         start = experiment.rate(state.founders[0].network).summary()
         start["error"] = experiment.median_error(state.founders)
-        return run.finish(prepared.write_front(run, front) | {"start": start, "history": history})
+        written = prepared.write_front(run, front)
+        summary = run.finish(written | {"start": start, "history": history})
+        report_networks(run.folder, summary, prepared)
+        return summary
 
 
 def best_so_far(state: State) -> str:

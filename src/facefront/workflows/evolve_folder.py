@@ -35,7 +35,7 @@ class Options:
 
 
 class Prepared:
-    """DATA read for evolving: its `experiment`, and the `inputs` that a saved model remembers."""
+    """DATA ready for evolving: the rows `read`, their `experiment`, and a model's `inputs`."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Prepared:
         else:
             self.inputs = Inputs(dataset.roles, dataset.feature_names, positive=positive)
             rows, values, shape = np.arange(len(dataset)), dataset.features, None
-        read = dataset.take(rows)
+        self.read = read = dataset.take(rows)
         samples = Samples(values, read.labels(), shape, read.splits, read.groups)
         self.experiment = Experiment(samples, options.recipe, options.seed)
         self._split = np.full(len(dataset), "unused")

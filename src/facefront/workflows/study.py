@@ -17,6 +17,7 @@ from facefront.evolution.state import Individual, pareto_front
 from facefront.files.dataset import Dataset
 from facefront.workflows.evolve import best_so_far
 from facefront.workflows.evolve_folder import Options, Prepared
+from facefront.workflows.evolve_report import report_networks
 from facefront.workflows.framing import OnError, raise_error
 from facefront.workflows.progress import Progress, ignore_progress
 from facefront.workflows.runs import open_run
@@ -64,7 +65,9 @@ def run_study(
                 study = replace(study, trials=(*study.trials, runner.trial(number, pool)))
         run.checkpoint(study)
         written = prepared.write_front(run, study.front_of("nsga2", "scalar"))
-        return run.finish(describe_study(study, written, prepared.experiment.problem.shape))
+        summary = run.finish(describe_study(study, written, prepared.experiment.problem.shape))
+        report_networks(run.folder, summary, prepared)
+        return summary
 
 
 @dataclass(frozen=True)
