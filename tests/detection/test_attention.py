@@ -40,20 +40,27 @@ def test_a_still_noisy_scene_is_scanned_only_at_the_interval():
     assert [share(frame, attention.areas(frame)) for frame in frames] == [1, 0, 0, 0] * 2 + [1]
 
 
+def test_a_cut_is_scanned_whole():
+    frame = texture(1)
+    assert share(frame, after(texture(0)).areas(frame)) == 1
+
+
 @pytest.mark.parametrize("shape", [(240, 320), (97, 131), (25, 17), (333, 19)])
-def test_a_cut_is_scanned_whole_and_no_window_twice(shape):
-    frame = texture(1, shape)
-    chosen = tiles(frame, after(255 - frame // 8).areas(frame))
+def test_in_constant_motion_two_frames_scan_each_window_once(shape):
+    frames = [texture(0, shape) // 2 + np.uint8(100 * (step % 2)) for step in range(4)]
+    attention = after(frames[0])
+    _, *later = (tiles(frame, attention.areas(frame)) for frame in frames[1:])
+    chosen = np.vstack(later)
     positions = positions_in(chosen, np.arange(count_windows(chosen)))
-    assert len(np.unique(positions, axis=0)) == count_windows(tiles(frame, EVERYWHERE))
     assert len(np.unique(positions, axis=0)) == len(positions)
+    assert len(positions) == count_windows(tiles(frames[0], EVERYWHERE))
 
 
 def test_a_newcomer_draws_attention_to_itself_alone():
     frame = texture(0)
     attention = after(frame)
     frame[100:148, 200:232] = texture(1, (48, 32))
-    areas = attention.areas(frame)
+    areas = np.vstack([attention.areas(frame), attention.areas(frame)])
     assert covers(areas, 216, 124, 32)
     assert share(frame, areas) < 0.15
     assert len(attention.areas(frame)) == 0
@@ -67,8 +74,9 @@ def test_change_too_slow_for_two_frames_to_show_adds_up():
 
 
 def test_change_without_contrast_is_ignored():
-    dark, bright = (np.full((240, 320), level, np.uint8) for level in (20, 200))
-    assert len(after(dark).areas(bright)) == 0
+    frames = [np.full((240, 320), level, np.uint8) for level in (20, 60, 100, 140)]
+    attention = after(frames[0])
+    assert [share(frame, attention.areas(frame)) for frame in frames[1:]] == [1, 0, 0]  # a cut
 
 
 def test_an_object_is_looked_for_where_it_was_until_it_is_forgotten():

@@ -2,11 +2,13 @@
 
 Each level of the pyramid is divided into spots, half a window apart. A spot is scanned if an
 object was seen there lately, or if it has contrast and has changed enough since its last scan.
-Change adds up, so whatever creeps into view is noticed too.
+Change adds up, so whatever creeps into view is noticed too. Odd and even levels take turns to
+follow it up, since an object shows in two neighbouring levels.
 """
 
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +20,20 @@ from facefront.detection.pyramid import SCALE_STEP
 CELL = 4  # cues are read from means of so many pixels squared, which quiets a sensor's noise
 CHANGE = 12  # grey levels by which a cell must move to count
 CHANGED_SHARE = 1 / 3  # of a window's cells
+CUT = 1 / 3  # of all cells: so many more change at a cut than in the frame before
 LEAST_CONTRAST = 5.0  # the standard deviation of a window's cells, in grey levels
 MEMORY = 5  # frames
 DRIFT, GROWTH = 0.2, 1.4  # how far from an object to look for it: in its widths, and in scale
 
 
+class _Cues(NamedTuple):
+    settled: Ints  # each cell's brightness when it last changed
+    changes: Ints  # a summed-area table of the cells that changed in the latest frame
+    unscanned: Floats  # for each spot of each level, the share that changed since its scan
+
+
 class Attention:
-    """Follows one stream of frames. Every `interval`-th is scanned whole."""
+    """Follows one stream of frames. Every `interval`-th is scanned whole, and so is a cut."""
 
     def __init__(self, window: tuple[int, int], interval: int) -> None:
         self._window, self._interval = window, interval
@@ -37,14 +46,17 @@ class Attention:
             return EVERYWHERE
         if frame.shape != self._shape:
             self._start(frame.shape)
-        is_due = self._frames % self._interval == 0
+        cues, number = self._cues, self._frames
         self._frames += 1
-        sums = _summed_cues(frame, self._settled)
-        if is_due:
-            self._unscanned[:] = 0
+        # All of a first frame is new, which says nothing of how much usually changes.
+        changed_before = cues.changes[-1, -1] if number > 1 else 0
+        _note_changes(frame, cues.settled, cues.changes)
+        is_cut = cues.changes[-1, -1] - changed_before > CUT * cues.settled.size
+        if is_cut or number % self._interval == 0:
+            cues.unscanned[:] = 0
             return EVERYWHERE
-        chosen = _choose(sums, self._unscanned, np.concatenate(self._seen), *self._window)
-        return np.reshape(chosen, (-1, 6))
+        chosen = _choose(*cues, np.concatenate(self._seen), *self._window, number % 2)
+        return np.array(chosen).reshape(-1, 6)
 
     def remember(self, boxes: Doubles) -> None:
         """Note what was found in the latest frame, or nearly found."""
@@ -52,9 +64,13 @@ class Attention:
 
     def _start(self, shape: tuple[int, ...]) -> None:
         self._shape, self._frames = shape, 0
-        self._settled = np.zeros((shape[0] // CELL, shape[1] // CELL), np.int32)
-        spots = sum(rows * columns for rows, columns in _grids(*self._settled.shape, *self._window))
-        self._unscanned = np.zeros(spots, np.float32)
+        rows, columns = shape[0] // CELL, shape[1] // CELL
+        spots = sum(down * across for down, across in _grids(rows, columns, *self._window))
+        self._cues = _Cues(
+            np.zeros((rows, columns), np.int32),
+            np.zeros((rows + 1, columns + 1), np.int32),
+            np.zeros(spots, np.float32),
+        )
 
 
 @kernel
@@ -69,46 +85,47 @@ def _grids(cell_rows: int, cell_columns: int, height: int, width: int) -> list[t
 
 
 @kernel
-def _summed_cues(frame: Bytes, settled: Ints) -> Longs:
-    """Summed-area tables of the cells that changed, of brightness, and of its square.
-
-    `settled` holds each cell's brightness when it last changed, and is brought up to date.
-    """
+def _note_changes(frame: Bytes, settled: Ints, changes: Ints) -> None:
     rows, columns = settled.shape
-    sums = np.zeros((3, rows + 1, columns + 1), np.int64)
-    upright = np.empty(columns * CELL, np.uint16)
+    upright, moved = np.empty(columns * CELL, np.int32), np.empty(columns, np.int32)
     for row in range(rows):
         upright[:] = 0
-        for pixels in frame[row * CELL : (row + 1) * CELL]:
+        for y in range(row * CELL, (row + 1) * CELL):
+            pixels = frame[y]
             for x in range(len(upright)):
                 upright[x] += pixels[x]
-        changes = total = squares = 0
-        for column in range(columns):
+        cells = settled[row]
+        for column in range(columns):  # apart from the running sum, so that it is vectorised
             brightness = 0
             for x in range(CELL):
                 brightness += upright[np.uint64(column * CELL + x)]
             brightness //= CELL * CELL
-            if abs(brightness - settled[row, column]) > CHANGE:
-                settled[row, column] = brightness
-                changes += 1
-            total, squares = total + brightness, squares + brightness * brightness
-            for cue, along_row in enumerate((changes, total, squares)):
-                sums[cue, row + 1, column + 1] = sums[cue, row, column + 1] + along_row
-    return sums
+            moved[column] = abs(brightness - cells[column]) > CHANGE
+            cells[column] = brightness if moved[column] else cells[column]
+        along_row = 0
+        for column in range(columns):
+            along_row += moved[column]
+            changes[row + 1, column + 1] = changes[row, column + 1] + along_row
 
 
 @kernel
 def _choose(
-    sums: Longs, unscanned: Floats, seen: Doubles, height: int, width: int
+    settled: Ints,
+    changes: Ints,
+    unscanned: Floats,
+    seen: Doubles,
+    height: int,
+    width: int,
+    turn: int,
 ) -> Sequence[Sequence[float]]:
-    """`unscanned` holds, for each spot of each level, the share that changed since its scan."""
     areas, first = [], 0
-    grids = _grids(sums.shape[1] - 1, sums.shape[2] - 1, height, width)
-    for level, (rows, columns) in enumerate(grids):
+    for level, (rows, columns) in enumerate(_grids(len(settled), settled.shape[1], height, width)):
         step_y, step_x = height * SCALE_STEP**level / 2, width * SCALE_STEP**level / 2
+        down = _cells_around(rows, step_y, settled.shape[0])
+        across = _cells_around(columns, step_x, settled.shape[1])
         changed = unscanned[first : first + rows * columns].reshape(rows, columns)
         first += rows * columns
-        wanted = _stirring(sums, changed, step_y, step_x)
+        wanted = _stirring(settled, changes, changed, down, across, level % 2 == turn)
         _mark_around(seen, wanted, step_y, step_x)
         for top, bottom, left, right in _cover(wanted):
             changed[top:bottom, left:right] = 0
@@ -118,35 +135,44 @@ def _choose(
 
 
 @kernel
-def _stirring(sums: Longs, changed: Floats, step_y: float, step_x: float) -> Bools:
+def _cells_around(spots: int, step: float, cells: int) -> Longs:
+    """Along one side, the range of cells of the window in the middle of each spot."""
+    ranges = np.empty((spots, 2), np.int64)
+    for spot in range(spots):
+        first, last = int((spot - 0.5) * step / CELL), int((spot + 1.5) * step / CELL)
+        ranges[spot, 0], ranges[spot, 1] = min(max(first, 0), cells - 1), min(last + 1, cells)
+    return ranges
+
+
+@kernel
+def _stirring(
+    settled: Ints, changes: Ints, changed: Floats, down: Longs, across: Longs, has_turn: bool
+) -> Bools:
     """Add this frame's change to each spot's, and tell which have enough of it and of contrast."""
     wanted = np.zeros(changed.shape, np.bool_)
-    for row in range(changed.shape[0]):
-        top, bottom = _cells_around(row, step_y, sums.shape[1] - 1)
-        for column in range(changed.shape[1]):
-            left, right = _cells_around(column, step_x, sums.shape[2] - 1)
-            cells = top, bottom, left, right
-            changes = _mean(sums[0], cells)
-            if changes > 0:
-                changed[row, column] += changes
-                variance = _mean(sums[2], cells) - _mean(sums[1], cells) ** 2
-                has_contrast = variance >= LEAST_CONTRAST**2
-                wanted[row, column] = has_contrast and changed[row, column] >= CHANGED_SHARE
+    for row in range(len(down)):
+        top, bottom = down[row, 0], down[row, 1]
+        for column in range(len(across)):
+            left, right = across[column, 0], across[column, 1]
+            count = changes[bottom, right] - changes[bottom, left]
+            count -= changes[top, right] - changes[top, left]
+            if count > 0:
+                changed[row, column] += count / ((bottom - top) * (right - left))
+            if has_turn and changed[row, column] >= CHANGED_SHARE:
+                wanted[row, column] = _deviation(settled[top:bottom, left:right]) >= LEAST_CONTRAST
+                changed[row, column] = 0
     return wanted
 
 
 @inline
-def _cells_around(spot: int, step: float, cells: int) -> tuple[int, int]:
-    """Along one side, the cells of the window in the middle of a spot."""
-    first, last = int((spot - 0.5) * step / CELL), int((spot + 1.5) * step / CELL)
-    return min(max(first, 0), cells), min(last + 1, cells)
-
-
-@inline
-def _mean(table: Longs, cells: tuple[int, int, int, int]) -> float:
-    top, bottom, left, right = cells
-    total: int = table[bottom, right] - table[bottom, left] - table[top, right] + table[top, left]
-    return total / max((bottom - top) * (right - left), 1)
+def _deviation(cells: Ints) -> float:
+    """The standard deviation of a few dozen of the cells."""
+    count = total = squares = 0
+    for row in range(0, cells.shape[0], cells.shape[0] // 8 + 1):
+        for column in range(0, cells.shape[1], cells.shape[1] // 8 + 1):
+            cell = cells[row, column]
+            count, total, squares = count + 1, total + cell, squares + cell * cell
+    return float(np.sqrt(count * squares - total * total) / count)
 
 
 @kernel

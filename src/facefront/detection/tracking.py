@@ -1,74 +1,82 @@
 """Giving each object of a video a number that stays with it from frame to frame."""
 
-from dataclasses import dataclass
+from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from facefront.compute.arrays import Doubles, Longs
-from facefront.detection.boxes import centres
+from facefront.compute.jit import kernel
 
 LONGEST_GAP = 15  # frames without a sighting, after which an object counts as a new one
 REACH = 1.25  # the greatest `_distances` at which a box can continue a track
 _STALENESS = 0.02  # added for each missed frame, so that a live track wins over a lost one
 
 
-@dataclass
-class _Track:
-    number: int
-    box: Doubles
-    velocity: Doubles  # of the centre, in pixels a frame
-    age: int = 0  # frames since `box`
+class _Track(NamedTuple):
+    """An object as it was last seen: its centre, its size, and its speed in pixels a frame."""
 
-    def follow(self, box: Doubles) -> None:
-        latest = (centres(box[None]) - centres(self.box[None]))[0] / self.age
-        self.box, self.velocity, self.age = box, (self.velocity + latest) / 2, 0
+    x: float
+    y: float
+    size: float
+    speed_x: float = 0.0
+    speed_y: float = 0.0
+    age: int = 0  # frames since then
+
+    def moved_to(self, new: "_Track") -> "_Track":
+        return new._replace(
+            speed_x=(self.speed_x + (new.x - self.x) / self.age) / 2,
+            speed_y=(self.speed_y + (new.y - self.y) / self.age) / 2,
+        )
 
 
 class Tracks:
     """Matches boxes by place and size alone. Numbers start at 1 and are never used twice."""
 
     def __init__(self) -> None:
-        self._tracks: list[_Track] = []
+        self._tracks: dict[int, _Track] = {}
         self._issued = 0
 
     def number(self, boxes: Doubles) -> Longs:
         """The track of each box of the next frame."""
-        self._tracks = [track for track in self._tracks if track.age <= LONGEST_GAP]
-        for track in self._tracks:
-            track.age += 1
-        matched = self._match(boxes)
-        for index, box in enumerate(boxes):
-            if index in matched:
-                matched[index].follow(box)
+        self._tracks = tracks = {
+            number: track._replace(age=track.age + 1)
+            for number, track in self._tracks.items()
+            if track.age <= LONGEST_GAP
+        }
+        numbers = self._match(boxes)
+        for index, (x, y, width, height) in enumerate(boxes.tolist()):
+            seen = _Track(x + width / 2, y + height / 2, sqrt(width * height))
+            if number := numbers[index]:
+                tracks[number] = tracks[number].moved_to(seen)
             else:
-                self._issued += 1
-                matched[index] = _Track(self._issued, box, np.zeros(2))
-                self._tracks.append(matched[index])
-        return np.array([matched[index].number for index in range(len(boxes))], np.int64)
+                numbers[index] = self._issued = self._issued + 1
+                tracks[self._issued] = seen
+        return np.array(numbers, np.int64)
 
-    def _match(self, boxes: Doubles) -> dict[int, _Track]:
-        """Pair boxes with tracks, the closest pair first."""
-        if not (self._tracks and len(boxes)):
-            return {}
-        distances, matched = _distances(boxes, self._tracks), {}
-        while distances.min() <= REACH:
-            index, track = divmod(int(distances.argmin()), len(self._tracks))
-            matched[index] = self._tracks[track]
+    def _match(self, boxes: Doubles) -> list[int]:
+        """Pair boxes with tracks, the closest pair first. A newcomer gets 0."""
+        numbers, known = [0] * len(boxes), list(self._tracks)
+        distances = _distances(boxes, np.array([*self._tracks.values()]).reshape(-1, 6))
+        for _ in range(min(distances.shape)):
+            index, track = divmod(int(distances.argmin()), len(known))
+            if distances[index, track] > REACH:
+                break
+            numbers[index] = known[track]
             distances[index] = distances[:, track] = np.inf
-        return matched
+        return numbers
 
 
-def _distances(boxes: Doubles, tracks: list[_Track]) -> Doubles:
+@kernel
+def _distances(boxes: Doubles, tracks: Doubles) -> Doubles:
     """From each box to each track: the way in object sizes, plus the doublings of size."""
-    last = np.array([track.box for track in tracks])
-    ages = np.array([track.age for track in tracks])
-    moves = np.array([track.velocity for track in tracks]) * ages[:, None]
-    offsets = centres(boxes)[:, None] - centres(last)
-    sizes, last_sizes = np.sqrt(boxes[:, 2:3] * boxes[:, 3:]), np.sqrt(last[:, 2] * last[:, 3])
-    # An object may have kept going, or, less likely, stopped where it was lost.
-    going, stopped = (
-        np.linalg.norm(way, axis=2) / last_sizes for way in (offsets - moves, offsets)
-    )
-    way = np.minimum(going, stopped + REACH / 2)
-    distances: Doubles = way + np.abs(np.log2(sizes / last_sizes)) + _STALENESS * (ages - 1)
+    distances = np.empty((len(boxes), len(tracks)))
+    for index, (x, y, width, height) in enumerate(boxes):
+        for track, (last_x, last_y, last_size, speed_x, speed_y, age) in enumerate(tracks):
+            across, down = x + width / 2 - last_x, y + height / 2 - last_y
+            # An object may have kept going, or, less likely, stopped where it was lost.
+            going = np.hypot(across - speed_x * age, down - speed_y * age) / last_size
+            stopped = np.hypot(across, down) / last_size + REACH / 2
+            growth = abs(np.log2(np.sqrt(width * height) / last_size))
+            distances[index, track] = min(going, stopped) + growth + _STALENESS * (age - 1)
     return distances
