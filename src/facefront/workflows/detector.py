@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from facefront.detection.cascade import Cascade
@@ -33,6 +34,7 @@ class Detector:
             raise TypeError("use Detector.default(), Detector.from_network() or facefront.load()")
         self._fitted = fitted
         self._finder = Finder(fitted) if isinstance(fitted, Cascade) else fitted
+        _keep_freed_memory()
 
     @staticmethod
     @cache
@@ -147,6 +149,14 @@ class Detector:
     def __repr__(self) -> str:
         height, width = self._fitted.window
         return f"<Detector with a {width}x{height} window and a threshold of {self.threshold:.3g}>"
+
+
+def _keep_freed_memory() -> None:
+    """Spare each scan the page faults for its work space, which can take a third of its time.
+
+    glibc hands freed memory back to the system beyond twice the largest block that it has freed.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 def face_cascade() -> Cascade:
