@@ -24,7 +24,7 @@ class DifferentialEvolution:
             strata = np.tile(np.arange(size)[:, None], dimensions)
             jitter = self._generator.random(strata.shape)
             return np.asarray((self._generator.permuted(strata, axis=0) + jitter) / size)
-        trials = np.empty((0, dimensions))
+        trials: Doubles = np.empty((0, dimensions))
         for target in range(size):
             trial = self._trial(target)
             if np.abs(np.vstack([self._tried, trials]) - trial).max(axis=1).min() < _SAME_POINT:

@@ -28,10 +28,6 @@ _STEPS_A_ROW = 20  # at most, in one round: it keeps Ctrl-C quick
 _WORTH_THREADS = 2**21  # kernel values in a round
 
 
-def _iteration_limit(rows: int) -> int:
-    return max(10**6, 2000 * rows)
-
-
 class Solver:
     """For one gamma, on one thread at a time."""
 
@@ -40,6 +36,7 @@ class Solver:
         self._largest = min(_LARGE_BLOCK, rows.capacity)
         self._scratch = aligned_zeros(padded(self._largest) * row_length(self._largest))
         self._ill_conditioned = False
+        self._least_failed_C = np.inf
 
     def solve(self, batch: Batch) -> bool:
         """Optimise `batch` in place. False means that the iteration limit came first."""
@@ -48,11 +45,17 @@ class Solver:
         width = len(batch.signs)
         visited, moves = np.zeros(width, bool), 0
         small = min(_SMALL_BLOCK, self._largest)
+        limit = max(10**6, 2000 * width)
+        if batch.C > self._least_failed_C:  # harder still, so do not take as long to give up
+            limit //= 20
         while True:
             size = 2 * width + small if self._ill_conditioned else small
             problems, columns = choose(batch, problems, self._tolerance, size)
-            if len(problems) == 0 or iterations.max() >= _iteration_limit(width):
-                return len(problems) == 0
+            if len(problems) == 0:
+                return True
+            if iterations.max() >= limit:
+                self._least_failed_C = min(self._least_failed_C, batch.C)
+                return False
             if not self._ill_conditioned:
                 moves += self._round(batch, problems, columns, _SHALLOW, iterations)
                 visited[columns] = True
