@@ -4,6 +4,9 @@ import json
 def test_both_searches_beat_guessing_and_the_demo_can_be_run_again(run, tmp_path):
     first = run("demo", "--out", tmp_path)
     assert first.status == 0, first.err
+    for report in (tmp_path / "evolve" / "report.html", tmp_path / "tune" / "report.html"):
+        assert report.exists()
+        assert str(report) in first.out
     assert json.loads((tmp_path / "tune" / "summary.json").read_text())["test_score"] > 0.9
     evolved = run("evaluate", tmp_path / "evolve", tmp_path / "crops")
     assert json.loads(evolved.out)["accuracy"] > 0.8

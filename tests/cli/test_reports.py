@@ -84,12 +84,12 @@ def write_table(path, classes, rows=30, noise=1.0):
     return path
 
 
-def write_windows(path):
+def write_windows(path, rows=slice(None)):
     rng = np.random.default_rng(0)
     windows = rng.integers(0, 200, (400, 8, 12), np.uint8)
     windows[::2, 3:5, 4:8] += 40
     split = np.repeat(["train", "val", "test", "extern"], 100)
-    np.savez(path, X=windows, y=np.tile([1, 0], 200), split=split)
+    np.savez(path, X=windows[rows], y=np.tile([1, 0], 200)[rows], split=split[rows])
     return windows
 
 
@@ -165,6 +165,15 @@ def test_evolve_shows_the_windows_that_predict_gets_wrong(report, run, tmp_path)
     shown = {image.tobytes() for image in page.images if getattr(image, "mode", "") == "L"}
     assert wrong
     assert shown & {window.tobytes() for window in windows} == wrong
+
+
+def test_evolve_with_limits_and_one_class_in_extern(report, tmp_path):
+    write_windows(tmp_path / "windows.npz", rows=np.r_[:300, 300:400:2])
+    limits = ["--cost", "connections", "--max-cost", 5000, "--max-error", 0.4]
+    page = report("evolve", tmp_path / "windows.npz", "--selection", "scalar", *QUICK, *limits)
+    assert "within 40.0% error, or else the most accurate." in page.text
+    assert "limit on its size was 5,000" in page.text
+    assert "Class 0 taken for 1: 0 of 0" in page.text
 
 
 def test_evolve_on_a_table_with_no_generations(report, tmp_path):

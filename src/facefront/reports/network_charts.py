@@ -31,7 +31,7 @@ _PARTS = {
 _COSTS = {"hidden": ("hidden", "Hidden units"), "connections": ("weights", "Weights")}
 _OPERATOR_COLOURS = (BLUE, ORANGE, GREEN, "#b8323f", GREY, "#8fbde6", "#f2b97e", "#8fd0b4")
 _RING: dict[str, Any] = {"marker": "o", "ms": 13, "ls": "", "mfc": "none", "mec": INK, "mew": 1.4}
-_HEADROOM = 2.5  # times the median error; a network that only guesses would squash the others
+_HEADROOM = 2  # times the median error; a network that only guesses would squash the others
 
 
 def draw_front(axes: Axes, run: Summary, reference: Summary, its_name: str) -> None:

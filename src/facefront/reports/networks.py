@@ -78,7 +78,7 @@ def _page(
     if window := run["window"]:
         values["fields"] = receptive_fields(chosen.network, (window["height"], window["width"]))
         values["averages"] = [
-            Tile(png(one.average), str(name), f"the average of the class {name}")
+            Tile(png(one.average), f"class {name}", f"the average of the class {name}")
             for name, one in zip(run["classes"], chosen.mistakes, strict=True)
             if one.average is not None
         ]
