@@ -11,10 +11,8 @@ import sys
 from itertools import count
 from pathlib import Path
 
-import sklearn.pipeline  # noqa: F401  (slow to import, so every run inherits it)
-
 from facefront.cli.main import main
-from facefront.workflows import runs
+from facefront.workflows import evolve, runs, tune  # noqa: F401  (every run inherits them)
 
 
 def run_until(name, occurrence, arguments):
