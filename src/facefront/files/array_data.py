@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from facefront.compute.arrays import Array, Bytes
+from facefront.compute.checks import MAX_FEATURES
 from facefront.files.dataset import Dataset, Roles, as_text
 from facefront.files.images import to_bytes, to_grey
-from facefront.files.limits import MAX_ARRAY_BYTES, MAX_FEATURES, MAX_PIXELS, check_limit
+from facefront.files.limits import MAX_ARRAY_BYTES, MAX_PIXELS, check_limit
 from facefront.files.names import find, listed
 
 _LIBSVM_LINE = re.compile(rb"^[-+.\deE]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from facefront.compute.arrays import Array, Doubles, Longs
+from facefront.compute.checks import MAX_FEATURES
 from facefront.files.dataset import Dataset, Roles, as_text
 from facefront.files.decimals import NumberColumns
-from facefront.files.limits import MAX_ARRAY_BYTES, MAX_FEATURES, check_limit
+from facefront.files.limits import MAX_ARRAY_BYTES, check_limit
 from facefront.files.names import find, fold, listed
 from facefront.files.sheet import Sheet, open_sheet
 
