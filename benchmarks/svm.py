@@ -142,8 +142,8 @@ def single_fit(task):
     theirs = seconds(lambda: svc.fit(fit, task.y[train]).predict(held_out), 5)
     rows = [['`SVC(kernel="precomputed")`', f"{theirs * 1e3:.1f}", ""]]
     for name, folds in ("facefront, alone", task.folds[:1]), ("facefront, one of five", task.folds):
-        # Six cold starts of the same pair; the first also pays for the distances.
-        options = {"C_range": (C, C), "gamma_range": (gamma, gamma), "grid_size": (1, 6)}
+        # Six cold starts of all but the same pair; the first also pays for the distances.
+        options = {"C_range": (C, C), "gamma_range": (gamma, gamma * 1.0001), "grid_size": (1, 6)}
         results = task.search(method="grid", cv=folds, n_jobs=1, **options).cv_results_
         ours = np.diff(results["elapsed_time"]).min() / len(folds)
         rows.append([name, f"{ours * 1e3:.1f}", f"{theirs / ours:.1f}x"])
@@ -165,6 +165,7 @@ def prediction(task):
 
 def storage(task):
     """One pair and its refit: a single task at a time, so that any gain from cores is within it."""
+    task.one_pair(8, task.gammas[4])  # a virtual machine is slow to hand out memory the first time
     rows = []
     for name, memory_gb in ("Whole matrix, 1.6 GB", None), ("Row cache, 0.4 GB", 0.4):
         times = [

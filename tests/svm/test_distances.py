@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from facefront.svm.distances import Distances
 from facefront.svm.points import choose_centre
+from facefront.svm.rbf import padded
 
 GENERATOR = np.random.default_rng(0)
 TABLES = {
@@ -31,7 +32,7 @@ def test_fetched_rows_are_squared_distances(name, cache_rows):
         for size in generator.integers(1, 65, 30):
             wanted = generator.integers(len(dense), size=size, dtype=np.int32)
             store, slots = rows.fetch(wanted)
-            assert len(store) == (cache_rows or len(dense))
+            assert len(store) == (cache_rows or padded(len(dense)))
             np.testing.assert_allclose(store[slots, : len(dense)], expected[wanted], rtol=1e-5)
 
 

@@ -75,6 +75,11 @@ def test_the_default_budget_follows_free_memory_and_a_resume_keeps_its_storage(t
     assert model._fit(X, y, resume=cached)._fitted.search.cache_rows == cached.cache_rows
 
 
+def test_a_grid_tries_a_fixed_value_once(table):
+    results = NestedDESVC(method="grid", cv=3, C_range=(2, 2)).fit(*table(rows=60)).cv_results_
+    assert results["param_C"].tolist() == [2] * 10
+
+
 def test_nesting_tries_many_values_of_c_under_each_gamma(table):
     results = NestedDESVC(cv=3, random_state=0).fit(*table(rows=100)).cv_results_
     assert set(np.unique(results["param_gamma"], return_counts=True)[1]) == {10}

@@ -9,11 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from facefront.compute.arrays import Doubles, Floats, Ints, Longs
-from facefront.compute.jit import kernel
 from facefront.compute.pool import count_jobs
 from facefront.compute.simd import LANES, aligned_zeros
 from facefront.svm.points import Features, Points, take_points, write_distances
-from facefront.svm.rbf import padded
+from facefront.svm.rbf import mirror, padded
 from facefront.svm.team import Team
 
 _TILE = 1024  # rows and columns of one matrix product; fixed, since rounding depends on it
@@ -35,22 +34,12 @@ class Rows(Protocol):
         """Held by a task for as long as it fetches."""
 
 
-@kernel
-def _mirror(matrix: Floats, top: int, bottom: int, left: int, right: int) -> None:
-    for first in range(top, bottom, LANES):
-        last = min(first + LANES, bottom)
-        for column in range(left, right):
-            target = matrix[np.uintp(column)]
-            for row in range(first, last):
-                target[np.uintp(row)] = matrix[np.uintp(row), np.uintp(column)]
-
-
 class WholeMatrix(Rows):
     def __init__(self, points: Points, team: Team) -> None:
         self.capacity = sys.maxsize
         self.team = team
         count = len(points)
-        self._matrix = matrix = aligned_zeros((count, row_length(count)))
+        self._matrix = matrix = aligned_zeros((padded(count), row_length(count)))
 
         def fill(corner: tuple[int, int]) -> None:
             top, left = corner
@@ -60,7 +49,7 @@ class WholeMatrix(Rows):
             norms = points.norms[rows], points.norms[columns]
             write_distances(products, *norms, matrix, np.arange(top, bottom), left)
             if left < top:
-                _mirror(matrix, top, bottom, left, right)
+                mirror(matrix, top, bottom, left, right)
 
         edges = range(0, count, _TILE)
         team.spread(fill, [(top, left) for top in edges for left in edges if left <= top])

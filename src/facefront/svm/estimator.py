@@ -57,7 +57,8 @@ class NestedDESVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The budget for distances, a copy of the features and the solutions; by default 90% of what
         is free. If the whole matrix of distances does not fit, rows are computed on demand.
     n_jobs : int or None
-        Threads; None and -1 mean all cores. The result does not depend on it.
+        Threads; None and -1 mean all cores. On a cluster, how many a worker may use within its
+        tasks. The result does not depend on it.
     random_state : int, RandomState or None
         Seeds the differential evolution.
     scheduler : str, distributed.Client or None

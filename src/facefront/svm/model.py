@@ -13,6 +13,7 @@ from facefront.svm.rbf import exponentiate, padded
 from facefront.svm.state import SearchState
 
 _ROWS_AT_ONCE = 256
+_PAIRS_AT_ONCE = 2**21  # over those rows; with many classes, this is the limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +56,16 @@ class Machine:
         """`answer(the pairs' decision values, the number of classes)`, a tile of rows at a time."""
         if X.shape[1] != (width := self.vectors.matrix.shape[1]):
             raise ValueError(f"X has {X.shape[1]} features, but the machine has {width}")
+        stride = min(_ROWS_AT_ONCE, _PAIRS_AT_ONCE // len(self.intercepts) + 1)
 
         def task(_: None, top: int) -> Array:
-            rows = np.arange(top, min(top + _ROWS_AT_ONCE, X.shape[0]))
+            rows = np.arange(top, min(top + stride, X.shape[0]))
             return answer(self._decide(X, rows), self.classes)
 
-        if X.shape[0] <= _ROWS_AT_ONCE:  # opening a pool would take longer
+        if X.shape[0] <= stride:  # opening a pool would take longer
             return task(None, 0)
         with open_pool(None, jobs=jobs) as pool:
-            return np.concatenate(pool.map(task, range(0, X.shape[0], _ROWS_AT_ONCE)))
+            return np.concatenate(pool.map(task, range(0, X.shape[0], stride)))
 
     def _decide(self, X: Features, rows: Longs) -> Doubles:
         points, vectors = take_points(X, rows, self.vectors.centre), self.vectors

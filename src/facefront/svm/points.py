@@ -9,6 +9,7 @@ from scipy import sparse
 
 from facefront.compute.arrays import Array, Doubles, Floats, Longs
 from facefront.compute.jit import kernel
+from facefront.compute.pool import raise_if_cancelled
 
 Features: TypeAlias = Any  # a two-dimensional array, or a CSR matrix
 
@@ -112,6 +113,7 @@ def take_points(features: Features, rows: Longs, centre: Doubles | None) -> Poin
     centred = np.empty((len(rows), width), _dense_type(width))
     stride = max(1, _COPIED_AT_ONCE // width)
     for start in range(0, len(rows), stride):
+        raise_if_cancelled()
         part = features[rows[start : start + stride]]
         dense = part.toarray() if sparse.issparse(part) else part
         np.subtract(dense, centre, out=centred[start : start + stride])

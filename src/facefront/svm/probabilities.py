@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from facefront.compute.arrays import Array, Doubles
+from facefront.compute.pool import raise_if_cancelled
 
 _NEWTON_STEPS = 100
 _HALVINGS = 30
@@ -17,6 +18,7 @@ def fit_sigmoids(decisions: Doubles, labels: Array, weights: Doubles, classes: i
     members = [np.flatnonzero((labels == label) & (weights > 0)) for label in range(classes)]
     sigmoids = []
     for pair, (first, second) in enumerate(combinations(members, 2)):
+        raise_if_cancelled()
         rows = np.concatenate([first, second])
         # Platt's targets stop short of 0 and 1, so that separable classes get a finite slope.
         targets = np.repeat(

@@ -21,6 +21,7 @@ from facefront.compute.simd import (
     emit_address,
     fma,
     load,
+    shuffler,
     store,
 )
 
@@ -30,6 +31,9 @@ _TILE = 512  # vectors of columns whose gradients stay in cache while the rows s
 _READ_AHEAD = 8 * LANES
 _LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a float32 exponent in the lowest bits
+_HALF = LANES // 2
+_zip_low = shuffler([lane + side for lane in range(_HALF) for side in (0, LANES)])
+_zip_high = shuffler([lane + side for lane in range(_HALF, LANES) for side in (0, LANES)])
 
 
 def padded(count: int) -> int:
@@ -89,6 +93,29 @@ def gather(distances: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
 
 
 @kernel
+def mirror(matrix: Floats, top: int, bottom: int, left: int, right: int) -> None:
+    """Copy a rectangle across the diagonal, in squares of whole vectors."""
+    stride = matrix.shape[1]
+    scratch = np.empty((LANES, LANES), np.float32), np.empty((LANES, LANES), np.float32)
+    for row in range(top, bottom, LANES):
+        for column in range(left, right, LANES):
+            # Interleaving a square's two halves four times transposes it.
+            _interleave(matrix, row * stride + column, scratch[0], 0)
+            _interleave(scratch[0], 0, scratch[1], 0)
+            _interleave(scratch[1], 0, scratch[0], 0)
+            _interleave(scratch[0], 0, matrix, column * stride + row)
+
+
+@inline
+def _interleave(source: Floats, source_at: int, target: Floats, target_at: int) -> None:
+    for row in range(_HALF):
+        upper = load(source, source_at + row * source.shape[1])
+        lower = load(source, source_at + (row + _HALF) * source.shape[1])
+        store(target, target_at + 2 * row * target.shape[1], _zip_low(upper, lower))
+        store(target, target_at + (2 * row + 1) * target.shape[1], _zip_high(upper, lower))
+
+
+@kernel
 def fill_block(
     block: Floats, distances: Floats, slots: Ints, points: Ints, gamma: float, parts: int, part: int
 ) -> None:
@@ -106,10 +133,7 @@ def fill_block(
             target[bottom : top + LANES] = 0
             for at in range(row * stride, row * stride + top + LANES, LANES):
                 store(block, at, shifted_kernel(load(block, at), gamma))
-        for column in range(top):
-            target = block[column, top:]
-            for lane in range(LANES):
-                target[lane] = block[np.uintp(top + lane), np.uintp(column)]
+        mirror(block, top, bottom, 0, top)
 
 
 @inline

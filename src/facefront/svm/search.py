@@ -62,7 +62,7 @@ class Search:
             both.tell(points, self._evaluate(gammas, Cs, 1))
 
     def _grid(self) -> None:
-        Cs, gammas = (np.linspace(0, 1, size) for size in self._settings.grid_size)
+        Cs, gammas = (np.linspace(0, 1, size) for size in self._settings.grid_shape)
         values = tuple(from_unit(Cs, self._state.C_range))
         gammas = from_unit(gammas, self._state.gamma_range)
         self._evaluate(gammas, [values] * len(gammas), len(values))

@@ -66,10 +66,16 @@ class Settings:
         self._require("tol", usable, f"between {_LEAST_TOLERANCE:g} and 1")
 
     @property
+    def grid_shape(self) -> tuple[int, ...]:
+        """`grid_size`, but one value where a range's ends are equal."""
+        sides = zip(self.grid_size, (self.C_range, self.gamma_range), strict=True)
+        return tuple(size if ends is None or ends[0] < ends[1] else 1 for size, ends in sides)
+
+    @property
     def planned(self) -> int | None:
         """How many pairs to evaluate; None where only time limits them."""
         if self.method == "grid":
-            size = int(np.prod(self.grid_size))
+            size = int(np.prod(self.grid_shape))
             return min(size, int(self.max_evaluations or size))
         if self.max_evaluations is not None:
             return int(self.max_evaluations)

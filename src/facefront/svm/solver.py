@@ -18,12 +18,12 @@ from facefront.svm.rbf import GROUP, fill_block, gather, padded, subtract_rows
 from facefront.svm.smo import empty_block, optimise
 from facefront.svm.working_set import choose
 
-_SMALL_BLOCK = 256
+_SMALL_BLOCK = 512
 _LARGE_BLOCK = 2048  # its kernel takes 17 MB a thread
 _CLUSTER = 256  # rows, on average
-_PATIENCE = 3  # moves for each row, after which small blocks have failed
+_PATIENCE = 2  # moves for each row, after which small blocks have failed
 # A round shrinks the gap between its gradients to this share of the whole problem's.
-_SHALLOW, _DEEP = 0.2, 0.01
+_SHALLOW, _DEEP = 0.3, 0.02
 _STEPS_A_ROW = 20  # at most, in one round: it keeps Ctrl-C quick
 _WORTH_THREADS = 2**21  # kernel values in a round
 
@@ -34,7 +34,7 @@ class Solver:
     def __init__(self, rows: Rows, gamma: float, tolerance: float) -> None:
         self._rows, self._gamma, self._tolerance = rows, gamma, tolerance
         self._largest = min(_LARGE_BLOCK, rows.capacity)
-        self._scratch = aligned_zeros(padded(self._largest) * row_length(self._largest))
+        self._scratch = aligned_zeros(0)
         self._ill_conditioned = False
         self._least_failed_C = np.inf
 
@@ -46,7 +46,7 @@ class Solver:
         visited, moves = np.zeros(width, bool), 0
         small = min(_SMALL_BLOCK, self._largest)
         limit = max(10**6, 2000 * width)
-        if batch.C > self._least_failed_C:  # harder still, so do not take as long to give up
+        if self._least_failed_C < batch.C:  # harder still, so do not take as long to give up
             limit //= 20
         while True:
             size = 2 * width + small if self._ill_conditioned else small
@@ -87,8 +87,7 @@ class Solver:
         """Returns how many rows moved."""
         points, team, gamma = _points(batch, columns), self._rows.team, self._gamma
         distances, slots = self._rows.fetch(points)
-        shape = padded(len(points)), row_length(len(points))
-        values = self._scratch[: shape[0] * shape[1]].reshape(shape)
+        values = self._room_for(len(points))
         steps = np.zeros((len(problems), len(points)), np.float32)
         parts = team.share if len(points) * len(batch.signs) > _WORTH_THREADS else 1
         least_gap = self._tolerance / 2
@@ -100,6 +99,13 @@ class Solver:
         update = partial(subtract_rows, batch.gradients, problems, steps)
         team.divide(parts, update, distances, slots, batch.chunks, gamma)
         return len(slots)
+
+    def _room_for(self, points: int) -> Floats:
+        """An array for their kernel. It is kept, since fresh memory is slow to touch."""
+        size = padded(points) * row_length(points)
+        if len(self._scratch) < size:
+            self._scratch = aligned_zeros(size)
+        return self._scratch[:size].reshape(padded(points), -1)
 
 
 @kernel

@@ -7,9 +7,11 @@ from facefront.compute.jit import inline, kernel
 from facefront.compute.simd import (
     LANES,
     Vector,
+    bits,
     convert,
     fma,
     lane_min,
+    lane_sum,
     load,
     select,
     splat,
@@ -18,8 +20,7 @@ from facefront.compute.simd import (
 from facefront.svm.batch import CAN_FALL, CAN_RISE, Batch
 from facefront.svm.smo import BLOCKED, greatest, keep_greatest
 
-_BIN_SHIFT = 21  # leaves a float32's exponent and two more bits: four bins to an octave
-_BINS = 2 ** (31 - _BIN_SHIFT)
+_LAST_BIT = 20  # of a float32 that ranks it: the exponent, and three more
 
 
 @inline
@@ -60,23 +61,34 @@ def _add_violations(batch: Batch, problem: int, urges: Floats) -> None:
         store(urges, width + at, fma(down, down, load(urges, width + at)))
 
 
+@inline
+def _count_from(patterns: Ints, least: int) -> int:
+    counts = splat(np.int32(0))
+    for at in range(0, len(patterns), LANES):
+        counts = select(load(patterns, at) >= least, counts + 1, counts)
+    return int(lane_sum(counts))
+
+
 @kernel
 def _take_greatest(urges: Floats, count: int, taken: Bytes) -> None:
-    """Mark about the `count` greatest positive values not yet taken, by a histogram of them."""
-    patterns = urges.view(np.uint32)
-    histogram = np.zeros(_BINS, np.int32)
-    for column in range(len(patterns)):
-        if patterns[column] and not taken[column]:
-            histogram[patterns[column] >> _BIN_SHIFT] += 1
-    last = _BINS - 1
-    while last > 0 and histogram[last] < count:
-        count -= histogram[last]
-        last -= 1
-    for column in range(len(patterns)):
-        rank = patterns[column] >> _BIN_SHIFT
-        if rank >= last and patterns[column] and not taken[column] and (rank > last or count > 0):
-            taken[column] = 1
-            count -= rank == last
+    """Mark `count` more columns: those of the greatest positive urges, to within an eighth."""
+    patterns = urges.view(np.int32)  # positive floats are in the order of their bits
+    for at in range(0, len(patterns), LANES):
+        store(patterns, at, select(load(taken, at) == 0, load(patterns, at), np.int32(0)))
+    low = 0
+    for bit in range(30, _LAST_BIT - 1, -1):
+        if _count_from(patterns, low | 1 << bit) > count:
+            low |= 1 << bit
+    high = low + (1 << _LAST_BIT)
+    count -= _count_from(patterns, high)  # places left for those in between, first come
+    for at in range(0, len(patterns), LANES):
+        vector = load(patterns, at)
+        store(taken, at, select(vector >= high, np.uint8(1), load(taken, at)))
+        if count > 0 and bits((vector >= max(low, 1)) & (vector < high)):
+            for column in range(at, at + LANES):
+                if count > 0 and max(low, 1) <= patterns[column] < high:
+                    taken[column] = 1
+                    count -= 1
 
 
 @kernel
