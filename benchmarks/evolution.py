@@ -3,8 +3,6 @@
 For `--table avx2`, set NUMBA_CPU_NAME=haswell, NUMBA_CPU_FEATURES="" and OPENBLAS_CORETYPE=Haswell.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -13,11 +11,12 @@ from facefront.compute.jit import kernel
 from facefront.compute.simd import aligned_zeros, load, splat
 from facefront.network.genome import Network
 from facefront.network.patterns import Patterns
-from facefront.network.strips import BLOCK, add_scaled, load_strip, store_strip
+from facefront.network.strips import STRIP, add_scaled, load_strip, store_strip
 from facefront.network.topologies import network_from_mask, reference_network
-from facefront.network.training import Descent
+from facefront.network.training import Learning, descend
 from facefront.vision.normalization import normalize_windows
 
+ITERATIONS = 20
 DENSITIES = (0.01, 0.05, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -34,15 +33,16 @@ class MaskedDense:
         self._train, self._val = (train, targets), (val, val_targets)
         self._activity = np.empty((network.hidden, len(train)), np.float32)
         self._val_activity = np.empty((network.hidden, len(val)), np.float32)
-        self._steps = np.full_like(self.parameters, 0.001)
+        self._steps = np.full_like(self.parameters, 0.0125)
         self._signs = np.zeros_like(self.parameters)
         self._loss = np.inf
 
     def iterate(self) -> float:
-        """Take the gradient and one iRprop+ step; gives the mean squared error on val."""
-        self._step(self._backward())
+        """Give the mean squared error on val, and take one iRprop+ step."""
         rows, targets = self._val
-        return float(np.mean((self._forward(rows, self._val_activity) - targets) ** 2))
+        error = np.mean((self._forward(rows, self._val_activity) - targets) ** 2)
+        self._step(self._backward())
+        return float(error)
 
     def _parts(self, vector):
         weights, biases, output_weights = np.split(
@@ -87,37 +87,35 @@ def _multiply_add_from_cache(memory, rounds):
     """The kernels' inner loop with nothing else to do: a load for each multiply-add."""
     total, factor = load_strip(memory, 0), splat(np.float32(0.5)) * load(memory, 0)
     for _ in range(rounds):
-        for start in range(0, 32 * BLOCK, BLOCK):
+        for start in range(0, 32 * STRIP, STRIP):
             total = add_scaled(total, factor, load_strip(memory, start))
     store_strip(memory, 0, total)
 
 
 def core_limit() -> float:
     """Multiply-adds a second."""
-    memory, rounds = aligned_zeros(32 * BLOCK), 20_000
+    memory, rounds = aligned_zeros(32 * STRIP), 20_000
     return (
-        rounds * 32 * BLOCK / harness.seconds(lambda: _multiply_add_from_cache(memory, rounds), 20)
+        rounds * 32 * STRIP / harness.seconds(lambda: _multiply_add_from_cache(memory, rounds), 20)
     )
 
 
 def compare(network: Network, train, targets, val, val_targets) -> tuple[float, float]:
-    """The median seconds of an iteration, ours and NumPy's."""
-    descent = Descent(network, Patterns(train, targets > 0))
-    val_patterns = Patterns(val, val_targets > 0)
-    peer = MaskedDense(network, train, targets, val, val_targets)
+    """The seconds of an iteration, ours and NumPy's, each the best of ten trainings."""
+    patterns = Patterns(train, targets > 0), Patterns(val, val_targets > 0)
 
-    def iterate() -> float:
-        descent.step()
-        return descent.errors(val_patterns).mean_square
+    def ours() -> list[float]:
+        iterates = descend(network, *patterns, Learning(ITERATIONS - 1))
+        return [iterate.watched.mean_square for iterate in iterates]
 
-    for _ in range(5):
-        np.testing.assert_allclose(iterate(), peer.iterate(), rtol=1e-3)
-    rounds = [(_median_seconds(iterate), _median_seconds(peer.iterate)) for _ in range(5)]
-    return tuple(np.min(rounds, axis=0))
+    def theirs() -> list[float]:
+        peer = MaskedDense(network, train, targets, val, val_targets)
+        return [peer.iterate() for _ in range(ITERATIONS)]
 
-
-def _median_seconds(work: Callable[[], float]) -> float:
-    return float(np.median([harness.seconds(work) for _ in range(15)]))
+    # Later the curves part: Rprop follows signs, and those of saturated units are rounding noise.
+    np.testing.assert_allclose(ours()[:3], theirs()[:3], rtol=1e-3)
+    rounds = [(harness.seconds(ours), harness.seconds(theirs)) for _ in range(10)]
+    return tuple(np.min(rounds, axis=0) / ITERATIONS)
 
 
 def main() -> None:

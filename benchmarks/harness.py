@@ -25,12 +25,24 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
+def processor() -> str:
+    # Imported late: the peers' own environments use this module, and have no facefront.
+    from llvmlite.binding import get_host_cpu_name
+
+    from facefront.compute.pool import count_jobs
+    from facefront.compute.simd import MANY_REGISTERS
+
+    vectors = "with" if MANY_REGISTERS else "without"
+    return f"{count_jobs(None)} cores of a {get_host_cpu_name()} processor, {vectors} AVX-512"
+
+
 def write_table(
     page: str, name: str, header: Sequence[str], rows: Sequence[Sequence[object]]
 ) -> None:
     """Print a table, and put it between `<!-- name -->` and `<!-- /name -->` in a page of docs/."""
     lines = [header, ["---"] * len(header), *rows]
     table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+    table += f"\n<sub>On {processor()}.</sub>\n"
     print(table, flush=True)
     path = DOCS / page
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"

@@ -12,7 +12,7 @@ from facefront.files.records import read_record, write_record
 from facefront.network.passes import errors
 from facefront.network.patterns import Patterns
 from facefront.network.topologies import dense_network
-from facefront.network.training import Descent, Learning
+from facefront.network.training import Learning, descend
 
 
 def problem_with(**settings):
@@ -85,11 +85,9 @@ def test_children_keep_what_they_learn_and_improve_on_the_founders():
 
 def test_long_training_keeps_the_iteration_with_the_fewest_mistakes():
     problem = problem_with()
-    descent, mistakes = Descent(STARTS[0], problem.train), []
-    for _ in range(81):
-        mistakes.append(descent.errors(problem.val).mistakes)
-        descent.step()
-    fewest, network = train_long(LongTraining(problem.train, problem.val, 80, 0.0), STARTS[0])
+    training = LongTraining(problem.train, problem.val, Learning(80))
+    mistakes = [iterate.watched.mistakes for iterate in descend(STARTS[0], *training)]
+    fewest, network = train_long(training, STARTS[0])
     assert fewest == min(mistakes) == errors(network, problem.val).mistakes
 
 

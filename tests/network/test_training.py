@@ -3,9 +3,9 @@ import pytest
 
 from facefront.network.passes import errors
 from facefront.network.patterns import Patterns
-from facefront.network.rprop import Rprop
+from facefront.network.rprop import Rprop, take_step
 from facefront.network.topologies import dense_network
-from facefront.network.training import Descent, Learning, learn
+from facefront.network.training import Learning, descend, learn
 
 
 def xor_patterns(count, seed, noise=0.0):
@@ -21,7 +21,7 @@ def start():
 
 def test_rprop_on_a_worked_case():
     weight = np.zeros(1, np.float32)
-    rprop = Rprop(weight, first_step=1)
+    rprop = Rprop.start(weight)
     for error, gradient, expected in [
         (9, +1, -1),  # the first step
         (8, +5, -2.2),  # same sign: it grows
@@ -31,8 +31,18 @@ def test_rprop_on_a_worked_case():
         (6, +1, -0.7),
         (5, 0, -0.7),
     ]:
-        rprop.step(error, np.float32([gradient]))
-        assert weight[0] == pytest.approx(expected)
+        take_step(rprop, float(error), np.float32([gradient]))
+        assert weight[0] == pytest.approx(0.0125 * expected)
+
+
+@pytest.mark.parametrize("iterations", [0, 4, 5, 12])
+def test_descent_is_the_same_one_iteration_at_a_time(start, iterations, monkeypatch):
+    arguments = (start, xor_patterns(100, 0), xor_patterns(50, 1), Learning(iterations))
+    in_batches = list(descend(*arguments))
+    assert len(in_batches) == iterations + 1
+    np.testing.assert_array_equal(in_batches[0].parameters, start.parameters())
+    monkeypatch.setattr("facefront.network.training._SHORT_ITERATION", 0)
+    np.testing.assert_equal(list(descend(*arguments)), in_batches)
 
 
 def test_learning_solves_xor(start):
@@ -42,10 +52,8 @@ def test_learning_solves_xor(start):
 
 def test_learning_stops_at_a_generalisation_loss_of_5_and_keeps_the_best_weights(start):
     train, val = xor_patterns(60, 0, noise=0.3), xor_patterns(200, 1, noise=0.3)
-    descent, curves = Descent(start, train), []
-    for _ in range(100):
-        curves.append((descent.train_errors.mean_square, descent.errors(val).mean_square))
-        descent.step()
+    iterates = descend(start, train, val, Learning())
+    curves = [(one.train.mean_square, one.watched.mean_square) for one in iterates]
     on_train, on_val = np.transpose(curves)
     losses = 100 * (on_val / np.minimum.accumulate(on_val) - 1)
     stop = 5 * np.flatnonzero(losses[::5] > 5)[0]
@@ -60,13 +68,11 @@ def test_learning_stops_at_a_generalisation_loss_of_5_and_keeps_the_best_weights
 
 def test_weight_decay_ends_where_the_penalised_error_is_flat(start):
     train, decay = xor_patterns(500, 0), 0.002
-    descent = Descent(start, train, decay)
-    for _ in range(1000):
-        descent.step()
+    parameters = list(descend(start, train, train, Learning(1000, decay)))[-1].parameters
 
     def penalised(factor):
-        network = start.with_parameters(descent.parameters * np.float32(factor))
+        network = start.with_parameters(parameters * np.float32(factor))
         return errors(network, train).mean_square + decay * (network.parameters() ** 2).sum()
 
-    assert np.abs(descent.parameters).max() > 0.5
+    assert np.abs(parameters).max() > 0.5
     assert penalised(1) < min(penalised(0.98), penalised(1.02))

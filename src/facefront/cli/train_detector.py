@@ -65,9 +65,8 @@ def train_detector(
                 resume=resume,
                 progress=progress,
             )
-        print(
-            f"Finds {summary['recall']:.1%} of {summary['held_out']['objects']:,} held-out objects, "
-            f"with {summary['false_detections_per_picture']:.2f} false detections a picture."
-        )
+        found = f"{summary['recall']:.1%} of {summary['held_out']['objects']:,} held-out objects"
+        false = f"{summary['false_detections_per_picture']:.2f} false detections a picture"
+        print(f"Finds {found}, with {false}.")
         say(f"Use it with: facefront detect PICTURE --model {shlex.quote(str(out))}")
         name_report(out)

@@ -6,9 +6,16 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numba.extending
+from llvmlite.binding import get_host_cpu_features
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CALLED_BY_KERNELS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def targets_avx512() -> bool:
+    """Whether kernels are compiled for it, which NUMBA_CPU_NAME=generic forbids."""
+    chosen = numba.config.CPU_FEATURES
+    return "+avx512f" in (get_host_cpu_features().flatten() if chosen is None else chosen)
 
 
 def kernel(function: _Function) -> _Function:

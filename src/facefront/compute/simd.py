@@ -18,9 +18,10 @@ from numba.extending import models, overload, register_model
 from numpy.typing import DTypeLike
 
 from facefront.compute.arrays import Array
-from facefront.compute.jit import inline, intrinsic
+from facefront.compute.jit import inline, intrinsic, targets_avx512
 
 LANES = 16
+MANY_REGISTERS = targets_avx512()  # they hold 32 vectors; AVX2's and NEON's hold 8
 _CACHE_LINE = 64
 
 Vector: TypeAlias = Any  # exists only inside kernels

@@ -11,12 +11,13 @@ import numpy as np
 
 from facefront.compute.arrays import Floats, Longs
 from facefront.compute.jit import borrowing, kernel
-from facefront.compute.simd import LANES, aligned_zeros, fma, load, select, store
+from facefront.compute.simd import LANES, MANY_REGISTERS, aligned_zeros, fma, load, select, store
 from facefront.detection.cascade import Judge
 from facefront.detection.contrast import aligned
 
 BATCH = 32  # views at a time: their activations stay in cache
 _ROWS = 6
+_CHANNELS = 2 * LANES if MANY_REGISTERS else LANES
 
 
 class Layer(NamedTuple):
@@ -86,13 +87,16 @@ def _multiply(
     floor: float,
     result: Floats,
 ) -> None:
-    """Six rows by two vectors at a time, so that loads keep up with multiplications."""
+    """Six rows by two vectors at a time, so that loads keep up with multiplications.
+
+    With few registers the second vector is never stored, and the compiler drops its sums.
+    """
     channels, last = len(bias), len(rows) - 1
     for row in range(0, len(rows), _ROWS):
         in0, in1 = source[rows[row] :], source[rows[min(row + 1, last)] :]
         in2, in3 = source[rows[min(row + 2, last)] :], source[rows[min(row + 3, last)] :]
         in4, in5 = source[rows[min(row + 4, last)] :], source[rows[min(row + 5, last)] :]
-        for left in range(0, channels, 2 * LANES):
+        for left in range(0, channels, _CHANNELS):
             right = min(left + LANES, channels - LANES)  # an odd vector out is worked out twice
             a0 = a1 = a2 = a3 = a4 = a5 = load(bias, left)
             b0 = b1 = b2 = b3 = b4 = b5 = load(bias, right)
@@ -109,7 +113,8 @@ def _multiply(
                 ((a0, b0), (a1, b1), (a2, b2), (a3, b3), (a4, b4), (a5, b5))
             ):
                 store(result, (row + k) * channels + left, max(a, floor))
-                store(result, (row + k) * channels + right, max(b, floor))
+                if MANY_REGISTERS:
+                    store(result, (row + k) * channels + right, max(b, floor))
 
 
 @kernel

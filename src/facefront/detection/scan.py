@@ -1,8 +1,8 @@
-"""Running the stages over every window of a pyramid, a strip of 128 windows at a time.
+"""Running the stages over every window of a pyramid, a strip of windows at a time.
 
-Every stage reads a block in which the same pixel of 128 windows is contiguous. For the first stage
-these are 8 rows of 16 neighbours, which share most of their block with the next 8 rows; for later
-stages they are the survivors, transposed into place.
+Every stage reads a block in which the same pixel of a strip's windows is contiguous. For the first
+stage these are a few rows of 16 neighbours, which share most of their block with the next rows; for
+later stages they are the survivors, transposed into place.
 """
 
 from collections.abc import Sequence
@@ -27,9 +27,16 @@ from facefront.compute.simd import (
 from facefront.detection.cascade import Stage
 from facefront.detection.contrast import aligned, cell_index, normalise, workspace
 from facefront.detection.grid import OVERHANG, STRIDE, TILE_ROWS
-from facefront.network.strips import BLOCK, Strip, add_scaled, load_strip, store_strip
+from facefront.network.strips import (
+    STRIP,
+    Strip,
+    add_scaled,
+    load_strip,
+    repeat_vector,
+    store_strip,
+)
 
-_ROWS = BLOCK // LANES  # of windows in a strip
+_ROWS = STRIP // LANES  # of windows in a strip
 
 
 class Program(NamedTuple):
@@ -60,7 +67,7 @@ def compile_stages(stages: Sequence[Stage], window: tuple[int, int]) -> Program:
     y, x = np.indices(window).reshape(2, -1)
     height = TILE_ROWS + rows | 1  # odd, so that the first stage's columns use all cache sets
     for_first = (((y % 2 * 2 + x % 2) * columns + x // 2) * height + y // 2) * LANES
-    for_later = ((2 * y + x % 2) * columns + x // 2) * BLOCK
+    for_later = ((2 * y + x % 2) * columns + x // 2) * STRIP
     networks = [stage.network for stage in stages]
     offsets = [for_later[network.sources] for network in networks]
     offsets[0] = for_first[networks[0].sources]
@@ -85,11 +92,11 @@ def scan(program: Program, pixels: Bytes, layout: Longs, tiles: Longs) -> tuple[
     for tile in tiles:
         most_rows, most_columns = max(most_rows, tile[3]), max(most_columns, tile[4])
     cells, sums = workspace(most_rows + program.cell_rows, most_columns + program.cell_columns)
-    size = max(program.cell_rows * BLOCK, program.block_height * LANES)
-    block = aligned(4 * program.cell_columns * size + LANES * BLOCK)
+    size = max(program.cell_rows * STRIP, program.block_height * LANES)
+    block = aligned(4 * program.cell_columns * size + LANES * STRIP)
     survivors = np.empty(most_rows * most_columns + LANES, np.int64)
     scores = np.empty(len(survivors), np.float32)
-    work = _Work(cells, block, aligned(2 * BLOCK), survivors, scores)
+    work = _Work(cells, block, aligned(2 * STRIP), survivors, scores)
     found = []
     for tile in tiles:
         level, top, left, rows, columns = tile
@@ -154,13 +161,13 @@ def _sift(program: Program, work: _Work, stage: int, count: int) -> int:
     pitch, columns, kept = cells.shape[2], program.cell_columns, 0
     corner = cell_index(0, 0, pitch)
     survivors[count : count + LANES] = 0
-    for first in range(0, count, BLOCK):
-        size = min(BLOCK, count - first)
+    for first in range(0, count, STRIP):
+        size = min(STRIP, count - first)
         for lane in range(0, size, LANES):
             # A row's last square writes past its end, and the next row then overwrites that.
             for row in range(4 * program.cell_rows):
                 for x in range(0, columns, LANES):
-                    source, target = corner + row * pitch + x, (row * columns + x) * BLOCK + lane
+                    source, target = corner + row * pitch + x, (row * columns + x) * STRIP + lane
                     _transpose(cells, source, survivors, first + lane, block, target)
         _forward(program, stage, block, 0, outputs)
         for lane in range(size):
@@ -175,16 +182,15 @@ def _forward(program: Program, stage: int, block: Floats, start: int, outputs: F
     output = program.first_unit[stage + 1] - 1
     store_strip(outputs, 0, _weighted_sum(program, output, block, start))
     for unit in range(program.first_unit[stage], output):
-        store_strip(outputs, BLOCK, _weighted_sum(program, unit, block, start))
-        for at in range(0, BLOCK, LANES):
-            activity = tanh(load(outputs, BLOCK + at))
+        store_strip(outputs, STRIP, _weighted_sum(program, unit, block, start))
+        for at in range(0, STRIP, LANES):
+            activity = tanh(load(outputs, STRIP + at))
             store(outputs, at, fma(activity, program.outputs[unit], load(outputs, at)))
 
 
 @inline
 def _weighted_sum(program: Program, unit: int, block: Floats, start: int) -> Strip:
-    bias = splat(program.biases[unit])
-    total = (bias, bias, bias, bias, bias, bias, bias, bias)
+    total = repeat_vector(splat(program.biases[unit]))
     for connection in range(program.first_connection[unit], program.first_connection[unit + 1]):
         index = np.uint64(connection)  # unsigned, or Numba checks for counting from the end
         pixel = load_strip(block, start + program.offsets[index])
@@ -221,6 +227,6 @@ def _transpose(
             pairs = zip(rows[:8], rows[8:], strict=True)
             rows = [emit_lanes(builder, *pair, lanes) for pair in pairs for lanes in halves]
         for k, row in enumerate(rows):
-            builder.store(row, address(block, *values[4:], index(k * BLOCK)), align=4)
+            builder.store(row, address(block, *values[4:], index(k * STRIP)), align=4)
 
     return types.void(cells, types.intp, survivors, types.intp, block, types.intp), generate

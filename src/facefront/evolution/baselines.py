@@ -8,7 +8,7 @@ from facefront.evolution.problem import Problem
 from facefront.evolution.state import Individual, pareto_front
 from facefront.network.genome import Network
 from facefront.network.patterns import Patterns
-from facefront.network.training import Descent
+from facefront.network.training import Learning, descend
 
 
 class LongTraining(NamedTuple):
@@ -16,19 +16,14 @@ class LongTraining(NamedTuple):
 
     train: Patterns
     watched: Patterns
-    iterations: int
-    weight_decay: float
+    learning: Learning
 
 
 def train_long(training: LongTraining, start: Network) -> tuple[int, Network]:
     """The fewest mistakes that any iteration made on the watched patterns, and its network."""
-    descent = Descent(start, training.train, training.weight_decay)
-    fewest, parameters = descent.errors(training.watched).mistakes, descent.parameters.copy()
-    for _ in range(training.iterations):
-        descent.step()
-        if (mistakes := descent.errors(training.watched).mistakes) < fewest:
-            fewest, parameters = mistakes, descent.parameters.copy()
-    return fewest, start.with_parameters(parameters)
+    iterates = descend(start, training.train, training.watched, training.learning)
+    best = min(iterates, key=lambda iterate: iterate.watched.mistakes)
+    return best.watched.mistakes, start.with_parameters(best.parameters.copy())
 
 
 def prune(problem: Problem, start: Network) -> tuple[Individual, ...]:

@@ -1,8 +1,8 @@
 """Forward and backward passes of a sparse network, vectorised across the patterns of a block.
 
-`units` is the workspace: a strip for each hidden unit and one for the output. It holds in turn
-their sums, their activities and their error derivatives. Gradients stay spread over the lanes
-of a vector until the last block.
+`units` has a row for each hidden unit and one for the output. It holds in turn their
+sums, their activities and their error derivatives. Gradients stay spread over the lanes
+of a register until the last block.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 from facefront.compute.arrays import Floats
 from facefront.compute.jit import inline, kernel
 from facefront.compute.simd import LANES, Vector, fma, lane_sum, load, select, splat, store, tanh
-from facefront.network.strips import BLOCK, add_scaled, dot_lanes, load_strip, store_strip
+from facefront.network.patterns import BLOCK
+from facefront.network.strips import (
+    REGISTER,
+    STRIP,
+    accumulate,
+    add_scaled,
+    dot_lanes,
+    load_strip,
+    store_strip,
+)
 
 
 class Schedule(NamedTuple):
@@ -24,38 +33,42 @@ class Schedule(NamedTuple):
 
     run_units: NDArray[np.uint32]
     run_starts: NDArray[np.uint32]
-    input_offsets: NDArray[np.uint32]  # where a connection's strip starts in a block
+    input_offsets: NDArray[np.uint32]  # where a connection's input starts in a block
     parameter_order: NDArray[np.uint32]  # scheduled weights, then biases, then output weights
+
+
+class Workspace(NamedTuple):
+    """A topology, with the memory to run it in. Not to be shared between threads."""
+
+    schedule: Schedule
+    units: Floats
+    gradient_lanes: Floats
 
 
 @kernel
 def compute_scores(
-    schedule: Schedule, parameters: Floats, blocks: Floats, units: Floats, scores: Floats
+    workspace: Workspace, parameters: Floats, blocks: Floats, scores: Floats
 ) -> None:
+    schedule, units, _ = workspace
     weights = _scheduled(schedule, parameters)
     output = (len(units) - 1) * BLOCK
     for block in range(len(blocks)):
         _forward(schedule, weights, blocks[block], units)
-        store_strip(scores, block * BLOCK, load_strip(units, output))
+        for at in range(0, BLOCK, STRIP):
+            store_strip(scores, block * BLOCK + at, load_strip(units, output + at))
 
 
 @kernel
 def compute_errors(
-    schedule: Schedule,
-    parameters: Floats,
-    blocks: Floats,
-    targets: Floats,
-    units: Floats,
-    gradient_lanes: Floats,
-    gradient: Floats,
+    workspace: Workspace, parameters: Floats, blocks: Floats, targets: Floats, gradient: Floats
 ) -> tuple[float, int]:
     """The sum of squared errors and the number of mistakes.
 
     Also writes half the gradient of that sum, unless `gradient` is empty.
     """
+    schedule, units, gradient_lanes = workspace
     weights = _scheduled(schedule, parameters)
-    for position in range(len(gradient)):
-        store(gradient_lanes, position * LANES, splat(np.float32(0)))
+    gradient_lanes[: len(gradient)] = 0
     squares, mistakes = 0.0, 0
     for block in range(len(blocks)):
         _forward(schedule, weights, blocks[block], units)
@@ -66,7 +79,9 @@ def compute_errors(
             _backward_to_hidden(schedule, weights, units, gradient_lanes)
             _backward_to_inputs(schedule, blocks[block], units, gradient_lanes)
     for position in range(len(gradient)):
-        total = lane_sum(load(gradient_lanes, position * LANES))
+        total = np.float32(0)
+        for lane in range(REGISTER):
+            total += gradient_lanes[position, lane]
         gradient[schedule.parameter_order[position]] = total
     return squares, mistakes
 
@@ -89,18 +104,20 @@ def _forward(schedule: Schedule, weights: Floats, block: Floats, units: Floats) 
         for lane in range(0, BLOCK, LANES):
             store(units, unit * BLOCK + lane, splat(weights[biases + unit]))
     for run, target in enumerate(schedule.run_units):
-        total = load_strip(units, target * BLOCK)
-        for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
-            inputs = load_strip(block, schedule.input_offsets[connection])
-            total = add_scaled(total, splat(weights[connection]), inputs)
-        store_strip(units, target * BLOCK, total)
-    score = load_strip(units, hidden * BLOCK)
-    for unit in range(hidden):
-        for lane in range(0, BLOCK, LANES):
-            store(units, unit * BLOCK + lane, tanh(load(units, unit * BLOCK + lane)))
-        activity = load_strip(units, unit * BLOCK)
-        score = add_scaled(score, splat(weights[output_weights + unit]), activity)
-    store_strip(units, hidden * BLOCK, score)
+        for at in range(0, BLOCK, STRIP):
+            total = load_strip(units, target * BLOCK + at)
+            for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
+                inputs = load_strip(block, schedule.input_offsets[connection] + at)
+                total = add_scaled(total, splat(weights[connection]), inputs)
+            store_strip(units, target * BLOCK + at, total)
+    for lane in range(0, hidden * BLOCK, LANES):
+        store(units, lane, tanh(load(units, lane)))
+    for at in range(0, BLOCK, STRIP):
+        score = load_strip(units, hidden * BLOCK + at)
+        for unit in range(hidden):
+            activity = load_strip(units, unit * BLOCK + at)
+            score = add_scaled(score, splat(weights[output_weights + unit]), activity)
+        store_strip(units, hidden * BLOCK + at, score)
 
 
 @inline
@@ -125,36 +142,32 @@ def _backward_to_hidden(schedule: Schedule, weights: Floats, units: Floats, lane
     hidden = len(units) - 1
     biases = len(schedule.input_offsets)
     output_weights = biases + hidden + 1
-    output_delta = load_strip(units, hidden * BLOCK)
-    for vector in output_delta:
-        _accumulate(lanes, biases + hidden, vector)
+    for lane in range(0, BLOCK, LANES):
+        accumulate(lanes, biases + hidden, load(units, hidden * BLOCK + lane))
     for unit in range(hidden):
-        activity = load_strip(units, unit * BLOCK)
-        _accumulate(lanes, output_weights + unit, dot_lanes(output_delta, activity))
-        weight, total = weights[output_weights + unit], splat(np.float32(0))
+        weight = weights[output_weights + unit]
+        of_bias = of_weight = splat(np.float32(0))
         for lane in range(0, BLOCK, LANES):
-            slope = _slope(load(units, unit * BLOCK + lane))
-            delta = load(units, hidden * BLOCK + lane) * weight * slope
+            activity = load(units, unit * BLOCK + lane)
+            output_delta = load(units, hidden * BLOCK + lane)
+            delta = output_delta * weight * _slope(activity)
             store(units, unit * BLOCK + lane, delta)
-            total += delta
-        _accumulate(lanes, biases + unit, total)
+            of_bias, of_weight = of_bias + delta, fma(output_delta, activity, of_weight)
+        accumulate(lanes, biases + unit, of_bias)
+        accumulate(lanes, output_weights + unit, of_weight)
 
 
 @inline
 def _backward_to_inputs(schedule: Schedule, block: Floats, units: Floats, lanes: Floats) -> None:
     for run, target in enumerate(schedule.run_units):
-        delta = load_strip(units, target * BLOCK)
-        for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
-            inputs = load_strip(block, schedule.input_offsets[connection])
-            _accumulate(lanes, connection, dot_lanes(delta, inputs))
+        for at in range(0, BLOCK, STRIP):
+            delta = load_strip(units, target * BLOCK + at)
+            for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
+                inputs = load_strip(block, schedule.input_offsets[connection] + at)
+                accumulate(lanes, connection, dot_lanes(delta, inputs))
 
 
 @inline
 def _slope(activity: Vector) -> Vector:
     """The derivative of tanh, never 0: Rprop needs only its sign to free a saturated unit."""
     return max(fma(-activity, activity, 1.0), 1e-6)
-
-
-@inline
-def _accumulate(lanes: Floats, position: int, vector: Vector) -> None:
-    store(lanes, position * LANES, load(lanes, position * LANES) + vector)

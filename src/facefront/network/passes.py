@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from facefront.compute.arrays import Array, Floats
-from facefront.compute.simd import LANES, aligned_zeros
+from facefront.compute.simd import aligned_zeros
 from facefront.network.genome import Network
-from facefront.network.kernels import Schedule, compute_errors, compute_scores
-from facefront.network.patterns import Patterns, to_blocks
-from facefront.network.strips import BLOCK
+from facefront.network.kernels import Schedule, Workspace, compute_errors, compute_scores
+from facefront.network.patterns import BLOCK, Patterns, to_blocks
+from facefront.network.strips import REGISTER
 
 # All units read this many inputs of a block (24 kB) before any reads the next, so that
 # each input comes into the first-level cache once.
@@ -45,23 +45,15 @@ class Passes:
 
     def __init__(self, network: Network) -> None:
         self._inputs = network.inputs
-        self._schedule = _schedule(network)
-        self._units = aligned_zeros((network.hidden + 1, BLOCK))
-        self._gradient_lanes = aligned_zeros((network.connections, LANES))
+        self._workspace = workspace_for(network)
 
     def errors(
         self, parameters: Floats, patterns: Patterns, gradient: Floats = _NO_GRADIENT
     ) -> Errors:
         """If `gradient` is given, it receives that of half the sum of squared errors."""
-        _check_inputs(self._inputs, patterns.blocks)
+        check_inputs(self._inputs, patterns.blocks)
         totals = compute_errors(
-            self._schedule,
-            parameters,
-            patterns.blocks,
-            patterns.targets,
-            self._units,
-            self._gradient_lanes,
-            gradient,
+            self._workspace, parameters, patterns.blocks, patterns.targets, gradient
         )
         return Errors(patterns.count, *totals)
 
@@ -75,11 +67,15 @@ def scores(network: Network, rows: Array) -> Floats:
     if len(rows) == 0:
         return np.empty(0, np.float32)
     blocks = to_blocks(rows)
-    _check_inputs(network.inputs, blocks)
-    units = aligned_zeros((network.hidden + 1, BLOCK))
+    check_inputs(network.inputs, blocks)
     result = np.empty(len(blocks) * BLOCK, np.float32)
-    compute_scores(_schedule(network), network.parameters(), blocks, units, result)
+    compute_scores(workspace_for(network), network.parameters(), blocks, result)
     return result[: len(rows)]
+
+
+def workspace_for(network: Network) -> Workspace:
+    units = aligned_zeros((network.hidden + 1, BLOCK))
+    return Workspace(_schedule(network), units, aligned_zeros((network.connections, REGISTER)))
 
 
 def _schedule(network: Network) -> Schedule:
@@ -98,6 +94,6 @@ def _schedule(network: Network) -> Schedule:
     )
 
 
-def _check_inputs(inputs: int, blocks: Floats) -> None:
+def check_inputs(inputs: int, blocks: Floats) -> None:
     if blocks.shape[1] != inputs:
         raise ValueError(f"the network has {inputs} inputs, but the data has {blocks.shape[1]}")

@@ -6,7 +6,8 @@ import numpy as np
 
 from facefront.compute.arrays import Array, Bools, Floats
 from facefront.compute.simd import aligned_zeros
-from facefront.network.strips import BLOCK
+
+BLOCK = 128  # patterns: one strip, or two where registers are few
 
 
 class Patterns:

@@ -1,37 +1,40 @@
 """iRprop+ (Igel and Hüsken 2003): a step size for each weight, led by its gradient's sign."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
-from facefront.compute.arrays import Floats
+from facefront.compute.arrays import Doubles, Floats
 from facefront.compute.jit import kernel
 
+_FIRST_STEP = 0.0125
 _GROWTH = np.float32(1.2)
 _SHRINKAGE = np.float32(0.5)
 _SMALLEST_STEP = np.float32(1e-8)
 _LARGEST_STEP = np.float32(50)
 
 
-class Rprop:
-    """Moves `parameters` in place."""
+class Rprop(NamedTuple):
+    """The parameters, and what is remembered of the last step. `take_step` changes all in place."""
 
-    def __init__(self, parameters: Floats, first_step: float) -> None:
-        self._parameters = parameters
-        self._steps = np.full_like(parameters, first_step)
-        self._signs = np.zeros_like(parameters)
-        self._error = math.inf
+    parameters: Floats
+    steps: Floats
+    signs: Floats
+    error: Doubles  # one number
 
-    def step(self, error: float, gradient: Floats) -> None:
-        """Take one step, given the error and its gradient at the current parameters."""
-        _step(self._parameters, gradient, self._steps, self._signs, error > self._error)
-        self._error = error
+    @classmethod
+    def start(cls, parameters: Floats) -> "Rprop":
+        steps, signs = np.full_like(parameters, _FIRST_STEP), np.zeros_like(parameters)
+        return cls(parameters, steps, signs, np.array([np.inf]))
 
 
 @kernel
-def _step(parameters: Floats, gradient: Floats, steps: Floats, signs: Floats, rose: bool) -> None:
-    """Written as selections between values, since branches on signs cannot be predicted."""
-    zero = np.float32(0)
+def take_step(rprop: Rprop, error: float, gradient: Floats) -> None:
+    """Move, given the error and its gradient at the current parameters."""
+    parameters, steps, signs, last_error = rprop
+    rose, zero = error > last_error[0], np.float32(0)
+    last_error[0] = error
+    # Written as selections between values, since branches on signs cannot be predicted.
     for i in range(len(parameters)):
         sign = np.float32(gradient[i] > 0) - np.float32(gradient[i] < 0)
         step, agreement = steps[i], sign * signs[i]

@@ -1,8 +1,10 @@
-"""Strips: one value for each pattern of a block, held in vector registers as a tuple.
+"""Strips: one value for each of many patterns, held in vector registers as a tuple.
 
-Eight vectors are enough independent sums to keep two multiply-add units of latency four busy.
+A strip fills eight registers: enough independent sums to keep two multiply-add units of latency
+four busy, and few enough that none spills to memory.
 """
 
+from functools import reduce
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -10,10 +12,18 @@ from numba import types
 from numba.core.cgutils import unpack_tuple
 
 from facefront.compute.jit import intrinsic
-from facefront.compute.simd import LANES, VectorType, emit_address, emit_call
+from facefront.compute.simd import (
+    LANES,
+    MANY_REGISTERS,
+    VectorType,
+    emit_address,
+    emit_call,
+    emit_lanes,
+)
 
-_VECTORS = 8
-BLOCK = _VECTORS * LANES
+_VECTORS = 8 if MANY_REGISTERS else 4
+STRIP = _VECTORS * LANES
+REGISTER = STRIP // 8  # lanes
 
 Strip: TypeAlias = Any  # exists only inside kernels
 
@@ -32,7 +42,7 @@ def _pairs(builder: Any, first: Any, second: Any) -> list[tuple[Any, Any]]:
 
 @intrinsic
 def load_strip(_: Any, array: Any, index: Any) -> Any:
-    """The `BLOCK` elements from `index` on, counted through the array's memory as if flat."""
+    """The `STRIP` elements from `index` on, counted through the array's memory as if flat."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         addresses = _addresses(context, builder, array, *values)
@@ -51,6 +61,16 @@ def store_strip(_: Any, array: Any, index: Any, strip: Any) -> Any:
             builder.store(vector, address, align=1)
 
     return types.void(array, types.intp, _strip), generate
+
+
+@intrinsic
+def repeat_vector(_: Any, vector: Any) -> Any:
+    """A strip of copies."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return context.make_tuple(builder, _strip, [values[0]] * _VECTORS)
+
+    return _strip(_vector), generate
 
 
 @intrinsic
@@ -77,3 +97,21 @@ def dot_lanes(_: Any, first: Any, second: Any) -> Any:
         return builder.fadd(*chains)
 
     return _vector(_strip, _strip), generate
+
+
+@intrinsic
+def accumulate(_: Any, sums: Any, row: Any, vector: Any) -> Any:
+    """Add a vector's lanes to a row of `REGISTER` sums. Narrow rows keep more of them in cache."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        parts = [
+            emit_lanes(builder, values[2], values[2], list(range(first, first + REGISTER)))
+            for first in range(0, LANES, REGISTER)
+        ]
+        start = builder.mul(values[1], values[1].type(REGISTER))
+        address = emit_address(context, builder, sums, values[0], start)
+        address = builder.bitcast(address, parts[0].type.as_pointer())
+        total = builder.fadd(builder.load(address, align=4), reduce(builder.fadd, parts))
+        builder.store(total, address, align=4)
+
+    return types.void(sums, types.intp, _vector), generate

@@ -1,21 +1,25 @@
 """The learning nested in evolution: iRprop+, stopped early by the generalisation loss."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from facefront.compute.arrays import Doubles, Floats
+from facefront.compute.jit import kernel
 from facefront.compute.pool import raise_if_cancelled
 from facefront.network.genome import Network
-from facefront.network.passes import Errors, Passes
+from facefront.network.kernels import Workspace, compute_errors
+from facefront.network.passes import Errors, check_inputs, workspace_for
 from facefront.network.patterns import Patterns
-from facefront.network.rprop import Rprop
+from facefront.network.rprop import Rprop, take_step
 
 _GENERALISATION_LOSS_LIMIT = 5.0  # percent
 # Rprop's first steps jolt inherited weights, so a check after each would stop learning at once.
 _ITERATIONS_A_CHECK = 5
-_FIRST_STEP = 0.0125
+_SHORT_ITERATION = 10**9  # connections times patterns; well under a tenth of a second
 
 
 @dataclass(frozen=True)
@@ -39,45 +43,79 @@ class Trained(NamedTuple):
     iterations: int
 
 
-class Descent:
-    """A network's parameters on their way down the training error."""
-
-    def __init__(self, network: Network, train: Patterns, weight_decay: float = 0.0) -> None:
-        self.parameters = network.parameters()
-        self._train = train
-        self._decay = np.float32(weight_decay * train.count)  # the kernel sums over patterns
-        self._passes = Passes(network)
-        self._rprop = Rprop(self.parameters, _FIRST_STEP)
-        self._gradient = np.empty_like(self.parameters)
-        self.train_errors = self._passes.errors(self.parameters, train, self._gradient)
-
-    def errors(self, patterns: Patterns) -> Errors:
-        return self._passes.errors(self.parameters, patterns)
-
-    def step(self) -> None:
-        raise_if_cancelled()
-        loss = self.train_errors.squares
-        if self._decay:
-            loss += float(self._decay * (self.parameters @ self.parameters))
-            self._gradient += self._decay * self.parameters
-        self._rprop.step(loss, self._gradient)
-        self.train_errors = self._passes.errors(self.parameters, self._train, self._gradient)
+class Iterate(NamedTuple):
+    parameters: Floats
+    train: Errors
+    watched: Errors
 
 
 def learn(network: Network, train: Patterns, val: Patterns, learning: Learning) -> Trained:
     """Train, and keep the weights met on the way with the least train + val mean squared error."""
-    descent = Descent(network, train, learning.weight_decay)
     least_sum = least_val = math.inf
-    for iteration in range(learning.iterations + 1):
-        if iteration > 0:
-            descent.step()
-        val_errors = descent.errors(val)
-        error_sum = descent.train_errors.mean_square + val_errors.mean_square
-        if iteration == 0 or error_sum < least_sum:
-            least_sum = error_sum
-            parameters, kept = descent.parameters.copy(), (descent.train_errors, val_errors)
-        least_val = min(least_val, val_errors.mean_square)
-        has_lost = val_errors.mean_square > least_val * (1 + _GENERALISATION_LOSS_LIMIT / 100)
+    for iteration, now in enumerate(descend(network, train, val, learning)):
+        val_error = now.watched.mean_square
+        if iteration == 0 or now.train.mean_square + val_error < least_sum:
+            best, least_sum = now, now.train.mean_square + val_error
+        least_val = min(least_val, val_error)
+        has_lost = val_error > least_val * (1 + _GENERALISATION_LOSS_LIMIT / 100)
         if has_lost and iteration % _ITERATIONS_A_CHECK == 0:
             break
-    return Trained(network.with_parameters(parameters), *kept, iteration)
+    return Trained(
+        network.with_parameters(best.parameters.copy()), best.train, best.watched, iteration
+    )
+
+
+def descend(
+    network: Network, train: Patterns, watched: Patterns, learning: Learning
+) -> Iterator[Iterate]:
+    """The network as it is, and then after each step down the training error."""
+    check_inputs(network.inputs, train.blocks)
+    check_inputs(network.inputs, watched.blocks)
+    workspace, rprop = workspace_for(network), Rprop.start(network.parameters())
+    decay = np.float32(learning.weight_decay * train.count)  # the kernel sums over patterns
+    data = (train.blocks, train.targets, watched.blocks, watched.targets)
+    # Threads that come back for the GIL after every short iteration wait for one another.
+    is_short = network.connections * (train.count + watched.count) < _SHORT_ITERATION
+    stride, done = _ITERATIONS_A_CHECK if is_short else 1, 0
+    while done <= learning.iterations:
+        raise_if_cancelled()
+        count = min(stride + (done == 0), learning.iterations + 1 - done)
+        trail, totals = np.empty((count, network.connections), np.float32), np.empty((count, 2, 2))
+        _iterate(workspace, rprop, *data, decay, trail, totals)
+        for parameters, (on_train, on_watched) in zip(trail, totals.tolist(), strict=True):
+            yield Iterate(
+                parameters,
+                Errors(train.count, on_train[0], int(on_train[1])),
+                Errors(watched.count, on_watched[0], int(on_watched[1])),
+            )
+        done += count
+
+
+@kernel
+def _iterate(
+    workspace: Workspace,
+    rprop: Rprop,
+    train: Floats,
+    train_targets: Floats,
+    watched: Floats,
+    watched_targets: Floats,
+    decay: np.float32,
+    trail: Floats,
+    totals: Doubles,
+) -> None:
+    """For each row of `trail`: note the parameters and their errors, then take a step."""
+    parameters = rprop.parameters
+    gradient = np.empty_like(parameters)
+    for row in range(len(trail)):
+        loss, mistakes = compute_errors(workspace, parameters, train, train_targets, gradient)
+        totals[row, 0, 0], totals[row, 0, 1] = loss, mistakes
+        totals[row, 1, 0], totals[row, 1, 1] = compute_errors(
+            workspace, parameters, watched, watched_targets, gradient[:0]
+        )
+        for i in range(len(parameters)):
+            trail[row, i] = parameters[i]
+        if decay > 0:
+            for i in range(len(parameters)):
+                loss += decay * parameters[i] * parameters[i]
+                gradient[i] += decay * parameters[i]
+        take_step(rprop, loss, gradient)

@@ -15,6 +15,7 @@ from facefront.evolution.problem import Problem
 from facefront.evolution.search import first_generation, generations
 from facefront.evolution.state import Individual, pareto_front
 from facefront.files.dataset import Dataset
+from facefront.network.training import Learning
 from facefront.workflows.evolve import best_so_far
 from facefront.workflows.evolve_folder import Options, Prepared
 from facefront.workflows.evolve_report import report_networks
@@ -82,8 +83,7 @@ class _Runner:
         training = LongTraining(
             self.experiment.problem.train,
             self.experiment.patterns("val", "test"),
-            self.protocol.reference_iterations,
-            self.experiment.recipe.weight_decay,
+            Learning(self.protocol.reference_iterations, self.experiment.recipe.weight_decay),
         )
         starts = self.experiment.starts(self.seed, self.protocol.reference_trainings)
         self.progress("Training the reference", 0, len(starts))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.compute.pool import open_pool
+from facefront.compute.pool import Pool, open_pool
 from facefront.detection.cascade import Cascade, Judge, Stage
 from facefront.detection.search import Judging
 from facefront.detection.training.calibration import HeldOut, Mistake, calibrate
@@ -56,11 +56,11 @@ def train_cascade(
     report: Report,
 ) -> Outcome:
     with open_pool(None, jobs=jobs) as pool:
-        task = Task(settings, *hold_out(scenes, _generator(settings, _SPLIT)), pool, report)
+        task = make_task(scenes, settings, pool, report)
         report("Cutting out the objects", 0, None, "")
         objects = cut_objects(task)
         if not state.judges:
-            state = _train_stages(task, objects, state, on_step)
+            state = train_stages(task, objects, state, on_step)
         judge = _train_judge(task, objects, state, on_step)
         report("Setting the threshold", 0, None, "")
         stages = tuple(trained.stage for trained in state.stages)
@@ -69,7 +69,13 @@ def train_cascade(
         return Outcome(cascade, state.stages, held_out, mistakes)
 
 
-def _train_stages(
+def make_task(
+    scenes: Sequence[Scene], settings: Settings, pool: Pool[None], report: Report
+) -> Task:
+    return Task(settings, *hold_out(scenes, _generator(settings, _SPLIT)), pool, report)
+
+
+def train_stages(
     task: Task, objects: Patches, state: State, on_step: Callable[[State], None]
 ) -> State:
     settings = task.settings

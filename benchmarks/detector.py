@@ -1,0 +1,138 @@
+"""The shipped face detector beside Haar and YuNet on CMU+MIT, one thread each."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.detector_by_hand import HAND_DESIGNED
+from benchmarks.harness import parser, seconds, write_table
+from facefront import Detector, load
+from facefront.detection.boxes import centres
+from facefront.files.data import read_data
+from facefront.files.images import read_grey
+from facefront.files.output import write_csv
+
+PAGE = "face-detector.md"
+FALSE_DETECTIONS = (10, 31, 95)
+
+
+class Result(NamedTuple):
+    name: str
+    seconds: float
+    found: dict[str, np.ndarray]  # for each picture, rows of x, y, width, height, score
+
+
+def read_scenes(data):
+    """Each scene's pixels, and its true boxes, by name."""
+    boxes = read_data(data / "cmu_mit" / "faces.csv").boxes_by_picture()
+    pictures = {path.name: read_grey(path) for path in boxes}
+    return pictures, {path.name: faces for path, faces in boxes.items()}
+
+
+def run_ours(name, detector, pictures):
+    found, total = {}, 0.0
+    for file, picture in pictures.items():
+        find = partial(detector.detect, picture, threshold=0, jobs=1)
+        faces = find()
+        found[file] = np.column_stack([faces.boxes, faces.scores])
+        total += seconds(find)
+    return Result(name, total, found)
+
+
+def run_peer(name, python, pictures, model):
+    command = [python, "-m", "benchmarks.detector_peer", name.lower(), pictures, model]
+    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    found = {file: np.reshape(rows, (-1, 5)) for file, rows in report["found"].items()}
+    return Result(f"{name}, OpenCV {report['version']}", report["seconds"], found)
+
+
+def judge(found, truth):
+    """Each detection's score, and whether it is the best to claim a face.
+
+    Detectors frame faces differently, so overlap is no fair rule. A detection claims the nearest
+    free face that holds its centre, if it is 0.5 to 2.5 times as wide.
+    """
+    scores, claims = [], []
+    for file, rows in found.items():
+        faces, free = truth[file], np.ones(len(truth[file]), bool)
+        for row in rows[np.argsort(-rows[:, 4], kind="stable")]:
+            apart, ratios = np.abs(centres(faces) - centres(row[None, :4])), row[2] / faces[:, 2]
+            fits = (
+                free & (apart <= faces[:, 2:] / 2).all(axis=1) & (ratios >= 0.5) & (ratios <= 2.5)
+            )
+            if fits.any():
+                free[np.where(fits, np.hypot(*apart.T), np.inf).argmin()] = False
+            scores.append(row[4])
+            claims.append(fits.any())
+    return np.array(scores), np.array(claims)
+
+
+def recalls(found, truth):
+    scores, claims = judge(found, truth)
+    false = np.append(np.sort(scores[~claims])[::-1], np.full(max(FALSE_DETECTIONS) + 1, -1))
+    faces = sum(map(len, truth.values()))
+    return [f"{np.sum(scores[claims] > false[k]) / faces:.1%}" for k in FALSE_DETECTIONS]
+
+
+def accuracy_and_speed(results, truth, pixels):
+    rows = []
+    for result in results:
+        milliseconds = 1e3 * result.seconds * 640 * 480 / pixels
+        slower = result.seconds / results[0].seconds
+        rows.append(
+            [result.name, *recalls(result.found, truth), f"{milliseconds:.2f}", f"{slower:.1f}x"]
+        )
+    header = ["Detector", *(f"Recall at {k} false" for k in FALSE_DETECTIONS)]
+    write_table(PAGE, "cmu", [*header, "ms for 640x480", "Time over ours"], rows)
+
+
+def default_threshold(detector, result, truth):
+    scores, claims = judge(result.found, truth)
+    claims = claims[scores >= detector.threshold]
+    recall = claims.sum() / sum(map(len, truth.values()))
+    row = [f"{detector.threshold:.2f}", f"{recall:.1%}", np.sum(~claims)]
+    write_table(PAGE, "threshold", ["Default threshold", "Recall", "False detections"], [row])
+
+
+def threads(detector, photograph):
+    picture = np.asarray(Image.fromarray(read_grey(photograph)).resize((1920, 1080)))
+    one, two = (seconds(partial(detector.detect, picture, jobs=jobs), 40) for jobs in (1, 2))
+    row = [f"{1e3 * one:.1f} ms", f"{1e3 * two:.1f} ms", f"{one / two:.2f}x"]
+    write_table(PAGE, "threads", ["1920x1080, one thread", "Two threads", "Gain"], [row])
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--opencv5", help="a Python that has OpenCV 5, to try YuNet there too")
+    options.add_argument("--keep", type=Path, help="a folder for each detector's boxes, as CSV")
+    arguments = options.parse_args()
+    pictures, truth = read_scenes(arguments.data)
+    yunet = arguments.data / "peers" / "face_detection_yunet_2023mar.onnx"
+
+    detector = Detector.default()
+    results = [
+        run_ours("facefront", detector, pictures),
+        run_ours("facefront, hand-designed stages", load(HAND_DESIGNED), pictures),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(stored := Path(folder, "pictures.npz"), **pictures)
+        peers = [("Haar", sys.executable), ("YuNet", sys.executable), ("YuNet", arguments.opencv5)]
+        results += [run_peer(name, python, stored, yunet) for name, python in peers if python]
+    accuracy_and_speed(results, truth, sum(picture.size for picture in pictures.values()))
+    default_threshold(detector, results[0], truth)
+    threads(detector, max((arguments.data / "photos").glob("*.jpg")))
+    for result in results if arguments.keep else []:
+        rows = [[file, *row] for file, found in result.found.items() for row in found.tolist()]
+        header = ["file", "x", "y", "width", "height", "score"]
+        write_csv(arguments.keep / f"{result.name}.csv", header, rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""What `train-detector` makes of 300 faces and 300 backgrounds, and how long it takes."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.detector import FALSE_DETECTIONS, read_scenes, recalls, run_ours
+from benchmarks.harness import parser, write_table
+from benchmarks.paper_size import FACEFRONT, run_measured
+from facefront import load
+from facefront.files.data import read_data
+from facefront.files.images import list_pictures
+from facefront.files.output import write_csv
+
+COUNT = 300
+
+
+def write_sample(data, folder):
+    rng, lfw = np.random.default_rng(0), read_data(data.resolve() / "lfw" / "train.csv")
+    one_a_person = np.unique(lfw.column("person"), return_index=True)[1]
+    header = ["file", *(f"{name}_{axis}" for name in lfw.landmark_names for axis in "xy")]
+    chosen = rng.choice(one_a_person, COUNT, replace=False)
+    rows = [[str(lfw.files[row]), *lfw.landmarks[row].ravel().tolist()] for row in chosen]
+    write_csv(folder / "faces.csv", header, rows)
+    (folder / "backgrounds").mkdir()
+    for path in rng.choice(list_pictures(data / "backgrounds"), COUNT, replace=False):
+        shutil.copy(path, folder / "backgrounds")
+
+
+def main():
+    data = parser(__doc__).parse_args().data
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_sample(data, folder)
+        command = [FACEFRONT, "train-detector", "--positives", folder / "faces.csv"]
+        command += ["--backgrounds", folder / "backgrounds", "--out", folder / "run"]
+        elapsed, peak = run_measured(command)
+        detector = load(folder / "run")
+    pictures, truth = read_scenes(data)
+    found = run_ours("", detector, pictures).found
+    header = ["Minutes", "Peak GB", *(f"CMU+MIT recall at {k} false" for k in FALSE_DETECTIONS)]
+    row = [f"{elapsed / 60:.1f}", f"{peak / 1e9:.1f}", *recalls(found, truth)]
+    write_table("train-detector.md", "few", header, [row])
+
+
+if __name__ == "__main__":
+    main()
