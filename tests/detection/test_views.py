@@ -19,7 +19,8 @@ def test_resampling_is_bilinear_with_edges_repeated():
 
 
 @pytest.mark.parametrize("mirror", [False, True])
-def test_a_drawn_views_correction_points_at_the_object(mirror):
+def test_a_drawn_views_correction_points_at_the_object(mirror, monkeypatch):
+    monkeypatch.setattr("facefront.detection.training.patches._wear", lambda *_: None)
     picture = np.zeros((200, 200), np.uint8)
     picture[96:104, 76:84] = 255
     pyramid, boxes = build_pyramid(picture, (20, 20)), np.tile([55.0, 75, 50, 50], (40, 1))

@@ -1,4 +1,4 @@
-"""A check on an estimator's features, whose message says where the fault is."""
+"""Limits on an estimator's input, and a check whose message says where the fault is."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from facefront.compute.arrays import Array
 
+MAX_CLASSES = 1_000
 MAX_FEATURES = 1_000_000
 LARGEST_VALUE = 1e15  # the squares of MAX_FEATURES such values still fit in float32
 

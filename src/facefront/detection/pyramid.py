@@ -26,7 +26,7 @@ class Planes(NamedTuple):
 def build_pyramid(picture: Bytes, smallest: tuple[int, int]) -> Planes:
     """The picture itself, then every level that still holds `smallest`, a (height, width)."""
     height, width = picture.shape
-    layout, size = [], 0
+    layout, size = list[tuple[int, ...]](), 0
     while not layout or (height >= smallest[0] and width >= smallest[1]):
         pitch = width + 2 * MARGIN
         layout.append((size + MARGIN * pitch + MARGIN, pitch, width, height))

@@ -222,11 +222,11 @@ def _transpose(
             context.make_array(survivors)(context, builder, values[2]).data, [values[3]]
         )
         offsets = [builder.load(builder.gep(starts, [index(k)])) for k in range(LANES)]
-        rows = [builder.load(address(cells, *values[:2], offset), align=4) for offset in offsets]
+        rows = [builder.load(address(cells, values[0], values[1], at), align=4) for at in offsets]
         for _round in range(4):  # four perfect shuffles make a transposition
             pairs = zip(rows[:8], rows[8:], strict=True)
             rows = [emit_lanes(builder, *pair, lanes) for pair in pairs for lanes in halves]
         for k, row in enumerate(rows):
-            builder.store(row, address(block, *values[4:], index(k * STRIP)), align=4)
+            builder.store(row, address(block, values[4], values[5], index(k * STRIP)), align=4)
 
     return types.void(cells, types.intp, survivors, types.intp, block, types.intp), generate

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facefront.compute.arrays import Array, Bytes, Doubles, Longs
+from facefront.compute.checks import MAX_CLASSES
 from facefront.files.images import read_grey
-from facefront.files.limits import MAX_CLASSES, check_limit
+from facefront.files.limits import check_limit
 from facefront.files.names import SPLITS, find, fold, listed, unify_labels
 
 _USUAL_LABEL_COLUMNS = ("label", "class", "target")

@@ -1,7 +1,6 @@
 """Limits on input, well above real use. Each is checked before the memory is asked for."""
 
 MAX_PIXELS = 160_000_000
-MAX_CLASSES = 1_000
 MAX_ARRAY_BYTES = 16 * 2**30
 MAX_RECORD_BYTES = 8 * 2**30
 

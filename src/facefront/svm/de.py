@@ -43,4 +43,5 @@ class DifferentialEvolution:
         mutant = np.clip(base + _F * (plus - minus), 0, 1)  # equation 6
         crossed = self._generator.random(len(mutant)) <= _CR
         crossed[self._generator.integers(len(mutant))] = True
-        return np.where(crossed, mutant, self._population[target])  # equation 7
+        trial: Doubles = np.where(crossed, mutant, self._population[target])  # equation 7
+        return trial

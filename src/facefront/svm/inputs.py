@@ -6,10 +6,8 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from facefront.compute.arrays import Array, Doubles, Longs
-from facefront.compute.checks import LARGEST_VALUE
+from facefront.compute.checks import LARGEST_VALUE, MAX_CLASSES
 from facefront.svm.folds import Labelled
-
-MAX_CLASSES = 1_000
 
 
 def label_rows(y: Array, groups: Any, sample_weight: Any, origin: Any) -> Labelled:

@@ -2,23 +2,21 @@
 
 import operator
 from collections.abc import Sequence
-from math import prod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from facefront.compute.arrays import Array, Floats
 from facefront.compute.pool import open_pool
 from facefront.vision.gabor import Bank, Design
-from facefront.vision.image_input import as_images
+from facefront.vision.image_input import ImageTransformer, as_images
 
 _IMAGES_A_TASK = 128
 
 
-class GaborFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class GaborFeatures(ImageTransformer):
     """Describe grey images by their responses to Gabor filters, pooled over a grid of cells.
 
     `X` is (n, height, width), of any numeric type and range: adding to an image's brightness or
@@ -89,19 +87,3 @@ class GaborFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """`gabor0`, `gabor1` and so on."""
         check_is_fitted(self)
         return np.array([f"gabor{index}" for index in range(self._fitted.features)], dtype=object)
-
-    @property
-    def n_features_in_(self) -> int:
-        """The pixels of an image."""
-        return prod(self._fitted.shape)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.input_tags.two_d_array = self.image_shape is not None
-        tags.input_tags.sparse = self.image_shape is not None
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags

@@ -1,11 +1,33 @@
 """What the image transformers accept as `X`."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import check_array
 
 from facefront.compute.arrays import Array
+
+
+class ImageTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Tells scikit-learn what `as_images` takes. `fit` leaves the images' shape in `_fitted`."""
+
+    @property
+    def n_features_in_(self) -> int:
+        """The pixels of an image."""
+        return int(prod(self._fitted.shape))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.input_tags.two_d_array = self.image_shape is not None
+        tags.input_tags.sparse = self.image_shape is not None
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
 
 
 def as_images(X: Any, shape: tuple[int, int] | None) -> Array:

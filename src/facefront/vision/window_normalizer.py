@@ -1,17 +1,16 @@
 """Window normalisation as a scikit-learn transformer."""
 
 from dataclasses import dataclass
-from math import prod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from facefront.compute.arrays import Floats
-from facefront.vision.image_input import as_images
+from facefront.vision.image_input import ImageTransformer, as_images
 from facefront.vision.normalization import normalize_windows
 
 
@@ -24,7 +23,7 @@ class _Window:
             raise ValueError(f"a window cannot have the shape {self.shape}")
 
 
-class WindowNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class WindowNormalizer(OneToOneFeatureMixin, ImageTransformer):  # type: ignore[misc]
     """Correct the lighting of grey images and equalise their histograms, each on its own.
 
     The least-squares plane is subtracted, and every pixel becomes its mid-rank, from -1 to 1.
@@ -56,19 +55,3 @@ class WindowNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
         check_is_fitted(self)
         given = check_array(X, accept_sparse=True, allow_nd=True)
         return np.reshape(normalize_windows(as_images(given, self._fitted.shape)), given.shape)
-
-    @property
-    def n_features_in_(self) -> int:
-        """The pixels of an image."""
-        return prod(self._fitted.shape)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.input_tags.two_d_array = self.image_shape is not None
-        tags.input_tags.sparse = self.image_shape is not None
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags

@@ -43,7 +43,12 @@ def logistic_slope(odds: Array, is_object: Array) -> Floats:
 
 @kernel
 def _update(
-    values: Floats, mean: Floats, square: Floats, gradient: Floats, step: float, shrink: float
+    values: Floats,
+    mean: Floats,
+    square: Floats,
+    gradient: Floats,
+    step: np.float32,
+    shrink: np.float32,
 ) -> None:
     for k in range(len(values)):
         # The tiny terms keep the moments of a dead unit from becoming subnormal, and slow.

@@ -58,7 +58,7 @@ def train_judge(
         verdicts, error = activations[-1], np.zeros_like(activations[-1])
         error[:, 0] = logistic_slope(verdicts[:, 0], is_object)
         error[is_object, 1:5] = _FRAMING_WEIGHT * (verdicts[:, 1:5] - corrections)[is_object]
-        return backward(layers, activations, error), np.count_nonzero(np.abs(error[:, 0]) > 0.5)
+        return backward(layers, activations, error), int(np.sum(np.abs(error[:, 0]) > 0.5))
 
     total = task.amount(1_000_000, 8_000_000) // (BATCH * _BATCHES_IN_A_STEP) + 100
     error_rate = None

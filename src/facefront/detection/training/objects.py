@@ -31,7 +31,7 @@ class Trials(NamedTuple):
 
     def best(self, scores: Floats) -> Doubles:
         """The highest score of each object that still has a window."""
-        best = np.full(self.objects, -np.inf)
+        best: Doubles = np.full(self.objects, -np.inf)
         np.maximum.at(best, self.owners, scores)
         return best[np.isfinite(best)]
 

@@ -154,7 +154,8 @@ def _evolve(
 def _scattered_fields(plan: Plan, window: tuple[int, int], rng: np.random.Generator) -> Network:
     height, width = (round(side * plan.field) for side in window)
     corners = rng.integers([window[0] - height + 1, window[1] - width + 1], size=(plan.units, 2))
-    return network_from_fields([Field(*corner, height, width) for corner in corners], window, rng)
+    fields = [Field(top, left, height, width) for top, left in corners]
+    return network_from_fields(fields, window, rng)
 
 
 def _prunings(
