@@ -57,7 +57,7 @@ def run_study(
         out, "study", settings=settings, data=data, resume=resume, may_grow=["trials"]
     ) as run:
         prepared = Prepared(dataset, options, on_error, jobs, progress)
-        runner = _Runner(prepared.experiment, options.seed, protocol, progress)
+        runner = Runner(prepared.experiment, options.seed, protocol, progress)
         study = run.saved_state(Study) or Study(runner.reference(jobs, scheduler), trials=())
         with open_pool(prepared.experiment.problem, jobs=jobs, scheduler=scheduler) as pool:
             for number in range(len(study.trials), len(METHODS) * protocol.trials):
@@ -72,7 +72,7 @@ def run_study(
 
 
 @dataclass(frozen=True)
-class _Runner:
+class Runner:
     experiment: Experiment
     seed: int
     protocol: Protocol
