@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from facefront import load
-from facefront.cli.main import main
 from facefront.evolution.state import State
 from facefront.files.plain import from_plain
 from facefront.files.records import read_record
@@ -31,20 +30,14 @@ SEARCHES = {
 }
 
 
-def finish(arguments):
-    with pytest.raises(SystemExit) as ending:
-        main(arguments)
-    assert not ending.value.code
-
-
 @pytest.mark.parametrize("command", SEARCHES)
-def test_a_search_killed_again_and_again_ends_as_if_it_never_was(tmp_path, command):
+def test_a_search_killed_again_and_again_ends_as_if_it_never_was(run, tmp_path, command):
     options, steps_done, results = SEARCHES[command]
     X = np.random.default_rng(0).normal(size=(200, 5))
     np.savez(tmp_path / "data.npz", X=X, y=(X[:, 0] * X[:, 1] > 0).astype(int))
     whole, killed = tmp_path / "whole", tmp_path / "killed"
     arguments = [command, str(tmp_path / "data.npz"), *options, "--resume", "--out"]
-    finish([*arguments, str(whole)])
+    assert run(*arguments, whole).status == 0
 
     killer = [sys.executable, Path(__file__).with_name("kill_midway.py"), ",".join(MOMENTS)]
     statuses = subprocess.check_output([*killer, *arguments, killed], text=True).split()
@@ -53,8 +46,8 @@ def test_a_search_killed_again_and_again_ends_as_if_it_never_was(tmp_path, comma
     steps = [steps_done(read_record(path, "checkpoint", Checkpoint).state) for path in left]
     assert 0 < steps[0] < steps[1] < steps[2]  # each went on from the one before
 
-    finish([*arguments, str(killed)])
-    expected, summary = (json.loads((run / "summary.json").read_text()) for run in (whole, killed))
+    assert run(*arguments, killed).status == 0
+    expected, summary = (json.loads((out / "summary.json").read_text()) for out in (whole, killed))
     assert [summary[key] for key in results] == [expected[key] for key in results]
     np.testing.assert_array_equal(load(killed).predict_proba(X), load(whole).predict_proba(X))
     assert not list(killed.rglob("*.unfinished"))

@@ -1,0 +1,88 @@
+"""What the first release stored must open in every later one.
+
+Never regenerate the files beside this one. The portraits are NASA's, of Eileen Collins; the rest
+of the data is synthetic.
+"""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from facefront import load
+
+HERE = Path(__file__).parent
+
+COMMANDS = {
+    "tune-table": "predict {} data/table.csv --probabilities",
+    "tune-aligned": "predict {} data/portraits/faces.csv --probabilities",
+    "tune-cropped": "predict {} data/portraits/faces.csv --probabilities",
+    "evolve-table": "predict {} data/table.csv --probabilities",
+    "evolve-pictures": "predict {} data/bars.npz --probabilities",
+    "train-detector": "detect --model {} " + " ".join(f"data/streets/{n}.jpg" for n in range(4)),
+}
+
+# The options of each killed run, and the part of a summary that its checkpoint had settled.
+SEARCHES = {
+    "tune": (
+        "data/table.csv --ignore kind --folds 3 --max-evaluations 60",
+        lambda summary: summary["search"]["trials"][:10],
+    ),
+    "evolve": (
+        "data/table.csv --ignore kind --dense-start 4 --generations 6 --population 3",
+        lambda summary: [summary["start"], summary["history"]["median_iterations"][:2]],
+    ),
+    "study": (
+        "data/table.csv --ignore kind --dense-start 3 --trials 2 --generations 2 --population 2 "
+        "--reference-trainings 2 --reference-iterations 20",
+        lambda summary: [summary["reference"], *(t["front"] for t in summary["trials"][:3])],
+    ),
+    "train-detector": (
+        "--positives data/streets/boxes.csv --effort 0.02 --generations 0",
+        lambda summary: summary["stages"],
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def _here(monkeypatch):
+    monkeypatch.chdir(HERE)
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "rows"),
+    [
+        ("scaled-svc", "predict_proba", None),
+        ("network", "decision_function", 60),
+        ("gabor", "transform", 1),
+        ("normalizer", "transform", 1),
+    ],
+)
+def test_a_saved_estimator_answers_as_it_did(name, method, rows):
+    table = np.loadtxt("data/table.csv", delimiter=",", skiprows=1, usecols=(0, 1, 2))
+    X = table if rows is None else np.load("data/bars.npz")["X"][:rows]
+    answers = getattr(load(f"models/{name}.safetensors"), method)(X)
+    np.testing.assert_allclose(answers, np.load("expected/estimators.npz")[name], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_runs_model_answers_as_it_did(run, name):
+    result = run(*COMMANDS[name].format(f"models/{name}.safetensors").split())
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(result.out)),
+        pd.read_csv(f"expected/{name}.csv"),
+        atol=0.11 if name == "train-detector" else 1e-3,  # boxes are printed to a tenth
+    )
+
+
+@pytest.mark.parametrize("command", SEARCHES)
+def test_a_killed_search_finishes_with_the_work_it_had_done(run, command, tmp_path):
+    options, settled = SEARCHES[command]
+    shutil.copy(f"checkpoints/{command}.safetensors", tmp_path / "checkpoint.safetensors")
+    assert run(command, *options.split(), "--out", tmp_path, "--resume").status == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert settled(summary) == json.loads(Path("expected/checkpoints.json").read_text())[command]
