@@ -45,10 +45,6 @@ def evolved(experiment: Experiment, problem: Problem) -> list[str]:
     return [f"{errors_of(one)} ({one.hidden} units)" for one in chosen]
 
 
-def reference(experiment: Experiment) -> str:
-    return errors_of(Runner(experiment, SEED, Protocol(), ignore_progress).reference(None, None))
-
-
 def errors_of(network: RatedNetwork) -> str:
     return f"{network.error['test']:.1%} / **{network.error['extern']:.1%}**"
 
@@ -66,14 +62,16 @@ def main() -> None:
     rows = []
     for name, recipe in remedies.items():
         experiment = Experiment(samples, recipe, SEED)
-        rows.append([name, *evolved(experiment, experiment.problem), reference(experiment)])
+        rows.append([name, *evolved(experiment, experiment.problem)])
         print(rows[-1], flush=True)
     plain = Experiment(samples, Recipe(), SEED)
-    rows.append(
-        ["Selection on `val` alone", *evolved(plain, SelectedOnVal(**vars(plain.problem))), ""]
-    )
-    header = ["Remedy", *(f"At most {size} units" for size in SIZES), "The reference, 52 units"]
+    rows.append(["Selection on `val` alone", *evolved(plain, SelectedOnVal(**vars(plain.problem)))])
+    header = ["Remedy", *(f"At most {size} units" for size in SIZES)]
     harness.write_table("study.md", "remedies", header, rows)
+
+    helped = Runner(Experiment(samples, remedies["Both"], SEED), SEED, Protocol(), ignore_progress)
+    row = ["Both", errors_of(helped.reference(jobs=None, scheduler=None))]
+    harness.write_table("study.md", "helped", ["Remedy", "The reference, 52 units"], [row])
 
 
 if __name__ == "__main__":
