@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.harness import parser
 from facefront import Detector, save
 from facefront.compute.pool import open_pool
-from facefront.detection.training.loop import State, make_task, train_stages
+from facefront.detection.training.loop import State, make_task, tightened, train_stages
 from facefront.detection.training.objects import cut_objects
 from facefront.detection.training.task import Settings
 from facefront.files.data import read_data
@@ -24,10 +24,11 @@ def main():
     with open_pool(None) as pool:
         task = make_task(scenes, Settings(shipped.window, generations=0), pool, ignore_progress)
         state = train_stages(task, cut_objects(task), State(), lambda _: None)
-    for made in state.stages:
+        trained = tightened(task, state.stages)
+    for made in trained:
         print(f"cost {made.cost:,}, passes {made.pass_rate:.1%}, recall {made.recall:.1%}")
     HAND_DESIGNED.parent.mkdir(exist_ok=True)
-    stages = tuple(made.stage for made in state.stages)
+    stages = tuple(made.stage for made in trained)
     save(Detector(replace(shipped, stages=stages)), HAND_DESIGNED)
 
 

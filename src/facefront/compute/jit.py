@@ -36,7 +36,7 @@ def borrowing(function: _Function) -> _Function:
 
     Each count is an atomic instruction, which Numba often leaves inside a loop that takes views.
     """
-    return cast(_Function, numba.njit(_nrt=False, **_CALLED_BY_KERNELS)(function))
+    return cast(_Function, numba.njit(_nrt=False, forceinline=True, **_CALLED_BY_KERNELS)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

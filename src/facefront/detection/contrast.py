@@ -31,7 +31,15 @@ def workspace(rows: int, columns: int) -> tuple[Floats, Floats]:
 @kernel
 def aligned(size: int) -> Floats:
     """Zeros that start on a cache line, allocated inside a kernel."""
-    memory = np.zeros(size + LANES, np.float32)
+    memory = aligned_empty(size)
+    for at in range(size):
+        memory[at] = 0
+    return memory
+
+
+@kernel
+def aligned_empty(size: int) -> Floats:
+    memory = np.empty(size + LANES, np.float32)
     start = -np.int64(memory.ctypes.data // 4) % LANES
     return memory[start : start + size]
 

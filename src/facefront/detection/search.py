@@ -9,7 +9,7 @@ from facefront.compute.arrays import Bytes, Doubles, Floats, Longs
 from facefront.compute.pool import Pool
 from facefront.detection.boxes import best_apart, boxes_around, centres, reshaped
 from facefront.detection.cascade import Cascade, Judge
-from facefront.detection.convolution import BATCH, forward, unroll
+from facefront.detection.convolution import final_outputs, unroll
 from facefront.detection.grid import EVERYWHERE, boxes_at, tiles_over
 from facefront.detection.pyramid import Planes, build_pyramid
 from facefront.detection.scan import Program, compile_stages, scan
@@ -19,6 +19,10 @@ SAME_CANDIDATE = 0.5  # windows that overlap by more are judged once
 WORTH_A_SECOND_LOOK = -3.0  # log odds
 SAME_OBJECT, PART_OF_OBJECT = 0.3, 0.6  # see `best_apart`
 LARGEST_CORRECTION = 0.5
+_FEWEST_VIEWS, _MOST_VIEWS = (
+    12,
+    96,
+)  # in a task: fewer are not worth a thread, and more leave the cache
 
 _Part = TypeVar("_Part", Longs, Doubles)
 _Result = TypeVar("_Result")
@@ -92,15 +96,17 @@ class Judging:
 
         def judge(batch: Doubles) -> Floats:
             views = view_boxes(pyramid, batch, self._shape)
-            verdicts = forward(self._layers, views)[-1][:, :5]
+            verdicts = final_outputs(self._layers, views)[:, :5]
             if both_ways:
-                mirrored = forward(self._layers, views[:, :, ::-1].copy())[-1][:, :5]
+                mirrored = final_outputs(self._layers, views[:, :, ::-1].copy())[:, :5]
                 mirrored[:, 1] *= -1
                 verdicts = (verdicts + mirrored) / 2
             return verdicts
 
         boxes = reshaped(boxes, self._window)
-        batches = [boxes[first : first + BATCH] for first in range(0, len(boxes), BATCH)]
+        workers = 1 if pool is None else pool.workers
+        size = min(max(-(-len(boxes) // workers), _FEWEST_VIEWS), _MOST_VIEWS)
+        batches = [boxes[first : first + size] for first in range(0, len(boxes), size)]
         verdicts = np.concatenate(_map(judge, batches, pool), dtype=np.float64)
         corrections = verdicts[:, 1:].clip(-LARGEST_CORRECTION, LARGEST_CORRECTION)
         middles = centres(boxes) + corrections[:, :2] * boxes[:, 2:]

@@ -8,7 +8,17 @@ from numba import types
 
 from facefront.compute.arrays import Bytes, Doubles, Floats, Longs
 from facefront.compute.jit import inline, intrinsic, kernel
-from facefront.compute.simd import LANES, Vector, convert, fma, lane_numbers, store
+from facefront.compute.simd import (
+    LANES,
+    Vector,
+    convert,
+    fma,
+    lane_numbers,
+    lane_sum,
+    load,
+    splat,
+    store,
+)
 from facefront.detection.cascade import JUDGE_CONTEXT
 from facefront.detection.pyramid import SCALE_STEP, Planes
 
@@ -66,11 +76,30 @@ def resample(pixels: Bytes, layout: Longs, frames: Doubles, height: int, width: 
     return views[:-LANES].reshape(len(frames), height, width)
 
 
+@kernel
 def standardise(views: Floats) -> None:
     """Take each view's mean away and divide by its standard deviation, in place."""
-    flat = views.reshape(len(views), views.shape[1] * views.shape[2])
-    flat -= flat.mean(axis=1, keepdims=True)
-    flat /= (np.sqrt(np.vecdot(flat, flat) / flat.shape[1]) + SPREAD_FLOOR)[:, None]
+    for view in range(len(views)):
+        pixels = views[view].reshape(-1)
+        mean = np.float32(_sums(pixels, np.float32(0))[0] / len(pixels))
+        spread = np.sqrt(_sums(pixels, mean)[1] / len(pixels))
+        gain = np.float32(1 / (spread + SPREAD_FLOOR))
+        for at in range(len(pixels)):
+            pixels[at] = (pixels[at] - mean) * gain
+
+
+@inline
+def _sums(values: Floats, centre: np.float32) -> tuple[float, float]:
+    """Of the values less `centre`, and of their squares."""
+    totals = squares = splat(np.float32(0))
+    whole = len(values) - len(values) % LANES
+    for at in range(0, whole, LANES):
+        apart = load(values, at) - centre
+        totals, squares = totals + apart, fma(apart, apart, squares)
+    total, square = lane_sum(totals), lane_sum(squares)
+    for value in values[whole:]:
+        total, square = total + (value - centre), square + (value - centre) ** 2
+    return total, square
 
 
 @inline

@@ -16,17 +16,17 @@ from facefront.detection.search import Judging
 from facefront.detection.training.calibration import HeldOut, Mistake, calibrate
 from facefront.detection.training.judge import train_judge, typical_odds, untrained_judge
 from facefront.detection.training.mining import mine_patches, mine_windows
-from facefront.detection.training.objects import cut_objects, draw_trials, draw_windows
+from facefront.detection.training.objects import Trials, cut_objects, draw_trials, draw_windows
 from facefront.detection.training.patches import Patches, join
 from facefront.detection.training.scenes import Scene, hold_out
-from facefront.detection.training.stages import PLANS, TrainedStage, Windows, make_stage
+from facefront.detection.training.stages import PLANS, TrainedStage, Windows, make_stage, tighten
 from facefront.detection.training.task import Report, Settings, Task
 
 _ROUNDS = ((0.0, 0.12), (0.12, 0.35), (0.35, 0.65), (0.65, 1.0))  # spans of the judge's schedule
 _EASY = -3.0  # log odds below which a negative teaches the judge little
 _MOST_WINDOW_PIXELS = 200_000_000  # of each class: 0.8 GB
-_FEWEST_NEGATIVES = 50
-_SPLIT, _TRIALS, _STAGE, _MINING, _JUDGE = range(5)
+_FEWEST_NEGATIVES, _ENOUGH_FOR_A_RATE = 50, 5000
+_SPLIT, _TRIALS, _STAGE, _MINING, _JUDGE, _TIGHTENING = range(6)
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,11 @@ def train_cascade(
             state = train_stages(task, objects, state, on_step)
         judge = _train_judge(task, objects, state, on_step)
         report("Setting the threshold", 0, None, "")
-        stages = tuple(trained.stage for trained in state.stages)
+        trained = tightened(task, state.stages)
+        stages = tuple(made.stage for made in trained)
         cascade = Cascade(*settings.window, stages, judge, settings.symmetric, threshold=0.0)
         cascade, held_out, mistakes = calibrate(task, cascade)
-        return Outcome(cascade, state.stages, held_out, mistakes)
+        return Outcome(cascade, trained, held_out, mistakes)
 
 
 def make_task(
@@ -81,11 +82,13 @@ def train_stages(
     settings = task.settings
     wanted = min(task.amount(60_000, 250_000), _MOST_WINDOW_PIXELS // int(np.prod(settings.window)))
     wanted = max(wanted, 4 * _FEWEST_NEGATIVES)
-    trials = draw_trials(task, task.amount(2000, 4500), _generator(settings, _TRIALS))
+    trials = _trials(task)
     for index in range(len(PLANS)):
         if index == len(state.stages):
             rng = _generator(settings, _STAGE, index)
-            negatives = mine_windows(task, [made.stage for made in state.stages], wanted, rng)
+            passes = 12 if index else 2  # with no stage to sift them, more would repeat the same
+            sifting = [made.stage for made in state.stages]
+            negatives = mine_windows(task, sifting, wanted, passes, rng)
             if len(negatives) < _FEWEST_NEGATIVES:
                 break  # the stages so far leave nothing for another to learn
             windows = Windows(draw_windows(task, objects, wanted, rng), negatives)
@@ -96,9 +99,25 @@ def train_stages(
     return state
 
 
+def tightened(task: Task, stages: tuple[TrainedStage, ...]) -> tuple[TrainedStage, ...]:
+    """The stages for use. A lenient last one gave the judge more to learn from, but slows scans."""
+    trials = _trials(task)
+    for made in stages:
+        trials = trials.passing(made.stage)
+    rng = _generator(task.settings, _TIGHTENING)
+    passed = mine_windows(task, [made.stage for made in stages], _ENOUGH_FOR_A_RATE, 1, rng)
+    return *stages[:-1], tighten(stages[-1], trials, passed)
+
+
+def _trials(task: Task) -> Trials:
+    return draw_trials(task, task.amount(2000, 4500), _generator(task.settings, _TRIALS))
+
+
 def _train_judge(
     task: Task, objects: Patches, state: State, on_step: Callable[[State], None]
 ) -> Judge:
+    if len(state.judges) == len(_ROUNDS):
+        return state.judges[-1]
     settings, stages = task.settings, [made.stage for made in state.stages]
     wanted, passes = task.amount(30_000, 120_000), task.amount(4, 12)
     judge, negatives = untrained_judge(settings.view, _generator(settings, _JUDGE)), []

@@ -33,7 +33,7 @@ _Miner = Callable[[Planes, Doubles, int, np.random.Generator], _Find]
 
 
 def mine_windows(
-    task: Task, stages: Sequence[Stage], wanted: int, rng: np.random.Generator
+    task: Task, stages: Sequence[Stage], wanted: int, passes: int, rng: np.random.Generator
 ) -> Floats:
     """Up to `wanted` normalised windows that hold no object and pass the `stages`.
 
@@ -53,12 +53,11 @@ def mine_windows(
         return normalised_windows(pyramid.pixels, *origins_of(pyramid, positions), *window)
 
     windows, found = np.empty((wanted, window[0] * window[1]), np.float32), 0
-    passes = 12 if stages else 2  # with no stage to sift them, more would only repeat the same
     for part in _explore(task, mine, wanted, passes, rng, bold=False):
         part = part[: wanted - found]
         windows[found : found + len(part)] = part
         found += len(part)
-        task.report(f"Mining for stage {len(stages) + 1}", found, wanted, "")
+        task.report("Mining windows", found, wanted, "")
         if found == wanted:
             return windows
     if not stages and found < wanted // 4:

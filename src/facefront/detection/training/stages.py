@@ -29,6 +29,7 @@ UNIT_PRICE = 12  # a unit's tanh takes about as long as this many connections
 _POPULATION = 12
 _FINALISTS, _LEANEST = 4, 0.35  # finalists cost from this share of the hand design up to all of it
 _SAMPLE = 8000  # windows of each class that evolution sees
+_TIGHTENED_RECALL = 0.995
 _BATCH, _RATE, _DECAY = 512, 1.2e-2, 0.02
 
 
@@ -113,6 +114,15 @@ def make_stage(
     (threshold,), (pass_rate,) = thresholds_and_pass_rates(best, np.array([1 - plan.recall]))
     stage = Stage(best, float(threshold))
     return TrainedStage(stage, float(pass_rate), trials.passing(stage).recall)
+
+
+def tighten(made: TrainedStage, trials: Trials, negatives: Floats) -> TrainedStage:
+    """Raise a stage's threshold, given the objects' windows and the negatives that it passes."""
+    network = made.stage.network
+    best = trials.best(scores(network, trials.windows))
+    stage = Stage(network, float(np.quantile(best, 1 - _TIGHTENED_RECALL)))
+    still = np.count_nonzero(scores(network, negatives) >= stage.threshold) / max(1, len(negatives))
+    return TrainedStage(stage, made.pass_rate * still, trials.passing(stage).recall)
 
 
 def _cost(network: Network) -> int:
