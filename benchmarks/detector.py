@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +22,12 @@ from facefront.files.output import write_csv
 
 PAGE = "face-detector.md"
 FALSE_DETECTIONS = (10, 31, 95)
+ROUNDS = 3
 
 
 class Result(NamedTuple):
     name: str
-    seconds: float
+    seconds: list[float]  # for each picture
     found: dict[str, np.ndarray]  # for each picture, rows of x, y, width, height, score
 
 
@@ -37,13 +39,13 @@ def read_scenes(data):
 
 
 def run_ours(name, detector, pictures):
-    found, total = {}, 0.0
+    found, times = {}, []
     for file, picture in pictures.items():
         find = partial(detector.detect, picture, threshold=0, jobs=1)
         faces = find()
         found[file] = np.column_stack([faces.boxes, faces.scores])
-        total += seconds(find)
-    return Result(name, total, found)
+        times.append(seconds(find))
+    return Result(name, times, found)
 
 
 def run_peer(name, python, pictures, model):
@@ -51,6 +53,15 @@ def run_peer(name, python, pictures, model):
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     found = {file: np.reshape(rows, (-1, 5)) for file, rows in report["found"].items()}
     return Result(f"{name}, OpenCV {report['version']}", report["seconds"], found)
+
+
+def take_turns(runs):
+    """Each run's result, with each picture's best time. Turns spread a shared machine's moods."""
+    rounds = [[run() for run in runs] for _ in range(ROUNDS)]
+    return [
+        results[0]._replace(seconds=np.min([result.seconds for result in results], axis=0))
+        for results in zip(*rounds, strict=True)
+    ]
 
 
 def judge(found, truth):
@@ -84,8 +95,8 @@ def recalls(found, truth):
 def accuracy_and_speed(results, truth, pixels):
     rows = []
     for result in results:
-        milliseconds = 1e3 * result.seconds * 640 * 480 / pixels
-        slower = result.seconds / results[0].seconds
+        milliseconds = 1e3 * sum(result.seconds) * 640 * 480 / pixels
+        slower = sum(result.seconds) / sum(results[0].seconds)
         rows.append(
             [result.name, *recalls(result.found, truth), f"{milliseconds:.2f}", f"{slower:.1f}x"]
         )
@@ -103,9 +114,22 @@ def default_threshold(detector, result, truth):
 
 def threads(detector, photograph):
     picture = np.asarray(Image.fromarray(read_grey(photograph)).resize((1920, 1080)))
-    one, two = (seconds(partial(detector.detect, picture, jobs=jobs), 40) for jobs in (1, 2))
-    row = [f"{1e3 * one:.1f} ms", f"{1e3 * two:.1f} ms", f"{one / two:.2f}x"]
-    write_table(PAGE, "threads", ["1920x1080, one thread", "Two threads", "Gain"], [row])
+    scan = partial(detector.detect, picture)
+    with ThreadPoolExecutor(2) as pool:
+        ways = [
+            partial(scan, jobs=1),
+            partial(scan, jobs=2),
+            lambda: list(pool.map(lambda _: scan(jobs=1), range(2))),
+        ]
+        one, two, both = np.min([[seconds(way) for way in ways] for _ in range(100)], axis=0)
+    row = [
+        f"{1e3 * one:.1f} ms",
+        f"{1e3 * two:.1f} ms",
+        f"{one / two:.2f}x",
+        f"{2 * one / both:.2f}x",
+    ]
+    header = ["1920x1080, one thread", "Two threads", "Gain", "Gain on two separate pictures"]
+    write_table(PAGE, "threads", header, [row])
 
 
 def main():
@@ -117,14 +141,15 @@ def main():
     yunet = arguments.data / "peers" / "face_detection_yunet_2023mar.onnx"
 
     detector = Detector.default()
-    results = [
-        run_ours("facefront", detector, pictures),
-        run_ours("facefront, hand-designed stages", load(HAND_DESIGNED), pictures),
+    runs = [
+        partial(run_ours, "facefront", detector, pictures),
+        partial(run_ours, "facefront, hand-designed stages", load(HAND_DESIGNED), pictures),
     ]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(stored := Path(folder, "pictures.npz"), **pictures)
         peers = [("Haar", sys.executable), ("YuNet", sys.executable), ("YuNet", arguments.opencv5)]
-        results += [run_peer(name, python, stored, yunet) for name, python in peers if python]
+        runs += [partial(run_peer, name, python, stored, yunet) for name, python in peers if python]
+        results = take_turns(runs)
     accuracy_and_speed(results, truth, sum(picture.size for picture in pictures.values()))
     default_threshold(detector, results[0], truth)
     threads(detector, max((arguments.data / "photos").glob("*.jpg")))

@@ -40,12 +40,12 @@ def yunet(model):
 def main(name, pictures, model):
     cv2.setNumThreads(1)
     prepare = {"haar": haar, "yunet": yunet}[name](model)
-    found, total = {}, 0.0
+    found, times = {}, []
     for file, picture in np.load(pictures).items():
         find = prepare(picture)
         found[file] = np.asarray(find(), float).tolist()  # also warms it up for this size
-        total += seconds(find)
-    print(json.dumps({"version": cv2.__version__, "seconds": total, "found": found}))
+        times.append(seconds(find))
+    print(json.dumps({"version": cv2.__version__, "seconds": times, "found": found}))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """From a picture to one scored box an object: scan, thin out, judge, merge."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -66,7 +67,7 @@ def propose(
 ) -> Doubles:
     """The best of each cluster of windows that pass every stage."""
     tiles = tiles_over(pyramid.layout, *window, areas)
-    shares = 1 if pool is None or pool.workers == 1 else 4 * pool.workers
+    shares = 1 if pool is None or pool.workers == 1 else 8 * pool.workers
     work = np.cumsum(tiles[:, 3] * tiles[:, 4])
     cuts = np.searchsorted(work, work.max(initial=0) * np.arange(1, shares) / shares)
     parts = np.split(tiles, np.unique(cuts[cuts > 0]))
@@ -105,8 +106,8 @@ class Judging:
 
         boxes = reshaped(boxes, self._window)
         workers = 1 if pool is None else pool.workers
-        size = min(max(-(-len(boxes) // workers), _FEWEST_VIEWS), _MOST_VIEWS)
-        batches = [boxes[first : first + size] for first in range(0, len(boxes), size)]
+        even = workers * math.ceil(len(boxes) / (workers * _MOST_VIEWS))
+        batches = np.array_split(boxes, min(even, math.ceil(len(boxes) / _FEWEST_VIEWS)))
         verdicts = np.concatenate(_map(judge, batches, pool), dtype=np.float64)
         corrections = verdicts[:, 1:].clip(-LARGEST_CORRECTION, LARGEST_CORRECTION)
         middles = centres(boxes) + corrections[:, :2] * boxes[:, 2:]

@@ -120,7 +120,7 @@ def tighten(made: TrainedStage, trials: Trials, negatives: Floats) -> TrainedSta
     """Raise a stage's threshold, given the objects' windows and the negatives that it passes."""
     network = made.stage.network
     best = trials.best(scores(network, trials.windows))
-    stage = Stage(network, float(np.quantile(best, 1 - _TIGHTENED_RECALL)))
+    stage = Stage(network, float(np.quantile(best, 1 - _TIGHTENED_RECALL, method="lower")))
     still = np.count_nonzero(scores(network, negatives) >= stage.threshold) / max(1, len(negatives))
     return TrainedStage(stage, made.pass_rate * still, trials.passing(stage).recall)
 
