@@ -1,5 +1,7 @@
 """A picture at every scale, each level four fifths of the one before."""
 
+import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,13 @@ class Planes(NamedTuple):
 
 def build_pyramid(picture: Bytes, smallest: tuple[int, int]) -> Planes:
     """The picture itself, then every level that still holds `smallest`, a (height, width)."""
+    pyramid, finish = start_pyramid(picture, smallest)
+    finish()
+    return pyramid
+
+
+def start_pyramid(picture: Bytes, smallest: tuple[int, int]) -> tuple[Planes, Callable[[], None]]:
+    """A pyramid with only its first level, and a call that any thread may make to have the rest."""
     height, width = picture.shape
     layout, size = list[tuple[int, ...]](), 0
     while not layout or (height >= smallest[0] and width >= smallest[1]):
@@ -34,8 +43,16 @@ def build_pyramid(picture: Bytes, smallest: tuple[int, int]) -> Planes:
         height, width = height * 4 // 5, width * 4 // 5
     pyramid = Planes(np.empty(size + 4 * LANES, np.uint8), np.array(layout, np.int64))
     level_of(pyramid, 0)[:] = picture
-    _fill_levels(*pyramid)
-    return pyramid
+    _fill_levels(*pyramid, 0, 1)
+    filling, filled = threading.Lock(), 1
+
+    def finish() -> None:
+        nonlocal filled
+        with filling:
+            _fill_levels(*pyramid, filled, len(layout))
+            filled = len(layout)
+
+    return pyramid, finish
 
 
 def level_of(pyramid: Planes, level: int) -> Bytes:
@@ -44,8 +61,8 @@ def level_of(pyramid: Planes, level: int) -> Bytes:
 
 
 @kernel
-def _fill_levels(pixels: Bytes, layout: Longs) -> None:
-    for level in range(len(layout)):
+def _fill_levels(pixels: Bytes, layout: Longs, first: int, end: int) -> None:
+    for level in range(first, end):
         origin, pitch, width, height = layout[level]
         if level > 0:
             _shrink(pixels, layout[level - 1, 0], layout[level - 1, 1], layout[level])

@@ -12,7 +12,7 @@ from facefront.detection.boxes import best_apart, boxes_around, centres, reshape
 from facefront.detection.cascade import Cascade, Judge
 from facefront.detection.convolution import final_outputs, unroll
 from facefront.detection.grid import EVERYWHERE, boxes_at, tiles_over
-from facefront.detection.pyramid import Planes, build_pyramid
+from facefront.detection.pyramid import Planes, start_pyramid
 from facefront.detection.scan import Program, compile_stages, scan
 from facefront.detection.views import view_boxes
 
@@ -48,8 +48,8 @@ class Finder:
         self, picture: Bytes, areas: Doubles = EVERYWHERE, pool: Pool[None] | None = None
     ) -> Detections:
         """Every candidate in the `areas` (see `tiles_over`), whatever its score."""
-        pyramid = build_pyramid(picture, self.cascade.window)
-        boxes = propose(self._program, self.cascade.window, pyramid, areas, pool)
+        pyramid, finish = start_pyramid(picture, self.cascade.window)
+        boxes = propose(self._program, self.cascade.window, pyramid, areas, pool, finish)
         odds, boxes = self._judge(pyramid, boxes, pool)
         likely = np.flatnonzero(odds > WORTH_A_SECOND_LOOK)
         boxes = boxes[likely[best_apart(boxes[likely], odds[likely], SAME_CANDIDATE)]]
@@ -64,15 +64,24 @@ def propose(
     pyramid: Planes,
     areas: Doubles = EVERYWHERE,
     pool: Pool[None] | None = None,
+    finish_pyramid: Callable[[], None] = lambda: None,
 ) -> Doubles:
     """The best of each cluster of windows that pass every stage."""
+
+    def scan_part(part: Longs) -> tuple[Longs, Floats]:
+        if part[:, 0].any():
+            finish_pyramid()
+        return scan(program, *pyramid, part)
+
     tiles = tiles_over(pyramid.layout, *window, areas)
     shares = 1 if pool is None or pool.workers == 1 else 8 * pool.workers
     work = np.cumsum(tiles[:, 3] * tiles[:, 4])
     cuts = np.searchsorted(work, work.max(initial=0) * np.arange(1, shares) / shares)
     parts = np.split(tiles, np.unique(cuts[cuts > 0]))
-    found = _map(lambda part: scan(program, *pyramid, part), parts, pool)
-    positions, scores = (np.concatenate(column) for column in zip(*found, strict=True))
+    # The smallest levels go first: one thread makes them while the others scan the picture itself.
+    last, *others = _map(scan_part, [parts[-1], *parts[:-1]], pool)
+    finish_pyramid()
+    positions, scores = (np.concatenate(column) for column in zip(*others, last, strict=True))
     boxes = boxes_at(positions, window)
     return boxes[best_apart(boxes, scores, SAME_CANDIDATE)]
 
