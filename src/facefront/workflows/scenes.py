@@ -1,7 +1,7 @@
 """Turning DATA into a detector's training scenes: pictures, and where their objects are."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +12,11 @@ from facefront.detection.boxes import boxes_around, centres
 from facefront.detection.training.scenes import Scene
 from facefront.files.dataset import Dataset
 from facefront.vision.alignment import mean_shape, place_on_landmarks, usable
+from facefront.workflows.framing import OnError
 
 WINDOW_AREA = 400
 BOX_OVER_RADIUS = 4.0  # a box's side over its landmarks' root-mean-square radius
 _WORST_FIT = 0.3  # in radii; faces beyond it are mostly profiles
-
-OnError = Callable[[Exception], None]
 
 
 def object_scenes(dataset: Dataset, on_error: OnError) -> list[Scene]:

@@ -17,10 +17,11 @@ from facefront.files.dataset import Dataset, Roles
 from facefront.files.names import find, listed
 from facefront.workflows.detector import Detector
 from facefront.workflows.detector_report import report_detector
+from facefront.workflows.framing import OnError
 from facefront.workflows.models import save
 from facefront.workflows.progress import Progress, ignore_progress
 from facefront.workflows.runs import open_run
-from facefront.workflows.scenes import OnError, background_scenes, median_window, object_scenes
+from facefront.workflows.scenes import background_scenes, median_window, object_scenes
 
 
 @dataclass(frozen=True)
