@@ -76,7 +76,8 @@ def propose(
     tiles = tiles_over(pyramid.layout, *window, areas)
     shares = 1 if pool is None or pool.workers == 1 else 8 * pool.workers
     work = np.cumsum(tiles[:, 3] * tiles[:, 4])
-    cuts = np.searchsorted(work, work.max(initial=0) * np.arange(1, shares) / shares)
+    ends = 1 - np.linspace(1, 0, shares + 1)[1:-1] ** 1.5  # ever smaller, so that all end together
+    cuts = np.searchsorted(work, work.max(initial=0) * ends)
     parts = np.split(tiles, np.unique(cuts[cuts > 0]))
     # The smallest levels go first: one thread makes them while the others scan the picture itself.
     last, *others = _map(scan_part, [parts[-1], *parts[:-1]], pool)
@@ -126,6 +127,14 @@ class Judging:
 def _map(
     work: Callable[[_Part], _Result], parts: list[_Part], pool: Pool[None] | None
 ) -> list[_Result]:
-    if pool is None or len(parts) == 1:
-        return [work(part) for part in parts]
-    return pool.map(lambda _, part: work(part), parts)
+    """The caller works too, as waking it for each result would take a core from the others."""
+    queue, results = iter(list(enumerate(parts))), {}  # a list's iterator is safe to share
+
+    def drain(*_: object) -> None:
+        for number, part in queue:
+            results[number] = work(part)
+
+    helpers = pool.imap(drain, range(min(pool.workers, len(parts)) - 1)) if pool else ()
+    drain()
+    list(helpers)
+    return [results[number] for number in range(len(parts))]
