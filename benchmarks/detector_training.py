@@ -1,5 +1,6 @@
 """What `train-detector` makes of 300 faces and 300 backgrounds, and how long it takes."""
 
+import resource
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,12 +37,21 @@ def main():
         write_sample(data, folder)
         command = [FACEFRONT, "train-detector", "--positives", folder / "faces.csv"]
         command += ["--backgrounds", folder / "backgrounds", "--out", folder / "run"]
-        elapsed, peak = run_measured(command)
+        _, peak = run_measured(command)
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         detector = load(folder / "run")
     pictures, truth = read_scenes(data)
     found = run_ours("", detector, pictures).found
-    header = ["Minutes", "Peak GB", *(f"CMU+MIT recall at {k} false" for k in FALSE_DETECTIONS)]
-    row = [f"{elapsed / 60:.1f}", f"{peak / 1e9:.1f}", *recalls(found, truth)]
+    header = [
+        "Processor minutes",
+        "Peak GB",
+        *(f"CMU+MIT recall at {k} false" for k in FALSE_DETECTIONS),
+    ]
+    row = [
+        f"{(usage.ru_utime + usage.ru_stime) / 60:.1f}",
+        f"{peak / 1e9:.1f}",
+        *recalls(found, truth),
+    ]
     write_table("train-detector.md", "few", header, [row])
 
 
