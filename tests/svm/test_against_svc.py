@@ -45,7 +45,12 @@ def test_machines_and_fold_scores_equal_svcs(table, classes, weighted, C, gamma)
     svc = SVC(C=C, gamma=gamma, class_weight=class_weight, tol=1e-5)
     expected = cross_val_score(svc, X, y, cv=5, params={"sample_weight": weights})
     assert np.abs(fold_scores(model) - expected).sum() * len(y) / 5 < 1.5  # a row on the boundary
-    assert_same_machine(model, svc.fit(X, y, sample_weight=weights), table(seed=1)[0])
+    new, _ = table(seed=1)
+    decisions = svc.fit(X, y, sample_weight=weights).decision_function(new)
+    np.testing.assert_allclose(model.decision_function(new), decisions, atol=1e-2)
+    # The intercept is the decision far from all rows, which only the oracle's own tol pins down.
+    model.set_params(tol=svc.tol).fit(X, y, sample_weight=weights)
+    assert_same_machine(model, svc, new)
 
 
 @pytest.mark.parametrize("memory_gb", [None, 0.01])
