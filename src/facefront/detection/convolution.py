@@ -16,7 +16,7 @@ from facefront.detection.cascade import Judge
 from facefront.detection.contrast import aligned, aligned_empty
 
 BATCH = 32  # views at a time in training: their activations stay in cache
-_FEW = 6  # and so many leave room there for the weights and the next scan
+_FEW = 6  # views at a time in a scan, which leaves room in cache for the weights
 _ROWS = 6
 
 

@@ -20,10 +20,8 @@ SAME_CANDIDATE = 0.5  # windows that overlap by more are judged once
 WORTH_A_SECOND_LOOK = -3.0  # log odds
 SAME_OBJECT, PART_OF_OBJECT = 0.3, 0.6  # see `best_apart`
 LARGEST_CORRECTION = 0.5
-_FEWEST_VIEWS, _MOST_VIEWS = (
-    12,
-    96,
-)  # in a task: fewer are not worth a thread, and more leave the cache
+_FEWEST_VIEWS = 12  # in a task; fewer are not worth a thread
+_MOST_VIEWS = 96  # more would leave the cache
 
 _Part = TypeVar("_Part", Longs, Doubles)
 _Result = TypeVar("_Result")
