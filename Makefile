@@ -7,7 +7,7 @@ BIN = $(VENV)/bin
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 LOWEST = .venv-lowest
-KERNEL_TESTS = tests/compute/test_simd.py tests/detection/cascade tests/vision \
+KERNEL_TESTS = tests/compute/test_simd.py tests/cascade --ignore tests/cascade/training tests/vision \
 	tests/network/test_passes.py tests/network/test_training.py \
 	tests/svm/solver tests/svm/test_against_svc.py tests/svm/test_distances.py
 

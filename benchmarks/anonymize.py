@@ -72,7 +72,7 @@ def main():
         rows.append([name, len(faces), total[1], *(f"{share:.1%}" for share in covered / total)])
     header = ["Setting", "Pictures", "Medium faces", "Easy", "Medium", "Hard"]
     header += ["Other pixels", "Pixels away from faces"]
-    write_table("results-anonymize.md", "coverage", header, rows)
+    write_table("results/anonymize.md", "coverage", header, rows)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from benchmarks.anonymize import count
 from benchmarks.commands import FACEFRONT, run_on_one_core, write_repeated
 from benchmarks.harness import parser, write_table
 from benchmarks.wider import read_faces
-from facefront.media.pictures import read_rgb
+from facefront.media.images import read_rgb
 from facefront.media.video import read_frames
 
 WIDTH, HEIGHT, RATE = 1920, 1080, 30
@@ -119,7 +119,7 @@ def main():
     rows.append(["Still, four times over", "facefront", *times, "", "", "", "", f"{peak:.0f}"])
     header = ["Camera", "Tool", "Seconds", "CPU seconds", "Ratio", "Medium faces covered"]
     header += ["Hard faces covered", "Other pixels", "Peak MB"]
-    write_table("results-anonymize.md", "deface", header, rows)
+    write_table("results/anonymize.md", "deface", header, rows)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def main() -> None:
         "Starting a search, with 100 MB of data",
     ]
     rows = list(zip(cases, on_dask, costs(None), strict=True))
-    write_table("results-overheads.md", "cluster", ["Cost", "Dask, ms", "Threads, ms"], rows)
+    write_table("results/benchmarks.md", "cluster", ["Cost", "Dask, ms", "Threads, ms"], rows)
 
 
 if __name__ == "__main__":

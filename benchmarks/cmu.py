@@ -3,8 +3,8 @@
 import numpy as np
 
 from facefront.data.reading import read_data
-from facefront.detection.boxes import centres
-from facefront.media.pictures import read_grey
+from facefront.detection.boxes import box_centers
+from facefront.media.images import read_gray
 
 FALSE_DETECTIONS = (10, 31, 95)
 
@@ -12,7 +12,7 @@ FALSE_DETECTIONS = (10, 31, 95)
 def read_scenes(data):
     """Each scene's pixels, and its true boxes, by name."""
     boxes = read_data(data / "cmu_mit" / "faces.csv").boxes_by_picture()
-    pictures = {path.name: read_grey(path) for path in boxes}
+    pictures = {path.name: read_gray(path) for path in boxes}
     return pictures, {path.name: faces for path, faces in boxes.items()}
 
 
@@ -26,7 +26,10 @@ def judge(found, truth):
     for file, rows in found.items():
         faces, free = truth[file], np.ones(len(truth[file]), bool)
         for row in rows[np.argsort(-rows[:, 4], kind="stable")]:
-            apart, ratios = np.abs(centres(faces) - centres(row[None, :4])), row[2] / faces[:, 2]
+            apart, ratios = (
+                np.abs(box_centers(faces) - box_centers(row[None, :4])),
+                row[2] / faces[:, 2],
+            )
             fits = (
                 free & (apart <= faces[:, 2:] / 2).all(axis=1) & (ratios >= 0.5) & (ratios <= 2.5)
             )

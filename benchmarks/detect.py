@@ -8,7 +8,7 @@ from PIL import Image
 
 from benchmarks.commands import FACEFRONT, run_on_one_core, write_repeated
 from benchmarks.harness import parser, write_table
-from facefront.media.pictures import read_rgb
+from facefront.media.images import read_rgb
 
 
 def make_inputs(data, folder):
@@ -37,7 +37,7 @@ def main():
             wall, processor, peak = run_on_one_core([FACEFRONT, "detect", path])
             rows.append([name, f"{wall:.1f}", f"{processor:.1f}", f"{peak:.0f}"])
     header = ["Input", "Seconds", "CPU seconds", "Peak MB"]
-    write_table("results-anonymize.md", "commands", header, rows)
+    write_table("results/anonymize.md", "commands", header, rows)
 
 
 if __name__ == "__main__":

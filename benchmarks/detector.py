@@ -17,9 +17,9 @@ from benchmarks.detector_by_hand import HAND_DESIGNED
 from benchmarks.harness import parser, seconds, write_table
 from facefront import Detector, load
 from facefront.data.output import write_csv
-from facefront.media.pictures import read_grey
+from facefront.media.images import read_gray
 
-PAGE = "results-cascade.md"
+PAGE = "results/cascade.md"
 ROUNDS = 3
 
 
@@ -68,7 +68,7 @@ def accuracy_and_speed(results, truth, pixels):
 
 
 def threads(detector, photograph):
-    picture = np.asarray(Image.fromarray(read_grey(photograph)).resize((1920, 1080)))
+    picture = np.asarray(Image.fromarray(read_gray(photograph)).resize((1920, 1080)))
     scan = partial(detector.detect, picture)
     with ThreadPoolExecutor(2) as pool:
         ways = [

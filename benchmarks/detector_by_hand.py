@@ -6,18 +6,18 @@ from pathlib import Path
 from benchmarks.harness import parser
 from facefront import Detector, save
 from facefront.base.progress import ignore_progress
+from facefront.cascade.training.loop import State, make_task, tightened, train_stages
+from facefront.cascade.training.objects import cut_objects
+from facefront.cascade.training.reading import background_scenes, object_scenes
+from facefront.cascade.training.task import Settings
 from facefront.compute.pool import open_pool
 from facefront.data.reading import read_data
-from facefront.detection.training.cascade.loop import State, make_task, tightened, train_stages
-from facefront.detection.training.cascade.objects import cut_objects
-from facefront.detection.training.cascade.reading import background_scenes, object_scenes
-from facefront.detection.training.cascade.task import Settings
 
 HAND_DESIGNED = Path("runs/hand-designed.safetensors")
 
 
 def main():
-    data, shipped = parser(__doc__).parse_args().data, Detector.named("cascade")._fitted
+    data, shipped = parser(__doc__).parse_args().data, Detector.named("cascade").model
     scenes = object_scenes(read_data(data / "lfw" / "train.csv"), print)
     scenes += object_scenes(read_data(data / "fairface" / "train.csv"), print)
     scenes += background_scenes(read_data(data / "backgrounds"), print)

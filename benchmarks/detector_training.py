@@ -14,7 +14,7 @@ from benchmarks.paper_size import FACEFRONT, run_measured
 from facefront import load
 from facefront.data.output import write_csv
 from facefront.data.reading import read_data
-from facefront.media.pictures import list_pictures
+from facefront.media.images import list_images
 
 COUNT = 300
 
@@ -27,7 +27,7 @@ def write_sample(data, folder):
     rows = [[str(lfw.files[row]), *lfw.landmarks[row].ravel().tolist()] for row in chosen]
     write_csv(folder / "faces.csv", header, rows)
     (folder / "backgrounds").mkdir()
-    for path in rng.choice(list_pictures(data / "backgrounds"), COUNT, replace=False):
+    for path in rng.choice(list_images(data / "backgrounds"), COUNT, replace=False):
         shutil.copy(path, folder / "backgrounds")
 
 
@@ -53,7 +53,7 @@ def main():
         f"{peak / 1e9:.1f}",
         *recalls(found, truth),
     ]
-    write_table("results-cascade.md", "few", header, [row])
+    write_table("results/cascade.md", "few", header, [row])
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from facefront.network.genome import Network
 from facefront.network.patterns import Patterns
 from facefront.network.strips import STRIP, add_scaled, load_strip, store_strip
 from facefront.network.topologies import network_from_mask, reference_network
-from facefront.network.training import Learning, descend
+from facefront.network.training import RpropSettings, descend
 from facefront.vision.normalization import normalize_windows
 
 ITERATIONS = 20
@@ -105,7 +105,7 @@ def compare(network: Network, train, targets, val, val_targets) -> tuple[float, 
     patterns = Patterns(train, targets > 0), Patterns(val, val_targets > 0)
 
     def ours() -> list[float]:
-        iterates = descend(network, *patterns, Learning(ITERATIONS - 1))
+        iterates = descend(network, *patterns, RpropSettings(ITERATIONS - 1))
         return [iterate.watched.mean_square for iterate in iterates]
 
     def theirs() -> list[float]:
@@ -144,7 +144,7 @@ def main() -> None:
         table.append([name, f"{network.connections:,}", *times, f"{rate / limit:.0%}"])
     header = ["52 hidden units", "Connections", "facefront, ms", f"NumPy ({blas} BLAS), ms"]
     header += ["Speed-up", f"Of the core's {limit / 1e9:.0f} G multiply-adds/s"]
-    harness.write_table("results-evolution.md", options.table, header, table)
+    harness.write_table("results/evolution.md", options.table, header, table)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def main() -> None:
         if len({(folder / str(jobs) / "summary.json").read_bytes() for jobs in seconds}) > 1:
             raise SystemExit("the result depends on the number of jobs")
     rows = [[jobs, f"{time:.1f}", f"{seconds[1] / time:.2f}x"] for jobs, time in seconds.items()]
-    harness.write_table("results-evolution.md", "cores", ["Jobs", "Seconds", "Speed-up"], rows)
+    harness.write_table("results/evolution.md", "cores", ["Jobs", "Seconds", "Speed-up"], rows)
 
 
 if __name__ == "__main__":

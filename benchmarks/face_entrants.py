@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import yunet
-from facefront.detection.boxes import clipped
+from facefront.detection.boxes import clip_boxes
 from facefront.detection.detector import load_model
 
 STORE = Path("runs/faces/detections.sqlite")
@@ -55,7 +55,7 @@ def peer(path, scale):
 
     def candidates(rgb):
         found = call(networks[1], rgb, YUNET_LEAST)()
-        found[:, :4] = clipped(found[:, :4], rgb.shape)
+        found[:, :4] = clip_boxes(found[:, :4], rgb.shape)
         return found
 
     name = "YuNet" if scale == 1 else f"YuNet at {scale:g}"

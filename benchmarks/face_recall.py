@@ -10,7 +10,7 @@ from facefront.data.boxes import read_boxes
 from facefront.data.reading import read_data
 from facefront.detection.detections import Detections
 from facefront.detection.metrics import AREAS, match
-from facefront.media.pictures import read_rgb, to_rgb
+from facefront.media.images import read_rgb, to_rgb
 
 WIDTHS = (0, 10, 16, 32, 64, 128, 256)  # the lower ends of the ranges, in pixels
 WIDER_LABELS = {

@@ -24,10 +24,10 @@ from benchmarks.harness import DOCS, parser, seconds, write_table
 from benchmarks.paper_size import FACEFRONT
 from facefront import save
 from facefront.detection.detector import load_model
-from facefront.media.pictures import read_rgb, to_rgb
-from facefront.reports.charts import _STYLE, BLUE, GREEN, GREY, ORANGE
+from facefront.media.images import read_rgb, to_rgb
+from facefront.reports.charts import _STYLE, BLUE, GRAY, GREEN, ORANGE
 
-PAGE = "results-faces.md"
+PAGE = "results/faces.md"
 CHART = DOCS / "images" / "faces-against-yunet.svg"
 MODELS = ("fast", "default", "accurate", "cascade")
 PARTS = ("wider", "cmu", "recall", "costs")
@@ -124,7 +124,7 @@ def draw(precisions, times):
 
 def draw_line(axes, family, points):
     spent, names, figures = zip(*points, strict=True)
-    colour = {"facefront": BLUE, "cascade": GREY}.get(family)
+    colour = {"facefront": BLUE, "cascade": GRAY}.get(family)
     colour = colour or (ORANGE if "OpenCV" in family else GREEN)
     label = None if family == "cascade" else family
     axes.plot(spent, figures, "o-", color=colour, label=label, ms=6 if names[0] else 3.5)

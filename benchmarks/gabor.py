@@ -38,7 +38,7 @@ def main():
         transform = partial(GaborFeatures(n_jobs=jobs).fit_transform, windows)
         times[f"`GaborFeatures`, {threads}"] = seconds(transform, repeats=3) / FACES
     rows = [[name, f"{time * 1000:.3g}", f"{peer / time:,.0f}x"] for name, time in times.items()]
-    write_table("results-classify.md", "gabor", ["Method", "ms a face", "Speed"], rows)
+    write_table("results/tune.md", "gabor", ["Method", "ms a face", "Speed"], rows)
 
 
 if __name__ == "__main__":

@@ -31,12 +31,12 @@ def processor() -> str:
     from llvmlite.binding import get_host_cpu_name
 
     from facefront.compute.simd import MANY_REGISTERS
-    from facefront.compute.threads import count_jobs
+    from facefront.compute.threads import effective_n_jobs
 
     vectors = "with" if MANY_REGISTERS else "without"
     name = get_host_cpu_name()
     article = "an" if name[0] in "aeiou" else "a"
-    return f"{count_jobs(None)} cores of {article} {name} processor, {vectors} AVX-512"
+    return f"{effective_n_jobs(None)} cores of {article} {name} processor, {vectors} AVX-512"
 
 
 def write_table(

@@ -16,13 +16,13 @@ from benchmarks.face_entrants import YUNET_THRESHOLD
 from benchmarks.harness import parser, write_table
 from benchmarks.paper_size import FACEFRONT, run_measured
 from benchmarks.yunet import InOpenCV
+from facefront.convnet.training.mosaic import Augmentation
+from facefront.convnet.training.plan import TrainSettings
+from facefront.convnet.training.run import train_convnet
 from facefront.data.boxes import read_boxes
-from facefront.detection.training.convnet.mosaic import Augmentation
-from facefront.detection.training.convnet.plan import Settings
-from facefront.detection.training.convnet.run import train_convnet
-from facefront.media.pictures import read_rgb
+from facefront.media.images import read_rgb
 
-PAGE, RUNS = "results-training.md", Path("runs/objects")
+PAGE, RUNS = "results/training.md", Path("runs/objects")
 MINUTES = {"bccd": 10, "road-signs-2": 20, "raccoon": 3, "aerial": 3}
 SIGNS, SHORT = "road-signs-2", 3  # the minutes of each side of a comparison
 WIDTHS = (1.0, 0.6, 0.3)
@@ -87,7 +87,7 @@ def by_hand(data, width, jobs):
     if not (out / "summary.json").exists():
         shutil.rmtree(out, ignore_errors=True)
         minutes, unmirrored = SHORT / len(WIDTHS), Augmentation(mirror=False)
-        settings = Settings(minutes, unmirrored, width=width, evolution_share=0)
+        settings = TrainSettings(minutes, unmirrored, width=width, evolution_share=0)
         train_convnet(read_boxes(data / SIGNS), out, settings, jobs=jobs)
     return out, json.loads((out / "summary.json").read_text())
 

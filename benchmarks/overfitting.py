@@ -8,17 +8,17 @@ from facefront.classify.evolve.study import Protocol, Runner
 from facefront.network.evolution import evolve
 from facefront.network.experiment import PaperExperiment, Samples
 from facefront.network.front import RatedNetwork, choose
-from facefront.network.problem import Individual, Problem
+from facefront.network.problem import EvolutionProblem, Individual
 from facefront.network.recipe import Recipe
-from facefront.network.training import Learning, Trained, learn
+from facefront.network.training import RpropSettings, Trained, learn
 
-PAGE = "results-evolution.md"
+PAGE = "results/evolution.md"
 DECAYS = (0, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
 SIZES = (13, 26)
 SEED = 0
 
 
-class SelectedOnVal(Problem):
+class SelectedOnVal(EvolutionProblem):
     def judge(self, trained: Trained) -> Individual:
         cost = self.settings.cost_of(trained.network)
         return Individual(trained.network, cost, trained.val.rate, trained.val.mean_square)
@@ -30,7 +30,9 @@ def choose_decay(samples: Samples) -> float:
     train, val = experiment.problem.train, experiment.problem.val
     starts = experiment.starts(SEED)
     errors = [
-        np.median([learn(start, train, val, Learning(100, decay)).val.rate for start in starts])
+        np.median(
+            [learn(start, train, val, RpropSettings(100, decay)).val.rate for start in starts]
+        )
         for decay in DECAYS
     ]
     row = ["Error on `val`", *(f"{error:.2%}" for error in errors)]
@@ -38,7 +40,7 @@ def choose_decay(samples: Samples) -> float:
     return DECAYS[int(np.argmin(errors))]
 
 
-def evolved(experiment: PaperExperiment, problem: Problem) -> list[str]:
+def evolved(experiment: PaperExperiment, problem: EvolutionProblem) -> list[str]:
     """For each of SIZES, the best network on test of at most that size."""
     archive = evolve(experiment.starts(SEED), problem, seed=SEED).archive
     front = [experiment.rate(one.network) for one in archive]

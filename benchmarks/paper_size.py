@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import parser, write_table
 
 FACEFRONT = Path(sys.executable).with_name("facefront")
-PAGE = "results-classify.md"
+PAGE = "results/tune.md"
 COPIES = 2
 HEADER = ["Rows", "Pairs", "Minutes", "Peak GB", "C", "gamma", "Cross-validated", "Test"]
 

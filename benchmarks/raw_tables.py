@@ -59,7 +59,7 @@ def main():
             measure(folder / f"{name}.csv", TABLES[name])
         rows = [[name, *measure(folder / f"{name}.csv", given)] for name, given in TABLES.items()]
     header = ["Table", "Rows", "Pairs", "Seconds", "Score", "`tune`", "Boosting"]
-    write_table("results-tables.md", "raw-tables", header, rows)
+    write_table("results/tune.md", "raw-tables", header, rows)
 
 
 if __name__ == "__main__":

@@ -22,10 +22,10 @@ from facefront import ParetoNetClassifier
 from facefront.network.experiment import draw_split
 from facefront.network.preprocessing import Preprocessing
 from facefront.network.recipe import Recipe
-from facefront.reports.charts import BLUE, GREEN, GREY, ORANGE
+from facefront.reports.charts import BLUE, GRAY, GREEN, ORANGE
 
 CACHE = Path("runs/small-models")
-PAGE = "results-evolution.md"
+PAGE = "results/evolution.md"
 MOST_ROWS = 4000
 BUDGETS = {"weights": (16, 32, 64, 128, 256, 512), "bytes": (32, 64, 128, 256, 512, 1024)}
 OURS, OUR_NAMES = "facefront", {"weights": "connections", "bytes": "bytes"}
@@ -197,7 +197,7 @@ def draw(cost, names, contests):
     figure.subplots_adjust(0.05, 0.05, 0.99, 0.97, 0.25, 0.4)
     for number, (name, found) in enumerate(zip(names, contests, strict=True)):
         axes = figure.add_subplot(math.ceil((len(names) + 1) / 4), 4, number + 1, title=name)
-        for (method, way), colour in zip(found.items(), (BLUE, ORANGE, GREEN, GREY), strict=True):
+        for (method, way), colour in zip(found.items(), (BLUE, ORANGE, GREEN, GRAY), strict=True):
             errors = [np.nan if one is None else 100 * one.mean() for one in way]
             axes.plot(errors, ".-", color=colour, label=method, zorder=2 + (method == OURS))
         axes.set_xticks(range(len(errors)), BUDGETS[cost])

@@ -35,7 +35,7 @@ def main():
             "With `--model cascade`, later runs": seconds(cascade, REPEATS),
         }
     rows = [[name, f"{time:.2f}"] for name, time in times.items()]
-    write_table("results-overheads.md", "startup", ["Command", "Seconds"], rows)
+    write_table("results/benchmarks.md", "startup", ["Command", "Seconds"], rows)
 
 
 if __name__ == "__main__":

@@ -28,12 +28,12 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import parser, seconds, write_table
 from benchmarks.svm_data import features, gamma_range, sample
 from facefront import NestedDESVC, save
-from facefront.compute.threads import count_jobs
+from facefront.compute.threads import effective_n_jobs
 from facefront.data.dataset import Roles
 from facefront.data.reading import read_data
 
-PAGE = "results-svm.md"
-CORES = count_jobs(None)
+PAGE = "results/svm.md"
+CORES = effective_n_jobs(None)
 FOLDS = 5
 CS = np.geomspace(2**-3, 2**10, 10)
 # One C for each gamma, each used once, so that ten fits are spread over the whole grid.

@@ -24,7 +24,7 @@ from facefront.svm.search import Search, new_state, try_values
 from facefront.svm.settings import Settings
 from facefront.svm.trials import Clock
 
-PAGE = "results-svm.md"
+PAGE = "results/svm.md"
 FOLDS = 10
 METHODS = {"grid": "Grid", "de": "Joint DE", "nested": "Nested DE"}
 HEADER = ["Solver", "Method", "log2 C", "log2 gamma", "Cross-validated %", "Test %", "Pairs", "s"]

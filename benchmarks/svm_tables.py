@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 import facefront
 from benchmarks.harness import parser, write_table
 
-PAGE = "results-svm.md"
+PAGE = "results/svm.md"
 GRID = {"svm__C": [0.1, 1, 10, 100, 1000], "svm__gamma": [1e-4, 1e-3, 0.01, 0.1, 1]}
 KERNELS = {"svm__kernel": ["linear", "poly", "sigmoid"], "svm__C": [0.1, 1]}
 TEST_ROWS = 3000  # at most

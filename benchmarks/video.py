@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import parser, seconds, write_table
 from facefront import Detector
-from facefront.detection.boxes import hits
+from facefront.detection.boxes import match_boxes
 from facefront.media.video import read_frames
 
 SAME_FACE = 0.5  # intersection over union
@@ -24,7 +24,9 @@ def compare(detector, clip):
     ways = [partial(follow, detector, frames, **more) for more in ({"full_scan_every": 1}, {})]
     whole, attended = (way() for way in ways)
     pairs = zip(attended, whole, strict=True)
-    kept = np.concatenate([hits(some.boxes, every.boxes, SAME_FACE) for some, every in pairs])
+    kept = np.concatenate(
+        [match_boxes(some.boxes, every.boxes, SAME_FACE) for some, every in pairs]
+    )
     faces = sum(len(found.boxes) for found in whole)
     tracks = len(np.unique(np.concatenate([found.tracks for found in attended])))
     times = np.min([[seconds(way) for way in ways] for _ in range(REPEATS)], axis=0)
@@ -59,7 +61,7 @@ def main():
     ]
     header += ["Full scan's faces kept", "Other boxes", "Tracks"]
     rows = [cells(name, *result) for name, result in results.items()]
-    write_table("results-anonymize.md", "attention", header, rows)
+    write_table("results/anonymize.md", "attention", header, rows)
 
 
 if __name__ == "__main__":

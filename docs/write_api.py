@@ -1,4 +1,4 @@
-"""Write api.md, beside this file, from the docstrings of facefront's public names."""
+"""Write reference/api.md from the docstrings of facefront's public names."""
 
 import inspect
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 import facefront
 
-PAGE = Path(__file__).with_name("api.md")
+PAGE = Path(__file__).parent / "reference" / "api.md"
 INTRODUCTION = """\
 # Python reference
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from facefront import load
 from facefront.cli.progress import show_progress
+from facefront.convnet.model import Scaling
+from facefront.convnet.training.mosaic import Augmentation
+from facefront.convnet.training.plan import TrainSettings
+from facefront.convnet.training.run import train_convnet
 from facefront.data.boxes import read_boxes, upright_size
-from facefront.detection.convnet.model import Scaling
-from facefront.detection.training.convnet.mosaic import Augmentation
-from facefront.detection.training.convnet.plan import Settings
-from facefront.detection.training.convnet.run import train_convnet
-from facefront.media.pictures import list_pictures
+from facefront.media.images import list_images
 
-SETTINGS = Settings(
+SETTINGS = TrainSettings(
     minutes=120,
     augmentation=Augmentation(tilt=45, colour=1, occlusion=0.12, turned=0.25),
     scaling=Scaling(input_size=None, smallest=10, largest=128, levels=5),
@@ -31,7 +31,7 @@ def read_faces(data):
     train, held_out = (read_boxes(data / "faces" / name) for name in ("train.csv", "val.csv"))
     no_faces = train.pictures[0].take(np.array([], int))
     pictures = list(train.pictures * 3)  # the photographs' faces are all easy ones
-    pictures += [blank(path, no_faces) for path in list_pictures(data / "backgrounds")]
+    pictures += [blank(path, no_faces) for path in list_images(data / "backgrounds")]
     for table in sorted((data / "photographs").glob("*.csv")):
         pictures += model_labelled(table, no_faces)
     splits = {"train": tuple(pictures), "val": held_out.pictures}
@@ -41,7 +41,7 @@ def read_faces(data):
 def model_labelled(table, no_faces):
     """The pictures of one of teacher.py's tables. Those that it does not list have no face."""
     labelled = {one.path.resolve(): one for one in read_boxes(table).pictures}
-    for path in list_pictures(table.with_suffix("")):
+    for path in list_images(table.with_suffix("")):
         one = labelled.get(path.resolve()) or blank(path, no_faces)
         yield replace(
             one, landmarks=np.full((len(one.boxes), *no_faces.landmarks.shape[1:]), np.nan)
@@ -66,7 +66,7 @@ def main():
             read_faces(options.data),
             options.out,
             replace(SETTINGS, minutes=options.minutes),
-            options.source and load(options.source)._fitted,
+            options.source and load(options.source).model,
             jobs=options.jobs,
             resume=options.out.exists(),
             progress=progress,

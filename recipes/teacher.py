@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.yunet import InOnnxRuntime
-from facefront.base.atomic import replacing
+from facefront.base.atomic import atomic_write
 from facefront.compute.threads import open_threads
 from facefront.detection.boxes import non_max_suppression
-from facefront.media.pictures import list_pictures, read_rgb
+from facefront.media.images import list_images, read_rgb
 
 SCALES = (1.0, 0.4)  # it misses the largest faces at full size
 DOUBTFUL, SURE = 0.4, 0.85  # a box between these scores is neither face nor background
@@ -31,9 +31,9 @@ def label(path, teachers):
 
 
 def label_folder(folder, table, teachers, threads):
-    paths = list_pictures(folder)
+    paths = list_images(folder)
     labels = threads.map(lambda path: label(path, teachers), paths)
-    with replacing(table) as unfinished, unfinished.open("w", newline="") as file:
+    with atomic_write(table) as unfinished, unfinished.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["file", "x", "y", "width", "height", "difficult"])
         for path, rows in zip(paths, labels, strict=True):

@@ -1,3 +1,4 @@
+import os
 import signal
 from fractions import Fraction
 from pathlib import Path
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 from facefront.cli.main import main
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import ONNX Runtime themselves too
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

@@ -6,7 +6,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md")])
 }
 EXAMPLES = {
     page: blocks
@@ -39,5 +39,7 @@ def anchors(file):
 
 
 def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"([\w-]+\.md)[)#]", PAGES["README.md"] + PAGES["docs/benchmarks.md"]))
+    linked = set(
+        re.findall(r"([\w-]+\.md)[)#]", PAGES["README.md"] + PAGES["docs/results/benchmarks.md"])
+    )
     assert not {Path(page).name for page in PAGES} - linked - {"README.md"}

@@ -1,5 +1,6 @@
 """Search for small, fast models on an ordinary CPU, and put them to work."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ if TYPE_CHECKING:
     from facefront.anonymization.crop import crop
     from facefront.base.errors import InputError
     from facefront.base.progress import Progress
-    from facefront.batch.detect import detect
     from facefront.classify.classifier import Classifier
     from facefront.classify.evolve.run import evolve
     from facefront.classify.evolve.study import study
@@ -19,17 +19,21 @@ if TYPE_CHECKING:
     from facefront.data.samples import sample_crops, sample_photo
     from facefront.detection.detections import Detections
     from facefront.detection.detector import Detector
-    from facefront.detection.scanner import Tracker
-    from facefront.detection.training.train import train_detector
+    from facefront.detection.tracker import Tracker
+    from facefront.detection.train import train_detector
     from facefront.evaluation import evaluate
     from facefront.exporters.export import export
     from facefront.network.estimator import ParetoNetClassifier
     from facefront.runs.models import load, save
     from facefront.svm.estimators import NestedDESVC, NestedDESVR
     from facefront.svm.search_cv.estimator import SVMSearchCV
+    from facefront.video.detect import detect
     from facefront.vision.transformers import GaborFeatures, WindowNormalizer
 
-__version__ = "0.1.0"
+# ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+__version__ = "0.2.0"
 __all__ = [
     "Classifier",
     "Detections",
@@ -65,7 +69,7 @@ _HOMES = {
     "Detections": "detection.detections",
     "Detector": "detection.detector",
     "GaborFeatures": "vision.transformers",
-    "Tracker": "detection.scanner",
+    "Tracker": "detection.tracker",
     "InputError": "base.errors",
     "NestedDESVC": "svm.estimators",
     "NestedDESVR": "svm.estimators",
@@ -75,7 +79,7 @@ _HOMES = {
     "WindowNormalizer": "vision.transformers",
     "anonymize": "anonymization.anonymize",
     "crop": "anonymization.crop",
-    "detect": "batch.detect",
+    "detect": "video.detect",
     "evaluate": "evaluation",
     "evolve": "classify.evolve.run",
     "export": "exporters.export",
@@ -85,7 +89,7 @@ _HOMES = {
     "sample_photo": "data.samples",
     "save": "runs.models",
     "study": "classify.evolve.study",
-    "train_detector": "detection.training.train",
+    "train_detector": "detection.train",
     "tune": "classify.tune.run",
 }
 

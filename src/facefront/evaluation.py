@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from facefront.base.errors import InputError, OnError, raise_error
-from facefront.base.names import SPLITS, fold, listed
+from facefront.base.names import SPLITS, format_names, normalize_name
 from facefront.classify.classifier import Classifier
-from facefront.classify.metrics import measure, measure_by, true_labels
+from facefront.classify.metrics import compute_metrics, compute_subgroup_metrics, true_labels
 from facefront.classify.predict import load_classifier, predict_rows
 from facefront.data.dataset import Dataset, Roles, require_readable
 from facefront.data.formats.box_formats import box_format
@@ -142,13 +142,13 @@ def _part(dataset: Dataset, split: str | None, by: str | None) -> Dataset:
             f"{dataset.source} includes its training rows: `by='split'` scores each part alone",
             stacklevel=3,
         )
-    if split is None or fold(split) == "all":
+    if split is None or normalize_name(split) == "all":
         return dataset
     splits = dataset.splits
-    if splits is None or SPLITS.get(fold(split), "") not in splits:
-        present = "no splits" if splits is None else listed(sorted(set(splits.tolist())))
+    if splits is None or SPLITS.get(normalize_name(split), "") not in splits:
+        present = "no splits" if splits is None else format_names(sorted(set(splits.tolist())))
         raise InputError(f"`split` is {split!r}, and {dataset.source} has {present}")
-    return dataset.take(splits == SPLITS[fold(split)])
+    return dataset.take(splits == SPLITS[normalize_name(split)])
 
 
 def _evaluate_classifier(
@@ -159,7 +159,7 @@ def _evaluate_classifier(
     subgroups = None if by is None else dataset.column(by)
     rows, predicted, _ = predict_rows(classifier, dataset, jobs=jobs, on_error=on_error)
     require_readable(dataset, len(rows))
-    result = measure(truth[rows], predicted, classes)
+    result = compute_metrics(truth[rows], predicted, classes)
     if subgroups is not None:
-        result["by"] = measure_by(subgroups[rows], truth[rows], predicted, classes)
+        result["by"] = compute_subgroup_metrics(subgroups[rows], truth[rows], predicted, classes)
     return result

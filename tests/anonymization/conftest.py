@@ -11,7 +11,7 @@ class RedFinder(Detector):
     class_names, landmark_names, colour = ("patch",), (), True
 
     def __init__(self):
-        self._fitted, self.calls = None, 0
+        self.model, self.calls = Detector.named("cascade").model, 0
 
     def detect(self, picture, *, confidence=None, threshold=None, **_options):
         self.calls += 1

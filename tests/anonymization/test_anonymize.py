@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from facefront import Detector, InputError, anonymize, sample_photo
-from facefront.media.pictures import read_rgb
+from facefront.media.images import read_rgb
 from facefront.media.video import read_frames
 
 BOXES = Path("out-review/boxes.csv")

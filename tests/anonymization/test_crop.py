@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from facefront import Detections, InputError, crop
-from facefront.media.pictures import read_rgb
+from facefront.media.images import read_rgb
 
 
 def rows(result):

@@ -10,7 +10,7 @@ from PIL import Image
 import facefront
 from facefront import Detector, InputError
 from facefront.classify.reframing import Reframer
-from facefront.detection.convnet.model import PICTURE, ConvNet, Layer, Scaling
+from facefront.convnet.model import PICTURE, ConvNet, Layer, Scaling
 
 FORMAT1 = Path(__file__).parents[1] / "format1"
 OFFSETS = {"eye1": (-8, -8), "eye2": (8, -8), "nose": (0, 0), "mouth1": (-6, 9), "mouth2": (6, 9)}

@@ -12,9 +12,9 @@ from skimage.data import astronaut, brick
 
 from facefront import Detector, load
 from facefront.classify.main_face import MainFace
-from facefront.media.pictures import to_grey
+from facefront.media.images import to_gray
 
-HEAD = to_grey(astronaut())[29:209, 134:314]
+HEAD = to_gray(astronaut())[29:209, 134:314]
 LANDMARKS = {"eye1": (70, 72), "eye2": (113, 75), "nose": (90, 96)}
 LANDMARKS |= {"mouth1": (69, 113), "mouth2": (110, 115)}
 QUICK = ["--folds", 2, "--max-evaluations", 6, "--window", "40x40"]
@@ -93,7 +93,7 @@ def test_framings_that_do_not_suit_are_refused_or_warned_of(run, data, tmp_path)
 
 def test_the_main_face_is_the_prominent_one_of_its_region():
     picture = paste(paste(brick()[:300].copy(), 0, 0, 100), 180, 70, 150)
-    main_face = MainFace(Detector.named("cascade")._fitted)
+    main_face = MainFace(Detector.named("cascade").model)
     assert main_face.find(picture, np.array([0.0, 0, 512, 300])).box[0] > 180
     assert main_face.find(picture, np.array([0.0, 0, 120, 120])).box[0] < 100
     assert main_face.find(picture, np.array([400.0, 0, 100, 100])) is None

@@ -13,7 +13,7 @@ from skimage.data import astronaut
 
 from facefront import Detector, save
 from facefront.detection.boxes import pairwise_iou
-from facefront.media.pictures import read_rgb
+from facefront.media.images import read_rgb
 from facefront.media.video import read_frames
 
 COLUMNS = ["file", "x", "y", "width", "height", "score"]
@@ -170,7 +170,7 @@ def test_classes_get_a_column_and_a_key_where_the_font_lacks_their_letters(run, 
         rows = [*range(5), *range(4, head.channels)]
         return replace(head, weights=head.weights[rows], biases=head.biases[rows])
 
-    network = replace(Detector.default()._fitted, ranges=())
+    network = replace(Detector.default().model, ranges=())
     layers = tuple(twice(layer) if layer.is_head else layer for layer in network.layers)
     save(Detector(replace(network, layers=layers, class_names=("女性", "é"))), "two.safetensors")
     result = run("detect", picture(tmp_path / "a.png"), "--model", "two.safetensors", "--draw", "o")

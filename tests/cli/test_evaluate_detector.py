@@ -6,7 +6,7 @@ from PIL import Image
 from skimage.data import astronaut, lfw_subset
 
 from facefront import Detector
-from facefront.media.pictures import to_bytes
+from facefront.media.images import to_uint8
 
 PORTRAIT = astronaut()[:240, 100:380]
 
@@ -57,7 +57,7 @@ def test_what_cannot_be_scored_is_refused(run, truth):
 
 
 def test_an_evolved_network_scans_once_its_positive_class_is_known(run, truth, tmp_path):
-    np.savez(tmp_path / "crops.npz", X=to_bytes(lfw_subset()), y=["face"] * 100 + ["other"] * 100)
+    np.savez(tmp_path / "crops.npz", X=to_uint8(lfw_subset()), y=["face"] * 100 + ["other"] * 100)
     model = tmp_path / "net"
     quick = ("--generations", 1, "--dense-start", 1)
     assert run("evolve", tmp_path / "crops.npz", "--out", model, *quick).status == 0

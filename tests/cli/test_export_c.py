@@ -7,8 +7,8 @@ import pytest
 from skimage import data
 
 from facefront import Detector, export, load
-from facefront.detection.cascade.model import Cascade, Convolution, Stage, Verifier
-from facefront.media.pictures import to_grey
+from facefront.cascade.model import Cascade, Convolution, Stage, Verifier
+from facefront.media.images import to_gray
 from facefront.network.genome import DenseNetwork
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ is not installed")
@@ -110,7 +110,7 @@ def test_threshold_capacity_and_workspace_are_respected(library):
 
 def test_the_shipped_detector_finds_the_astronaut(run, tmp_path):
     assert run("export", "cascade", "--to", "c", "--out", tmp_path / "faces.c").status == 0
-    detector, picture = Detector.named("cascade"), to_grey(data.astronaut())
+    detector, picture = Detector.named("cascade"), to_gray(data.astronaut())
     assert_finds_the_same(compile_c(tmp_path / "faces.c"), detector, picture, detector.threshold)
 
 

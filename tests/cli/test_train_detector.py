@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from facefront import evaluate, export, load
 from facefront.cli.main import main
-from facefront.detection.boxes import hits
+from facefront.detection.boxes import match_boxes
 
 QUICK = ["--effort", "0.03", "--generations", "1"]
 
@@ -67,7 +67,9 @@ def test_a_detector_of_tall_objects_finds_them_in_new_pictures(trained):
     assert "boxes.csv, line" in (trained / "report.html").read_text(encoding="utf-8")
     detector, rng = load(trained), np.random.default_rng(1)
     scenes = [street(rng, signals=2) for _ in range(25)]
-    found = np.concatenate([hits(detector.detect(seen).boxes, true, 0.6) for seen, true in scenes])
+    found = np.concatenate(
+        [match_boxes(detector.detect(seen).boxes, true, 0.6) for seen, true in scenes]
+    )
     assert found.sum() >= 45
     assert (~found).sum() <= 3
 
@@ -81,7 +83,7 @@ def test_python_evaluates_it_exports_it_and_tracks_with_it(boxed, trained, film,
     frames = [np.dstack([np.roll(picture, step, axis=1)] * 3) for step in range(6)]
     followed = detector.tracker().follow(film(tmp_path / "clip.mp4", frames))
     on_signals = [
-        found.tracks[hits(found.boxes, boxes + np.array([step, 0, 0, 0]), 0.6)]
+        found.tracks[match_boxes(found.boxes, boxes + np.array([step, 0, 0, 0]), 0.6)]
         for step, found in enumerate(followed)
     ]
     tracks, frames_of_each = np.unique(np.concatenate(on_signals), return_counts=True)

@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from facefront.compute.memory import free_bytes
+from facefront.compute.memory import available_memory
 
 V2 = {"memory.max": 9000, "memory.current": 5000}
 V1 = {"memory/memory.limit_in_bytes": 9000, "memory/memory.usage_in_bytes": 5000}
@@ -34,8 +34,8 @@ def test_the_tightest_limit_counts_and_file_cache_does_not(tmp_path, machine):
     for name, text in (files | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert free_bytes(tmp_path) == free
+    assert available_memory(tmp_path) == free
 
 
 def test_without_cgroups_it_is_what_the_machine_has(tmp_path):
-    assert 0 < free_bytes(tmp_path) <= psutil.virtual_memory().total
+    assert 0 < available_memory(tmp_path) <= psutil.virtual_memory().total

@@ -6,7 +6,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from facefront.compute.pool import open_pool
-from facefront.compute.threads import count_jobs, raise_if_cancelled
+from facefront.compute.threads import effective_n_jobs, raise_if_cancelled
 
 
 @pytest.mark.parametrize("jobs", [1, 3, None])
@@ -34,9 +34,15 @@ def test_a_failure_cancels_the_running_tasks():
 
 
 def test_jobs_count_as_in_scikit_learn():
-    assert count_jobs(None) == count_jobs(-1) >= count_jobs(-2) >= count_jobs(-999) == 1
+    assert (
+        effective_n_jobs(None)
+        == effective_n_jobs(-1)
+        >= effective_n_jobs(-2)
+        >= effective_n_jobs(-999)
+        == 1
+    )
     with pytest.raises(ValueError, match="cannot be 0"):
-        count_jobs(0)
+        effective_n_jobs(0)
 
 
 def test_blas_gets_its_threads_back_when_pools_overlap():

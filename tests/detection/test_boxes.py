@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
 
-from facefront.detection.boxes import hits, non_max_suppression, pairwise_iou, reshaped
-from facefront.detection.cascade.suppression import suppress
+from facefront.cascade.suppression import suppress
+from facefront.detection.boxes import (
+    match_boxes,
+    non_max_suppression,
+    pairwise_iou,
+    set_aspect_ratio,
+)
 
 
 def test_overlap_is_intersection_over_union():
@@ -11,14 +16,16 @@ def test_overlap_is_intersection_over_union():
 
 
 def test_reshaping_keeps_centre_and_area():
-    np.testing.assert_allclose(reshaped(np.array([[10.0, 10, 4, 4]]), (8, 2)), [[11, 8, 2, 8]])
+    np.testing.assert_allclose(
+        set_aspect_ratio(np.array([[10.0, 10, 4, 4]]), (8, 2)), [[11, 8, 2, 8]]
+    )
 
 
 def test_a_true_box_is_claimed_once():
     truth = np.array([[0, 0, 10, 10], [50, 0, 10, 10]], float)
     found = np.array([[1, 0, 10, 10], [0, 0, 10, 10], [56, 0, 10, 10], [50, 1, 10, 10]], float)
-    assert hits(found, truth, 0.5).tolist() == [True, False, False, True]
-    assert not hits(found, truth[:0], 0.5).any()
+    assert match_boxes(found, truth, 0.5).tolist() == [True, False, False, True]
+    assert not match_boxes(found, truth[:0], 0.5).any()
 
 
 @pytest.mark.parametrize(("overlap", "inside"), [(0.5, 1.0), (0.1, 1.0), (0.3, 0.6)])

@@ -10,8 +10,8 @@ from skimage.color import rgb2gray
 from skimage.data import astronaut, brick, lfw_subset
 
 from facefront import Detector, ParetoNetClassifier, load, save
-from facefront.detection.boxes import centres, pairwise_iou
-from facefront.media.pictures import to_bytes, to_grey
+from facefront.detection.boxes import box_centers, pairwise_iou
+from facefront.media.images import to_gray, to_uint8
 
 FACE = np.array([[177.0, 70, 94, 98]])  # in `astronaut`, roughly
 
@@ -24,7 +24,7 @@ def detector():
 def head(width):
     """A grey patch in which the face, at its centre, is about `width` wide."""
     side = round(width * 1.7)
-    return np.array(Image.fromarray(to_grey(astronaut())[39:199, 144:304]).resize((side, side)))
+    return np.array(Image.fromarray(to_gray(astronaut())[39:199, 144:304]).resize((side, side)))
 
 
 def scene(*heads, shape=(300, 400)):
@@ -42,7 +42,7 @@ def assert_same(first, second):
 
 
 def assert_found_at(found, *middles):
-    places = centres(found.boxes)
+    places = box_centers(found.boxes)
     np.testing.assert_allclose(places[np.argsort(places[:, 0])], middles, atol=8)
 
 
@@ -170,7 +170,7 @@ def test_attention_keeps_the_faces_of_the_clips(detector, shared_data):
 
 @pytest.fixture(scope="module")
 def crops():
-    return to_bytes(lfw_subset()), np.repeat([0, 1], 100)
+    return to_uint8(lfw_subset()), np.repeat([0, 1], 100)
 
 
 def evolved(X, y, **options):

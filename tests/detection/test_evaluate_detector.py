@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
-from facefront import Detections, InputError
+from facefront import Detections, Detector, InputError
 from facefront.detection.evaluation import evaluate_detector, measure
 
 
@@ -34,6 +34,7 @@ def test_nothing_found_and_nothing_to_find():
 class Stub:
     """Finds a cat and a dog side by side in every picture, and the dog again at the bottom."""
 
+    model = Detector.default().model
     class_names, threshold = ("cat", "dog"), 1.0
 
     def _search(self, *limits):

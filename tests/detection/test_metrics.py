@@ -6,7 +6,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from facefront.data.boxes import LabelledPicture
+from facefront.data.boxes import LabeledImage
 from facefront.detection.metrics import mean_average_precision
 
 NAMES = ("a", "b", "c", "never labelled")
@@ -17,7 +17,7 @@ def scene(rng):
     count = rng.integers(0, 12)
     boxes = 8.0 * np.hstack([rng.integers(0, 6, (count, 2)), rng.integers(2, 16, (count, 2))])
     classes, ignored = rng.integers(0, 3, count), rng.random(count) < 0.15
-    picture = LabelledPicture(Path(), 200, 200, boxes, classes, ignored, np.empty((count, 0, 2)))
+    picture = LabeledImage(Path(), 200, 200, boxes, classes, ignored, np.empty((count, 0, 2)))
     copied = rng.integers(0, count, 3 * count) if count else np.empty(0, int)
     near = boxes[copied] + 4 * rng.integers(-1, 2, (len(copied), 4))
     found = SimpleNamespace(
@@ -72,7 +72,7 @@ def test_every_figure_equals_pycocotools(seed, cap):
 def grid_of(count):
     boxes = np.array([[20.0 * index, 0, 10, 10] for index in range(count)]).reshape(-1, 4)
     classes = np.zeros(count, int)
-    picture = LabelledPicture(Path(), 9, 9, boxes, classes, classes > 0, np.empty((count, 0, 2)))
+    picture = LabeledImage(Path(), 9, 9, boxes, classes, classes > 0, np.empty((count, 0, 2)))
     return picture, SimpleNamespace(boxes=boxes, scores=np.ones(count), classes=classes)
 
 

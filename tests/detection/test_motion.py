@@ -4,7 +4,7 @@ from scipy import ndimage
 
 from facefront import Detections, Detector, sample_photo
 from facefront.detection.boxes import pairwise_iou
-from facefront.detection.detections import Limits
+from facefront.detection.model import Limits
 from facefront.detection.motion import BLOCK, Motion, parts_over
 
 SHAPE = (470, 650)

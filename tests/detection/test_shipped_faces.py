@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 from skimage import data
 
 from facefront import Detector
-from facefront.detection.boxes import centres, pairwise_iou
+from facefront.detection.boxes import box_centers, pairwise_iou
 
 # Each picture, and the centre and width of its face. The third is in profile.
 PORTRAITS = {
@@ -46,7 +46,7 @@ def cases(name, smallest):
 
 def is_found(detector, picture, width, **options):
     boxes = detector.detect(picture, clip=False, **options).boxes
-    is_central = np.abs(centres(boxes) - picture.width / 2).max(axis=1) < 0.3 * width
+    is_central = np.abs(box_centers(boxes) - picture.width / 2).max(axis=1) < 0.3 * width
     return any(is_central & (np.abs(np.log2(boxes[:, 2] / width)) < 0.6))
 
 

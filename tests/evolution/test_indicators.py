@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from facefront.evolution.indicators import Box, Spread, hypervolume_history, standing
+from facefront.evolution.indicators import ObjectiveBounds, Spread, hypervolume_history, standing
 from facefront.evolution.state import History, non_dominated
 
-BOX = Box(np.zeros(2), np.array([4.0, 5.0]))  # 20 unit squares
+BOX = ObjectiveBounds(np.zeros(2), np.array([4.0, 5.0]))  # 20 unit squares
 STAIRS = np.array([[0.0, 4], [1, 2], [3, 0]])  # columns of 1, 3, 3 and 5 squares
 CORNER = np.array([[2.0, 1]])  # columns of 0, 0, 4 and 4
 INSIDE = np.array([[3.0, 3]])  # columns of 0, 0, 0 and 2
@@ -34,7 +34,7 @@ def test_standing_on_worked_trials():
 
 
 def test_the_box_is_shared_and_reaches_beyond_the_worst_even_when_flat():
-    box = Box.around([np.array([[1.0, 7]]), np.array([[11.0, 7]])])
+    box = ObjectiveBounds.around([np.array([[1.0, 7]]), np.array([[11.0, 7]])])
     assert box.lower.tolist() == [1, 7]
     assert box.hypervolume(np.array([[1.0, 7]])) == pytest.approx(1)
     assert box.hypervolume(np.array([[11.0, 7]])) == pytest.approx(1 / 11)
@@ -50,7 +50,7 @@ fronts = (
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)
 @given(fronts, fronts)
 def test_equation_12(a, b):
-    box = Box.around([a, b])
+    box = ObjectiveBounds.around([a, b])
     better = not np.array_equal(a, b) and all((a <= point).all(axis=1).any() for point in b)
     assert (box.coverage_difference(a, b) > 0 and box.coverage_difference(b, a) == 0) == better
     assert not better or box.hypervolume(a) > box.hypervolume(b)  # (11)

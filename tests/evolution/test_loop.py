@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from facefront.evolution.loop import Evolution, Operator
-from facefront.evolution.state import State, objectives
+from facefront.evolution.state import EvolutionState, objectives
 from facefront.runs.plain import to_plain
 from facefront.runs.records import read_record, write_record
 
@@ -45,5 +45,5 @@ def test_the_front_of_a_knapsack_is_found_also_when_generations_are_cut_short():
 def test_a_stored_state_of_any_individuals_goes_on_as_if_never_stopped(tmp_path):
     start = EVOLUTION.start([evaluated((1, 3))], seed=0)
     write_record(tmp_path / "state", "state", evolved(start, 3))
-    stored = read_record(tmp_path / "state", "state", State[Basket])
+    stored = read_record(tmp_path / "state", "state", EvolutionState[Basket])
     np.testing.assert_equal(to_plain(evolved(stored, 5)), to_plain(evolved(start, 8)))

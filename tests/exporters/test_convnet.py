@@ -12,7 +12,7 @@ import pytest
 from skimage import data
 
 from facefront import Detector, export
-from facefront.detection.convnet.model import PICTURE, ConvNet, Layer, Scaling
+from facefront.convnet.model import PICTURE, ConvNet, Layer, Scaling
 
 needs_gcc = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ is not installed")
 

@@ -16,7 +16,8 @@ from facefront import Detector, load, save
 pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="there is no C compiler")
 
-PAGE = (Path(__file__).parents[2] / "docs" / "export-detector.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "guide/export.md").read_text(encoding="utf-8")
+PAGE = PAGE[PAGE.index("\n## Export a detector") :]
 
 
 def blocks(language):
@@ -37,7 +38,7 @@ def scene(rng):
 
 def embolden(model, picture):
     """Raise all odds until the best is 0.6, since seconds of training leave it sure of nothing."""
-    network = replace(load(model)._fitted, threshold=np.log(2), least_confidence=1e-9)
+    network = replace(load(model).model, threshold=np.log(2), least_confidence=1e-9)
     best = Detector(network).detect(picture, threshold=0).confidences[0]
     rise = np.log(1.5 * (1 - best) / best) * np.array([0, 0, 0, 0, 1, 1], np.float32)
     layers = [

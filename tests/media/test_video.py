@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from facefront import InputError
-from facefront.batch.sources import VIDEO_SUFFIXES
 from facefront.media.orientation import Orientation
 from facefront.media.video import read_frames
-from facefront.media.video_writer import writing_video
+from facefront.media.video_writer import open_video_writer
+from facefront.video.sources import VIDEO_SUFFIXES
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def noise(count):
 
 def rewritten(source, name=None, edit=None, as_rgb=False, **options):
     path = Path("out", name or source.name)
-    with writing_video(path, source, **options) as writer:
+    with open_video_writer(path, source, **options) as writer:
         for frame in read_frames(source):
             if as_rgb:
                 writer.add_rgb(frame, frame.upright("rgb24"))

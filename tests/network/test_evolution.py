@@ -8,9 +8,9 @@ from facefront.network.baselines import LongTraining, prune, train_long
 from facefront.network.evolution import NetworkState, evolve, scalar_fitness
 from facefront.network.passes import errors
 from facefront.network.patterns import Patterns
-from facefront.network.problem import Individual, Problem, Settings
+from facefront.network.problem import EvolutionProblem, EvolutionSettings, Individual
 from facefront.network.topologies import dense_network
-from facefront.network.training import Learning, descend
+from facefront.network.training import RpropSettings, descend
 from facefront.runs.plain import to_plain
 from facefront.runs.records import read_record, write_record
 
@@ -19,8 +19,8 @@ def problem_with(**settings):
     rows = np.random.default_rng(0).uniform(-1, 1, (400, 12))
     positive = rows[:, 0] * rows[:, 5] > 0
     train, val = Patterns(rows[:250], positive[:250]), Patterns(rows[250:], positive[250:])
-    defaults = {"population": 6, "generations": 9, "learning": Learning(30)}
-    return Problem(train, val, (3, 4), Settings(**defaults | settings))
+    defaults = {"population": 6, "generations": 9, "learning": RpropSettings(30)}
+    return EvolutionProblem(train, val, (3, 4), EvolutionSettings(**defaults | settings))
 
 
 STARTS = [dense_network(12, 5, np.random.default_rng(seed)) for seed in range(3)]
@@ -59,8 +59,10 @@ def test_the_operator_that_lowers_the_fitness_gains():
     """On blank data only size can improve. Equation 6 as printed would reward adding units."""
     blank = Patterns(np.zeros((10, 12)), np.ones(10, bool))
     start = replace(dense_network(12, 60, np.random.default_rng(0)), biases=np.full(61, 9, "f4"))
-    settings = Settings(population=10, generations=12, selection="scalar", learning=Learning(0))
-    state = evolve([start], Problem(blank, blank, None, settings), seed=0, jobs=1)
+    settings = EvolutionSettings(
+        population=10, generations=12, selection="scalar", learning=RpropSettings(0)
+    )
+    state = evolve([start], EvolutionProblem(blank, blank, None, settings), seed=0, jobs=1)
     add_node, delete_node = state.adaptation.probabilities[2:4]
     assert delete_node > 0.3 > 0.15 > add_node
 
@@ -91,7 +93,7 @@ def test_children_keep_what_they_learn_and_improve_on_the_founders():
 
 def test_long_training_keeps_the_iteration_with_the_fewest_mistakes():
     problem = problem_with()
-    training = LongTraining(problem.train, problem.val, Learning(80))
+    training = LongTraining(problem.train, problem.val, RpropSettings(80))
     mistakes = [iterate.watched.mistakes for iterate in descend(STARTS[0], *training)]
     fewest, network = train_long(training, STARTS[0])
     assert fewest == min(mistakes) == errors(network, problem.val).mistakes
@@ -103,5 +105,8 @@ def test_pruning_drops_the_weakest_unit_first_and_ends_with_none():
     patterns = Patterns(rows, rows[:, 1] > 0)
     start = dense_network(2, 2, np.random.default_rng(0))
     start = start.with_parameters(np.float32([1, 0, 0, -1, 0, 0, 0, 0.5, -2]))
-    front = prune(Problem(patterns, patterns, None, Settings(learning=Learning(0))), start)
+    front = prune(
+        EvolutionProblem(patterns, patterns, None, EvolutionSettings(learning=RpropSettings(0))),
+        start,
+    )
     assert [(one.network.hidden, one.error > 0) for one in front] == [(0, True), (1, False)]

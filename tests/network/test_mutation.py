@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare, poisson
 
-from facefront.evolution.loop import Birth, draw_operators
+from facefront.evolution.loop import OffspringPlan, draw_operators
 from facefront.network import mutation
 from facefront.network.genome import DenseNetwork
 from facefront.network.mutation import draw_rank, operators_for
@@ -25,7 +25,9 @@ def children(parent, operator, count=200):
 
 
 def mutate(parent, chosen, shape, rng):
-    return Birth(None, chosen, rng).mutate(parent.to_dense(), operators_for(shape)).to_sparse()
+    return (
+        OffspringPlan(None, chosen, rng).mutate(parent.to_dense(), operators_for(shape)).to_sparse()
+    )
 
 
 def extent(pixels):

@@ -9,7 +9,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from facefront.base.arrays import Array, Floats, Ints
+from facefront.base.arrays import Array, Float32Array, Int32Array
 from facefront.runs import records
 from facefront.runs.plain import to_plain
 from facefront.runs.records import read_record, write_record
@@ -17,8 +17,8 @@ from facefront.runs.records import read_record, write_record
 
 @dataclass(frozen=True)
 class Layer:
-    weights: Floats
-    sources: Ints
+    weights: Float32Array
+    sources: Int32Array
 
     def __post_init__(self):
         if self.sources.max(initial=0) >= self.weights.shape[1]:

@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 from skimage import transform
 
-from facefront.vision.alignment import mean_shape, place_boxes, place_on_landmarks, usable
-from facefront.vision.augmentation import Jitter, draw_copies
+from facefront.vision.alignment import (
+    has_usable_landmarks,
+    mean_shape,
+    place_boxes,
+    place_on_landmarks,
+)
+from facefront.vision.augmentation import Jitter, sample_jitter_transforms
 from facefront.vision.warping import cut_windows
 
 TRIANGLE = np.array([[-1.0, -1.0], [1.0, -1.0], [0.0, 2.0]])
@@ -31,7 +36,11 @@ def test_the_mean_shape_ignores_position_and_size_and_keeps_the_average_turn():
 
 def test_missing_or_coincident_landmarks_are_not_usable():
     partly = np.where([[True], [True], [False]], TRIANGLE, np.nan)
-    assert usable(np.array([TRIANGLE, partly, np.ones((3, 2))])).tolist() == [True, False, False]
+    assert has_usable_landmarks(np.array([TRIANGLE, partly, np.ones((3, 2))])).tolist() == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_window_equals_a_bilinear_warp_also_beyond_the_edges(generator):
@@ -55,7 +64,9 @@ def test_shrinking_averages_every_pixel(generator, factors):
 
 def test_every_second_copy_is_mirrored(generator):
     picture = generator.uniform(0, 255, (6, 9))
-    moves = draw_copies(Jitter(shift=0, scale=0, degrees=0), 3, picture.shape, generator)
+    moves = sample_jitter_transforms(
+        Jitter(shift=0, scale=0, degrees=0), 3, picture.shape, generator
+    )
     expected = [picture[:, ::-1], picture, picture[:, ::-1]]
     np.testing.assert_allclose(cut_windows(picture, moves, picture.shape), expected, atol=1e-3)
 
@@ -63,7 +74,8 @@ def test_every_second_copy_is_mirrored(generator):
 def test_copies_fill_the_ranges_of_the_jitter(generator):
     jitter = Jitter(shift=0.1, scale=0.2, degrees=10, mirror=False)
     moves = [
-        transform.SimilarityTransform(m) for m in draw_copies(jitter, 500, (20, 40), generator)
+        transform.SimilarityTransform(m)
+        for m in sample_jitter_transforms(jitter, 500, (20, 40), generator)
     ]
     shifts = np.array([move([20, 10])[0] - [20, 10] for move in moves])
     np.testing.assert_allclose(np.abs(shifts).max(axis=0), [4, 2], rtol=0.02)

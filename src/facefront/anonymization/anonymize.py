@@ -26,14 +26,19 @@ from facefront.anonymization.marks import (
     hold_frames,
     marks_of,
 )
-from facefront.base.arrays import Bytes
+from facefront.base.arrays import UInt8Array
 from facefront.base.errors import InputError, OnError, raise_error
-from facefront.base.names import listed
+from facefront.base.names import format_names
 from facefront.base.progress import Progress, ignore_progress
-from facefront.batch.ledger import Ledger, open_ledger
-from facefront.batch.resumable import Task, work_through
-from facefront.batch.scanning import Shown, fingerprint, in_stored_pixels, open_detector, pixels_for
-from facefront.batch.sources import (
+from facefront.detection.detections import Detections
+from facefront.detection.detector import Detector
+from facefront.detection.search import resolve_limits
+from facefront.media.image_writer import ImageFile
+from facefront.media.planes import Edit
+from facefront.video.manifest import Manifest, open_manifest
+from facefront.video.resumable import Task, work_through
+from facefront.video.scanning import Shown, in_stored_pixels, open_detector, pixels_for
+from facefront.video.sources import (
     Inputs,
     PathLike,
     Source,
@@ -41,11 +46,6 @@ from facefront.batch.sources import (
     distinct,
     list_sources,
 )
-from facefront.detection.detections import Detections
-from facefront.detection.detector import Detector
-from facefront.detection.scanner import checked_limits
-from facefront.media.picture_writer import PictureFile
-from facefront.media.planes import Edit
 
 S = TypeVar("S", bound=Shown)
 
@@ -158,8 +158,9 @@ def anonymize(
 
     sources = _sources(inputs, out, folder, report)
     corrections = {} if boxes is None else read_corrections(Path(boxes), sources)
-    job = _Job(detector, settings, corrections, fingerprint(detector))
-    with open_ledger(out, folder, job.settings_for) as ledger:
+    resolve_limits(detector.model, min_size=min_size)
+    job = _Job(detector, settings, corrections, detector.fingerprint)
+    with open_manifest(out, folder, job.settings_for) as ledger:
         if boxes is None and ledger.is_edited(csv):
             raise InputError(f"{csv} has been edited: give it as `boxes`, or delete it")
         _keep_corrected([one for one in sources if one not in corrections], out, ledger, csv)
@@ -182,14 +183,15 @@ class _Settings:
 
     def __post_init__(self) -> None:
         if self.style not in get_args(Style):
-            raise InputError(f"`style` is one of {listed(get_args(Style))}, not {self.style!r}")
+            raise InputError(
+                f"`style` is one of {format_names(get_args(Style))}, not {self.style!r}"
+            )
         if self.confidence is not None and not 0 < self.confidence < 1:
             raise InputError(f"`confidence` must lie between 0 and 1, not {self.confidence}")
         if not 0 <= self.padding <= 2:
             raise InputError(f"`padding` is a share of a box, from 0 to 2, not {self.padding}")
         if self.full_scan_every is not None and self.full_scan_every < 1:
             raise InputError(f"`full_scan_every` must be 1 or more, not {self.full_scan_every}")
-        checked_limits(0, self.min_size, None, 1)
 
 
 @dataclass(frozen=True)
@@ -208,7 +210,7 @@ class _Job:
         (self._do_video if task.source.is_video else self._do_picture)(task)
 
     def _do_picture(self, task: Task) -> None:
-        file = PictureFile(task.source.path, self.settings.keep_metadata)
+        file = ImageFile(task.source.path, self.settings.keep_metadata)
         is_single = len(file.pages) == 1
         for page, edit in self._edits(task, iter(file.pages), file.rate, is_single):
             if edit is not None:
@@ -216,10 +218,10 @@ class _Job:
         file.write(task.entry.draft(task.source.name))
 
     def _do_video(self, task: Task) -> None:
-        from facefront.media.video_writer import writing_video  # PyAV is slow to import.
+        from facefront.media.video_writer import open_video_writer  # PyAV is slow to import.
 
         first = next(frames := task.frames())
-        with writing_video(
+        with open_video_writer(
             task.entry.draft(task.source.name),
             task.source.path,
             keep_metadata=self.settings.keep_metadata,
@@ -252,7 +254,9 @@ class _Job:
         usual = _PICTURE_BAR if rate is None else _VIDEO_BAR
         bar = Bar(settings.confidence, settings.confidence) if settings.confidence else usual
         least, rotations = bar.least * DOUBTFUL, settings.rotations
-        find: Callable[[Bytes], Detections] = partial(detect, confidence=least, rotations=rotations)
+        find: Callable[[UInt8Array], Detections] = partial(
+            detect, confidence=least, rotations=rotations
+        )
         if rate is not None:
             from facefront.anonymization.following import Follower  # SciPy is slow to import.
 
@@ -264,12 +268,12 @@ class _Job:
         return bridged_marks(found, bar, hold_frames(rate))
 
 
-def _keep_corrected(sources: list[Source], out: Path, ledger: Ledger, csv: Path) -> None:
+def _keep_corrected(sources: list[Source], out: Path, ledger: Manifest, csv: Path) -> None:
     """Refuse to let the detector show again what a person had hidden in one of these."""
     corrected = (out / one.name for one in sources if ledger.notes(one).get("corrected"))
     if standing := [str(path) for path in corrected if path.exists()]:
         raise InputError(
-            f"corrected boxes made {listed(standing)}: give {csv} or your copy as `boxes`, or "
+            f"corrected boxes made {format_names(standing)}: give {csv} or your copy as `boxes`, or "
             "delete those results to let the detector decide"
         )
 
@@ -291,5 +295,7 @@ def _sources(inputs: Inputs, out: Path, review: Path, on_error: OnError) -> list
         if path.suffix.lower() in _UNREAD_PICTURES:
             on_error(InputError(f"cannot read {path}: convert it to JPEG, TIFF or MP4"))
     if rest := [str(path) for path in others if path.suffix.lower() not in _UNREAD_PICTURES]:
-        warnings.warn(f"neither pictures nor video, so not copied: {listed(rest)}", stacklevel=3)
+        warnings.warn(
+            f"neither pictures nor video, so not copied: {format_names(rest)}", stacklevel=3
+        )
     return [Source(source.path, name) for source, name in zip(found, names, strict=True)]

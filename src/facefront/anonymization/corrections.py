@@ -11,12 +11,12 @@ import numpy as np
 
 from facefront.anonymization.marks import Mark, is_visible
 from facefront.base.errors import InputError
-from facefront.base.names import fold, listed
-from facefront.batch.scanning import Shown
-from facefront.batch.sources import Source
-from facefront.data.formats.annotations import number
+from facefront.base.names import format_names, normalize_name
+from facefront.data.formats.annotations import parse_number
 from facefront.data.formats.box_columns import FILE_COLUMNS, find_box_columns, find_column
 from facefront.data.formats.sheet import open_sheet
+from facefront.video.scanning import Shown
+from facefront.video.sources import Source
 
 S = TypeVar("S", bound=Shown)
 
@@ -49,7 +49,7 @@ def read_corrections(path: Path, sources: Sequence[Source]) -> dict[Source, list
         file, box_columns = find_column(FILE_COLUMNS[:-1], header), find_box_columns(header)
         if file is None or box_columns is None:
             raise InputError(
-                f"{path} needs the columns file,x,y,width,height, and has {listed(header)}"
+                f"{path} needs the columns file,x,y,width,height, and has {format_names(header)}"
             )
         names = {key: find_column([key], header) for key in (*COLUMNS[5:], "lastframe")}
         for line, row in sheet.rows:
@@ -58,7 +58,7 @@ def read_corrections(path: Path, sources: Sequence[Source]) -> dict[Source, list
                 continue
             rows = corrections[source]
             if any(cells[name] for name in box_columns.names):
-                values = [number(cells[name], name, place) for name in box_columns.names]
+                values = [parse_number(cells[name], name, place) for name in box_columns.names]
                 box = tuple(box_columns.to_boxes(np.array([values]))[0].tolist())
                 if box_columns.full_scale or max(box) <= _MOST_AS_FRACTION or min(box[2:]) <= 0:
                     raise InputError(f"{place}: a box must be in pixels, and have an area")
@@ -66,7 +66,7 @@ def read_corrections(path: Path, sources: Sequence[Source]) -> dict[Source, list
                 rows.append(_correction(box, others, place))
     if unlisted := [str(source.path) for source in sources if source not in corrections]:
         warnings.warn(
-            f"{path} has no row for {listed(unlisted)}, where the detector decides instead; to "
+            f"{path} has no row for {format_names(unlisted)}, where the detector decides instead; to "
             "hide nothing in a file, give it a row without a box",
             stacklevel=2,
         )
@@ -92,9 +92,9 @@ def corrected_marks(
 
 def _correction(box: tuple[float, ...], cells: dict[str, str], place: str) -> Correction:
     def optional(key: str) -> float | None:
-        return number(cells[key], key, place) if cells[key] else None
+        return parse_number(cells[key], key, place) if cells[key] else None
 
-    if (hidden := _ANSWERS.get(fold(cells["hidden"]))) is None:
+    if (hidden := _ANSWERS.get(normalize_name(cells["hidden"]))) is None:
         raise InputError(f"{place}: hidden must be yes or no, not {cells['hidden']!r}")
     first, last, track = optional("frame"), optional("lastframe"), optional("track")
     last = last if last is not None else math.inf if first is None else first
@@ -116,7 +116,7 @@ class _SourceFinder:
         for source in sources:
             parts = source.path.absolute().parts
             for start in range(len(parts)):
-                self._by_ending[fold("/".join(parts[start:]))].append(source)
+                self._by_ending[normalize_name("/".join(parts[start:]))].append(source)
 
     def find(self, cell: str, place: str) -> Source | None:
         """None for a file that exists, but is not among this run's inputs."""
@@ -130,7 +130,7 @@ class _SourceFinder:
         for path in paths:
             if source := self._by_path.get(path.absolute()) or self._by_path.get(path.resolve()):
                 return source
-        alike = self._by_ending.get(fold(name), [])
+        alike = self._by_ending.get(normalize_name(name), [])
         if not alike and any(path.is_file() for path in paths):
             return None
         if len(alike) != 1:

@@ -10,13 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.progress import Progress, ignore_progress
-from facefront.batch.ledger import open_ledger
-from facefront.batch.resumable import Task, work_through
-from facefront.batch.scanning import Shown, fingerprint, open_detector, pixels_for
-from facefront.batch.sources import (
+from facefront.detection.boxes import box_sizes
+from facefront.detection.detections import Detections
+from facefront.detection.detector import Detector
+from facefront.detection.tracking import LONGEST_GAP, Tracks
+from facefront.media.image_writer import ImageFile, encode_image, write_bytes
+from facefront.video.manifest import open_manifest
+from facefront.video.resumable import Task, work_through
+from facefront.video.scanning import Shown, open_detector, pixels_for
+from facefront.video.sources import (
     Inputs,
     PathLike,
     Source,
@@ -24,12 +29,7 @@ from facefront.batch.sources import (
     distinct,
     list_sources,
 )
-from facefront.detection.boxes import sizes_of
-from facefront.detection.detections import Detections
-from facefront.detection.detector import Detector
-from facefront.detection.tracking import LONGEST_GAP, Tracks
-from facefront.media.picture_writer import PictureFile, encoded, write_bytes
-from facefront.vision.alignment import place_boxes, place_on_landmarks, usable
+from facefront.vision.alignment import has_usable_landmarks, place_boxes, place_on_landmarks
 
 SIZE, MARGIN = 224, 0.2
 LIST = "crops.csv"
@@ -117,8 +117,8 @@ def crop(
         raise InputError("a rerun would crop the crops: name an `out` apart from the inputs")
     names = distinct([source.name.with_suffix(".png") for source in found])
     sources = [Source(source.path, name) for source, name in zip(found, names, strict=True)]
-    model_digest = fingerprint(job.detector)
-    with open_ledger(out, out, lambda _: (settings, model_digest)) as ledger:
+    model_digest = job.detector.fingerprint
+    with open_manifest(out, out, lambda _: (settings, model_digest)) as ledger:
         outcome = work_through(
             sources, job.do, ledger, jobs, on_error, partial(progress, "Cropping")
         )
@@ -175,7 +175,7 @@ class _Job:
         if task.source.is_video:
             crops = self._best_of_tracks(task.frames(), task.threads)
         else:
-            file = PictureFile(task.source.path)
+            file = ImageFile(task.source.path)
             if file.pages[0].image.mode.startswith("RGB"):
                 profile = file.pages[0].options.get("icc_profile")
             is_single = len(file.pages) == 1
@@ -183,7 +183,7 @@ class _Job:
             crops = cut(file.pages, task.threads)
         for number, (image, (frame, *cells), *_) in enumerate(crops, 1):
             name = task.source.name.with_stem(f"{task.source.name.stem}-{number}")
-            content = encoded(image, "PNG", compress_level=3, icc_profile=profile)
+            content = encode_image(image, "PNG", compress_level=3, icc_profile=profile)
             write_bytes(task.entry.draft(name), content)
             task.entry.add_row(name.as_posix(), None if is_single else frame, *cells)
 
@@ -200,7 +200,7 @@ class _Job:
             found, image = self._find(frame, threads), None
             starts, ends = found.boxes[:, :2], found.boxes[:, :2] + found.boxes[:, 2:]
             inside = np.minimum(ends, frame.stretch * frame.shape[::-1]) - np.maximum(starts, 0)
-            merits = found.scores * inside.prod(axis=1) / sizes_of(found.boxes)
+            merits = found.scores * inside.prod(axis=1) / box_sizes(found.boxes)
             for index, track in enumerate(tracks.number(found.boxes, found.classes).tolist()):
                 if track not in best or merits[index] > best[track].merit:
                     image = image or Image.fromarray(frame.rgb)
@@ -232,10 +232,14 @@ class _Job:
             cells += points.round(1).ravel().tolist()
         return _Crop(_resampled(image, placement, self.settings.size), cells)
 
-    def _placement(self, one: Detections) -> Doubles:
+    def _placement(self, one: Detections) -> Float64Array:
         """The matrix that takes a crop's pixels to the picture's."""
         size, margin = self.settings.size, self.settings.margin
-        if self.settings.align and one.landmarks is not None and usable(one.landmarks)[0]:
+        if (
+            self.settings.align
+            and one.landmarks is not None
+            and has_usable_landmarks(one.landmarks)[0]
+        ):
             template = np.array([_FACE[name] for name in self.detector.landmark_names])
             template = (template + margin) / (1 + 2 * margin) * size
             return np.asarray(place_on_landmarks(template, one.landmarks)[0])
@@ -244,7 +248,7 @@ class _Job:
         return np.asarray(place_boxes(np.array([[*corner, side, side]]), (size, size))[0])
 
 
-def _resampled(image: Image.Image, placement: Doubles, size: int) -> Image.Image:
+def _resampled(image: Image.Image, placement: Float64Array, size: int) -> Image.Image:
     """Sampled at least as finely as the picture and then averaged, so that it does not alias."""
     factor = min(math.ceil(math.hypot(*placement[:2, 0])), _MOST_SAMPLES // size)
     matrix = (placement[:2] / (factor, factor, 1)).ravel().tolist()

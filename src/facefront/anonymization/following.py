@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from facefront.base.arrays import Bytes
+from facefront.base.arrays import UInt8Array
+from facefront.convnet.model import ConvNet
 from facefront.detection.boxes import pairwise_iou
-from facefront.detection.convnet.model import ConvNet
-from facefront.detection.detections import Detections, Limits, concatenate, score_of
+from facefront.detection.detections import Detections, concatenate, confidence_to_score
 from facefront.detection.detector import Detector
+from facefront.detection.model import Limits
 from facefront.detection.motion import Motion, blocks_around, parts_over, scan_parts
 
 LOOKS_A_SECOND, MOST_TURNS = 12, 5  # when much of the frame changes; frames from one to the next
@@ -35,15 +36,15 @@ class Follower:
         interval: int,
         rate: Fraction,
     ) -> None:
-        network = detector._fitted  # one that resizes every picture would enlarge a part
+        network = detector.model  # one that resizes every picture would enlarge a part
         self._is_whole = isinstance(network, ConvNet) and network.scaling.input_size is not None
-        self._detect, self._limits = detect, Limits(score_of(confidence))
+        self._detect, self._limits = detect, Limits(confidence_to_score(confidence))
         self._rotations, self._interval = rotations, interval
         self._turns = int(np.clip(round(rate / LOOKS_A_SECOND), 1, MOST_TURNS))
         self._motion = Motion(1 if self._is_whole else interval, self._turns, bridges_gaps=True)
         self._frames, self._turned = 0, np.empty((0, 4))
 
-    def find(self, frame: Bytes) -> Detections:
+    def find(self, frame: UInt8Array) -> Detections:
         """The objects of the next frame, best first."""
         upright = self._motion.find(frame, self._limits, self._scan)
         upright = upright.select(upright.scores >= self._limits.threshold)
@@ -64,5 +65,5 @@ class Follower:
         found = concatenate([upright.select(is_same[new].sum(axis=0) == 0), turned])
         return found.select(np.argsort(-found.scores, kind="stable"))
 
-    def _scan(self, pixels: Bytes, limits: Limits, rotations: bool = False) -> Detections:
+    def _scan(self, pixels: UInt8Array, limits: Limits, rotations: bool = False) -> Detections:
         return self._detect(pixels, threshold=limits.threshold, rotations=rotations)

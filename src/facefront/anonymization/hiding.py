@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Floats, Longs
+from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.media.planes import Plane
 
 Style: TypeAlias = Literal["blur", "pixelate", "solid"]
@@ -17,14 +17,14 @@ _HAIR = 1.75  # times the padding of the other sides
 _SOFTNESS = 0.6  # the blur's standard deviation, in cells
 
 
-def padded(boxes: Doubles, padding: float) -> Doubles:
+def padded(boxes: Float64Array, padding: float) -> Float64Array:
     """(n, 4) boxes grown on each side by a share of their size, and by more above for hair."""
     sizes = boxes[:, 2:]
     corners = boxes[:, :2] - sizes * padding * (1, _HAIR)
     return np.hstack([corners, sizes * (1 + padding * np.array([2, 1 + _HAIR]))])
 
 
-def hide(planes: list[Plane], regions: Doubles, shape: tuple[int, int], style: Style) -> None:
+def hide(planes: list[Plane], regions: Float64Array, shape: tuple[int, int], style: Style) -> None:
     """Hide (n, 4) regions, given in the pixels of a picture of `shape`, in each of its planes.
 
     What is left of a region depends only on the means of its cells, so no filter can restore more.
@@ -43,7 +43,9 @@ def hide(planes: list[Plane], regions: Doubles, shape: tuple[int, int], style: S
                 region[:] = values if region.dtype.kind == "f" else np.rint(values, out=values)
 
 
-def _span(start: float, length: float, cell: float, side: int, stored: int) -> tuple[slice, Longs]:
+def _span(
+    start: float, length: float, cell: float, side: int, stored: int
+) -> tuple[slice, Int64Array]:
     """Along one axis of a plane: the pixels that a region touches, and its cells' edges there."""
     scale = stored / side
     first = min(stored, max(0, math.floor(start * scale)))
@@ -52,13 +54,13 @@ def _span(start: float, length: float, cell: float, side: int, stored: int) -> t
     return slice(first, end), np.linspace(0, end - first, max(1, cells) + 1).round().astype(int)
 
 
-def _coarse(region: Array, down: Longs, across: Longs, style: Style) -> Floats:
+def _coarse(region: Array, down: Int64Array, across: Int64Array, style: Style) -> Float32Array:
     strips = [region[top:end].mean(axis=0) for top, end in pairwise(down)]
     means = np.add.reduceat(strips, across[:-1], axis=1) / np.diff(across)
     return _spread(down, style) @ means.astype(np.float32) @ _spread(across, style).T
 
 
-def _spread(edges: Longs, style: Style) -> Floats:
+def _spread(edges: Int64Array, style: Style) -> Float32Array:
     """(pixels, cells): how much of each cell's mean a pixel takes."""
     widths = np.diff(edges)
     if style == "pixelate":

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from facefront.base.arrays import Bools, Doubles
-from facefront.batch.scanning import Shown
-from facefront.detection.boxes import pairwise_iou, sizes_of
+from facefront.base.arrays import BoolArray, Float64Array
+from facefront.detection.boxes import box_sizes, pairwise_iou
 from facefront.detection.detections import Detections
 from facefront.detection.tracking import Tracks
+from facefront.video.scanning import Shown
 
 S = TypeVar("S", bound=Shown)
 
@@ -38,9 +38,9 @@ class Bar(NamedTuple):
     most: float
     sizes: tuple[float, float] = (0, 1)
 
-    def is_met(self, found: Detections, shape: tuple[int, int], part: float = 1) -> Bools:
-        needed = np.interp(sizes_of(found.boxes) / min(shape), self.sizes, (self.least, self.most))
-        met: Bools = found.confidences >= part * needed
+    def is_met(self, found: Detections, shape: tuple[int, int], part: float = 1) -> BoolArray:
+        needed = np.interp(box_sizes(found.boxes) / min(shape), self.sizes, (self.least, self.most))
+        met: BoolArray = found.confidences >= part * needed
         return met
 
 
@@ -53,7 +53,7 @@ class Mark(NamedTuple):
     track: int | None = None
 
 
-def hidden_boxes(marks: Iterable[Mark]) -> Doubles:
+def hidden_boxes(marks: Iterable[Mark]) -> Float64Array:
     return np.array([mark.box for mark in marks if mark.hidden], np.float64).reshape(-1, 4)
 
 
@@ -106,7 +106,7 @@ def bridged_marks(
         yield release()
 
 
-def is_visible(box: Doubles, shape: tuple[int, int]) -> bool:
+def is_visible(box: Float64Array, shape: tuple[int, int]) -> bool:
     """Whether a pixel of the box lies in a picture of `shape`."""
     return bool((box[:2] <= np.subtract(shape[::-1], 1)).all() and (box[:2] + box[2:] >= 1).all())
 
@@ -115,13 +115,13 @@ class _Trail:
     """A track's latest sightings."""
 
     def __init__(self, length: int) -> None:
-        self.frames, self.boxes = deque[int](maxlen=length), deque[Doubles](maxlen=length)
+        self.frames, self.boxes = deque[int](maxlen=length), deque[Float64Array](maxlen=length)
 
-    def add(self, frame: int, box: Doubles) -> None:
+    def add(self, frame: int, box: Float64Array) -> None:
         self.frames.append(frame)
         self.boxes.append(box)
 
-    def guess(self, frame: int, hold: int) -> Doubles | None:
+    def guess(self, frame: int, hold: int) -> Float64Array | None:
         """Where the object is in a frame without a sighting; None if none is within `hold`."""
         if (distance := min(abs(seen - frame) for seen in self.frames)) > hold:
             return None
@@ -137,15 +137,15 @@ class _Trail:
             shift = moved[:2] + moved[2:] / 2 - still[:2] - still[2:] / 2
             box = still + np.concatenate([np.minimum(shift, 0), np.abs(shift)])
         growth = box[2:] * _GROWTH * distance / hold
-        grown: Doubles = box + np.concatenate([-growth / 2, growth])
+        grown: Float64Array = box + np.concatenate([-growth / 2, growth])
         return grown
 
-    def _on_line(self, first: int, second: int, frame: int) -> Doubles:
+    def _on_line(self, first: int, second: int, frame: int) -> Float64Array:
         share = (frame - self.frames[first]) / (self.frames[second] - self.frames[first])
         return self.boxes[first] + share * (self.boxes[second] - self.boxes[first])
 
 
-def _is_sighting(found: Detections, is_sure: Bools, recent: Doubles) -> Bools:
+def _is_sighting(found: Detections, is_sure: BoolArray, recent: Float64Array) -> BoolArray:
     """The sure detections, and for each `recent` box that has none, the best one near it."""
     is_seen = is_sure.copy()
     for is_near in pairwise_iou(recent, found.boxes) >= _SAME_OBJECT:

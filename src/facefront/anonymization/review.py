@@ -11,13 +11,13 @@ from PIL import Image
 from facefront.anonymization.corrections import COLUMNS
 from facefront.anonymization.marks import Mark
 from facefront.base.atomic import write_text
-from facefront.batch.ledger import Ledger
-from facefront.batch.scanning import Shown
-from facefront.batch.sources import Source
 from facefront.detection.tracking import Tracks
-from facefront.media.picture_writer import encoded
+from facefront.media.image_writer import encode_image
 from facefront.media.planes import Edit, Plane
 from facefront.reports.page import data_uri, render
+from facefront.video.manifest import Manifest
+from facefront.video.scanning import Shown
+from facefront.video.sources import Source
 
 PAGE, BOXES = "review.html", "boxes.csv"
 
@@ -100,7 +100,7 @@ class Evidence:
 
 
 def write_review(
-    folder: Path, out: Path, ledger: Ledger, sources: Sequence[Source], left_out: Sequence[str]
+    folder: Path, out: Path, ledger: Manifest, sources: Sequence[Source], left_out: Sequence[str]
 ) -> dict[str, int]:
     """Write the page, and the CSV unless it has been edited. Gives the page's totals."""
     ledger.write_table(folder / BOXES, COLUMNS, _rows(ledger, sources))
@@ -117,7 +117,7 @@ def write_review(
     return totals
 
 
-def _rows(ledger: Ledger, sources: Sequence[Source]) -> Iterator[list[object]]:
+def _rows(ledger: Manifest, sources: Sequence[Source]) -> Iterator[list[object]]:
     for source in sources:
         cells = None
         for cells in ledger.rows(source):
@@ -138,4 +138,4 @@ def _interest(tile: dict[str, Any]) -> float:
 
 
 def _jpeg(image: Image.Image) -> str:
-    return data_uri("image/jpeg", encoded(image, "JPEG", quality=70))
+    return data_uri("image/jpeg", encode_image(image, "JPEG", quality=70))

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from facefront.base.errors import InputError
 
-UNFINISHED_SUFFIX = ".unfinished"
+TEMPORARY_SUFFIX = ".unfinished"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a draft file that takes the place of `path` if the block ends without an error."""
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not an ordinary file: name a file to write")
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{os.getpid()}{UNFINISHED_SUFFIX}")
+    draft = target.with_name(f".{target.name}.{os.getpid()}{TEMPORARY_SUFFIX}")
     try:
         yield draft
         with draft.open("rb+") as written:
@@ -31,5 +31,5 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     """Write `text` to `path` as UTF-8, atomically."""
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")

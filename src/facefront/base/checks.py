@@ -9,7 +9,7 @@ from facefront.base.errors import InputError
 
 MAX_CLASSES = 1_000
 MAX_FEATURES = 1_000_000
-LARGEST_VALUE = 1e15  # the squares of MAX_FEATURES such values still fit in float32
+MAX_FEATURE_VALUE = 1e15  # the squares of MAX_FEATURES such values still fit in float32
 
 
 def check_features(X: Any, names: Array | None) -> None:
@@ -20,9 +20,9 @@ def check_features(X: Any, names: Array | None) -> None:
         )
     dense = isinstance(X, np.ndarray)
     values = X if dense else X.data
-    if values.size == 0 or -LARGEST_VALUE <= values.min() <= values.max() <= LARGEST_VALUE:
+    if values.size == 0 or -MAX_FEATURE_VALUE <= values.min() <= values.max() <= MAX_FEATURE_VALUE:
         return
-    first = int(np.argmin(np.abs(values) <= LARGEST_VALUE))
+    first = int(np.argmin(np.abs(values) <= MAX_FEATURE_VALUE))
     if dense:
         row, column = divmod(first, X.shape[1])
     else:
@@ -30,5 +30,5 @@ def check_features(X: Any, names: Array | None) -> None:
     value = X[row, column]
     place = f"row {row}, column {column if names is None else repr(names[column])}"
     if np.isfinite(value):
-        raise InputError(f"X has {value:g} in {place}: scale it to within {LARGEST_VALUE:g}")
+        raise InputError(f"X has {value:g} in {place}: scale it to within {MAX_FEATURE_VALUE:g}")
     raise InputError(f"X has {'NaN' if np.isnan(value) else value} in {place}: fill or drop it")

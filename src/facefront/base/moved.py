@@ -13,30 +13,30 @@ from typing import Any
 
 # Every class that a released pickle can name, under `facefront`: where it was, and where it is.
 MOVED = {
-    "detection.cascade.Cascade": "detection.cascade.model.Cascade",
-    "detection.cascade.Convolution": "detection.cascade.model.Convolution",
-    "detection.cascade.Judge": "detection.cascade.model.Verifier",
-    "detection.cascade.Stage": "detection.cascade.model.Stage",
-    "detection.single.SingleNetwork": "detection.cascade.model.SingleNetwork",
+    "detection.cascade.Cascade": "cascade.model.Cascade",
+    "detection.cascade.Convolution": "cascade.model.Convolution",
+    "detection.cascade.Judge": "cascade.model.Verifier",
+    "detection.cascade.Stage": "cascade.model.Stage",
+    "detection.single.SingleNetwork": "cascade.model.SingleNetwork",
     "detection.search.Detections": "detection.detections.Detections",
     #
     "workflows.detector.Detector": "detection.detector.Detector",
     #
     "evolution.estimator.ParetoNetClassifier": "network.estimator.ParetoNetClassifier",
-    "evolution.front.Fitted": "network.front.Fitted",
+    "evolution.front.Fitted": "network.front.FittedFront",
     "evolution.front.RatedNetwork": "network.front.RatedNetwork",
     "evolution.preprocessing.Preprocessing": "network.preprocessing.Preprocessing",
     "network.genome.Network": "network.genome.Network",
     #
     "svm.estimator.NestedDESVC": "svm.estimators.NestedDESVC",
-    "svm.model.Fitted": "svm.model.Fitted",
-    "svm.model.Machine": "svm.model.Machine",
+    "svm.model.Fitted": "svm.model.FittedSVM",
+    "svm.model.Machine": "svm.model.SVMModel",
     "svm.points.Points": "svm.points.Points",
     "svm.points.SparseRows": "svm.points.SparseRows",
     "svm.state.SearchState": "svm.trials.SearchState",
     "svm.state.Trials": "svm.trials.Trials",
     #
-    "vision.gabor.Design": "vision.gabor.Design",
+    "vision.gabor.Design": "vision.gabor.GaborDesign",
     "vision.gabor_features.GaborFeatures": "vision.transformers.GaborFeatures",
     "vision.window_normalizer.WindowNormalizer": "vision.transformers.WindowNormalizer",
     "vision.window_normalizer._Window": "vision.transformers._Window",

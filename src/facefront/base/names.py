@@ -27,18 +27,18 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DRESSED_INTEGER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0{1,2})?")
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """What is left of a name without its letter case, stray spaces and Unicode form."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def find(wanted: str, names: Iterable[str]) -> str | None:
+def match_name(wanted: str, names: Iterable[str]) -> str | None:
     """The one of `names` that folds as `wanted` does."""
-    key = fold(wanted)
-    return next((name for name in names if fold(name) == key), None)
+    key = normalize_name(wanted)
+    return next((name for name in names if normalize_name(name) == key), None)
 
 
-def listed(names: Collection[str], most: int = 8) -> str:
+def format_names(names: Collection[str], most: int = 8) -> str:
     """The first few names, quoted, for a message."""
     shown = ", ".join(map(repr, islice(names, most)))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
@@ -61,7 +61,7 @@ def unify_labels(labels: Sequence[str], known: Sequence[str] = ()) -> Array:
     if merged := {label: name for label, name in unified.items() if label != name}:
         warnings.warn(
             f"labels that differ only in case, spaces, a full stop or number format are one class: "
-            f"read {listed(merged)} as {listed(merged.values())}; rename them if they differ",
+            f"read {format_names(merged)} as {format_names(merged.values())}; rename them if they differ",
             stacklevel=2,
         )
     if all(_PLAIN_INTEGER.fullmatch(name) for name in unified.values()):
@@ -71,4 +71,4 @@ def unify_labels(labels: Sequence[str], known: Sequence[str] = ()) -> Array:
 
 def _label_key(label: str) -> str:
     number = _DRESSED_INTEGER.fullmatch(label)
-    return number[1] if number else fold(unicodedata.normalize("NFKC", label))
+    return number[1] if number else normalize_name(unicodedata.normalize("NFKC", label))

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from facefront.base.arrays import Array, Longs
+from facefront.base.arrays import Array, Int64Array
 from facefront.base.errors import InputError, OnError, raise_error
-from facefront.base.names import fold, listed
+from facefront.base.names import format_names, normalize_name
 from facefront.classify.framing import Framing, OnLandmarks, read_windows
 from facefront.data.dataset import Dataset, Roles
 from facefront.data.encoding import Encoding
 from facefront.data.reading import IN_MEMORY, Data, read_data
-from facefront.media.pictures import to_bytes
+from facefront.media.images import to_uint8
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Inputs:
 
     def prepare(
         self, dataset: Dataset, *, jobs: int | None = None, on_error: OnError = raise_error
-    ) -> tuple[Longs, Array]:
+    ) -> tuple[Int64Array, Array]:
         """The rows that can be read, and the model's input for them."""
         if self.framing is not None:
             return read_windows(dataset, self.framing, jobs=jobs, on_error=on_error)
@@ -166,11 +166,13 @@ class Classifier:
 def _without_foreign_names(table: Any, features: tuple[str, ...]) -> Any:
     """A DataFrame that shares no name with the model is taken by position, if it is as wide."""
     columns = [name for name in getattr(table, "columns", ()) if isinstance(name, str)]
-    if len(columns) != len(features) or set(map(fold, columns)) & set(map(fold, features)):
+    if len(columns) != len(features) or set(map(normalize_name, columns)) & set(
+        map(normalize_name, features)
+    ):
         return table
     if not all(map(str.isdecimal, features)):
         warnings.warn(
-            f"no column is named as in training, so they are taken in order as {listed(features)}",
+            f"no column is named as in training, so they are taken in order as {format_names(features)}",
             stacklevel=4,
         )
     return np.asarray(table)
@@ -179,7 +181,7 @@ def _without_foreign_names(table: Any, features: tuple[str, ...]) -> Any:
 def _image_dataset(images: Array, framing: Framing) -> Dataset:
     if images.ndim != 3 and images.shape[3:] != (3,):
         raise InputError(f"this model takes images as (n, height, width[, 3]), not {images.shape}")
-    dataset = Dataset(IN_MEMORY, Roles(), columns={}, stack=to_bytes(images))
+    dataset = Dataset(IN_MEMORY, Roles(), columns={}, stack=to_uint8(images))
     if not isinstance(framing, OnLandmarks):
         return dataset
     unknown = np.full((len(images), len(framing.names), 2), np.nan)

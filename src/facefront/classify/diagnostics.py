@@ -10,7 +10,7 @@ from sklearn import metrics
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils import get_tags
 
-from facefront.base.arrays import Array, Bools, Doubles, Longs
+from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
 from facefront.data.dataset import Dataset
 
 _RESAMPLES = 400
@@ -31,13 +31,13 @@ class Answers(BaseEstimator):  # type: ignore[misc]
     def classes_(self) -> Array:
         return np.asarray(self.model.classes_)
 
-    def predict(self, rows: Longs | slice = slice(None)) -> Array:
+    def predict(self, rows: Int64Array | slice = slice(None)) -> Array:
         return self._answer("predict")[rows]
 
-    def predict_proba(self, rows: Longs | slice = slice(None)) -> Array:
+    def predict_proba(self, rows: Int64Array | slice = slice(None)) -> Array:
         return self._answer("predict_proba")[rows]
 
-    def decision_function(self, rows: Longs | slice = slice(None)) -> Array:
+    def decision_function(self, rows: Int64Array | slice = slice(None)) -> Array:
         return self._answer("decision_function")[rows]
 
     def _answer(self, method: str) -> Array:
@@ -96,8 +96,8 @@ def class_curves(answers: Answers, truth: Array, positive: str | None) -> dict[s
     }
 
 
-def _curves(members: Bools, chances: Doubles) -> dict[str, Any]:
-    def thinned(*curve: Doubles) -> list[list[float]]:
+def _curves(members: BoolArray, chances: Float64Array) -> dict[str, Any]:
+    def thinned(*curve: Float64Array) -> list[list[float]]:
         kept = np.unique(np.linspace(0, len(curve[0]) - 1, _CURVE_POINTS).round().astype(int))
         return [axis[kept].round(4).tolist() for axis in curve]
 
@@ -144,10 +144,10 @@ def permutation_importance(
     scoring: Any,
     X: Array,
     truth: Array,
-    sources: Longs,
+    sources: Int64Array,
     size: int,
     generator: np.random.Generator,
-) -> Doubles:
+) -> Float64Array:
     """How far the score falls when a column is shuffled among the rows, for each column.
 
     `sources` gives each feature's column, so that the indicators of one text move together. About

@@ -8,23 +8,23 @@ from typing import TypeAlias
 
 import numpy as np
 
-from facefront.base.arrays import Bytes, Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array, UInt8Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.limits import check_limit
 from facefront.base.progress import Progress, ignore_progress
-from facefront.classify.main_face import Face, FaceModel, MainFace, marks, pick, place_around
+from facefront.classify.main_face import Face, MainFace, marks, pick, place_around
 from facefront.compute.pool import open_pool
 from facefront.compute.threads import raise_if_cancelled
 from facefront.data.dataset import Dataset
-from facefront.detection.convnet.model import ConvNet
+from facefront.detection.registry import StoredModel
 from facefront.vision.alignment import (
+    has_usable_landmarks,
     landmark_radius,
     mean_shape,
     place_boxes,
     place_on_landmarks,
-    usable,
 )
-from facefront.vision.augmentation import Jitter, draw_copies
+from facefront.vision.augmentation import Jitter, sample_jitter_transforms
 from facefront.vision.warping import cut_windows
 
 MAX_WINDOW_PIXELS = 512 * 512
@@ -53,7 +53,7 @@ class AsGiven:
         if not dataset.has_pictures:
             raise InputError(f"{dataset.source} is a table of numbers, and pictures are needed")
 
-    def place(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+    def place(self, dataset: Dataset, row: int, picture: UInt8Array) -> Float64Array:
         """Where the window lies in a row's picture, as a (1, 3, 3) placement."""
         return place_boxes(_region(dataset, row, picture)[None], self.shape)
 
@@ -67,14 +67,14 @@ class OnLandmarks:
 
     shape: tuple[int, int]
     names: tuple[str, ...]
-    template: Doubles  # (landmarks, 2), in the window's pixels
-    usual: Doubles  # as fractions of the picture; they stand in where no landmarks are known
-    detector: ConvNet | None = None
+    template: Float64Array  # (landmarks, 2), in the window's pixels
+    usual: Float64Array  # as fractions of the picture; they stand in where no landmarks are known
+    detector: StoredModel | None = None
 
     def __post_init__(self) -> None:
         _check_shape(self.shape)
         for points in (self.template, self.usual):
-            if points.shape != (len(self.names), 2) or not usable(points[None])[0]:
+            if points.shape != (len(self.names), 2) or not has_usable_landmarks(points[None])[0]:
                 raise InputError("a framing needs a finite x and y for each of its landmarks")
         if self.detector is not None and not marks(self.detector, self.names):
             raise InputError("a framing's detector must mark its landmarks")
@@ -89,22 +89,22 @@ class OnLandmarks:
                 "as in training"
             )
 
-    def place(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles | None:
+    def place(self, dataset: Dataset, row: int, picture: UInt8Array) -> Float64Array | None:
         """None if the detector finds no face."""
         if dataset.landmarks is not None and set(self.names) <= set(dataset.landmark_names):
             own = pick(dataset.landmarks[row], dataset.landmark_names, self.names)[None]
-            if usable(own)[0]:
+            if has_usable_landmarks(own)[0]:
                 return place_on_landmarks(self.template, own)
         if self.detector is None:
             return self.guess(dataset, row, picture)
         face = _find_face(self._face_finder, dataset, row, picture)
         return face and self.place_on(face.landmarks[None], self.detector.landmark_names)
 
-    def place_on(self, landmarks: Doubles, names: tuple[str, ...]) -> Doubles:
+    def place_on(self, landmarks: Float64Array, names: tuple[str, ...]) -> Float64Array:
         """The placements for a detector's (faces, names, 2) landmarks."""
         return place_on_landmarks(self.template, pick(landmarks, names, self.names))
 
-    def guess(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+    def guess(self, dataset: Dataset, row: int, picture: UInt8Array) -> Float64Array:
         region = _region(dataset, row, picture)
         return place_on_landmarks(self.template, (region[:2] + self.usual * region[2:])[None])
 
@@ -122,9 +122,9 @@ class OnFaces:
     """
 
     shape: tuple[int, int]
-    detector: FaceModel
-    square: Doubles  # x, y, width and height, in the window's pixels
-    usual: Doubles  # as fractions of the picture; it stands in where no face is found
+    detector: StoredModel
+    square: Float64Array  # x, y, width and height, in the window's pixels
+    usual: Float64Array  # as fractions of the picture; it stands in where no face is found
 
     def __post_init__(self) -> None:
         _check_shape(self.shape)
@@ -135,12 +135,12 @@ class OnFaces:
     def check(self, dataset: Dataset) -> None:
         AsGiven(self.shape).check(dataset)
 
-    def place(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles | None:
+    def place(self, dataset: Dataset, row: int, picture: UInt8Array) -> Float64Array | None:
         """None if the picture, or the row's box in it, shows no face."""
         face = _find_face(self._face_finder, dataset, row, picture)
         return face and place_around(face.box[None], self.square)
 
-    def guess(self, dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+    def guess(self, dataset: Dataset, row: int, picture: UInt8Array) -> Float64Array:
         x, y, width, height = _region(dataset, row, picture)
         face = self.usual * (width, height, width, height) + (x, y, 0, 0)
         return place_around(face[None], self.square)
@@ -154,16 +154,16 @@ Framing: TypeAlias = AsGiven | OnLandmarks | OnFaces
 
 
 def learn_alignment(
-    dataset: Dataset, shape: tuple[int, int], detector: FaceModel | None = None
+    dataset: Dataset, shape: tuple[int, int], detector: StoredModel | None = None
 ) -> OnLandmarks:
     """The framing that puts the landmarks' mean shape in the middle of the window.
 
     Where the data has no landmarks, the `detector` marks them. Where it has, the detector is kept
     for rows that lack them, but only if it puts them in the same places.
     """
-    if not isinstance(detector, ConvNet) or len(detector.landmark_names) < 2:
+    if detector is None or len(detector.landmark_names) < 2:
         detector = None
-    if dataset.landmarks is not None and (known := usable(dataset.landmarks)).any():
+    if dataset.landmarks is not None and (known := has_usable_landmarks(dataset.landmarks)).any():
         landmarks, names = dataset.landmarks[known], dataset.landmark_names
         usable_rows = dataset.take(known)
         marked = [(landmarks[row], region) for row, _, region in _sample(usable_rows)]
@@ -184,7 +184,7 @@ def learn_alignment(
     return OnLandmarks(shape, names, template, usual, detector)
 
 
-def learn_face_framing(dataset: Dataset, shape: tuple[int, int], detector: FaceModel) -> OnFaces:
+def learn_face_framing(dataset: Dataset, shape: tuple[int, int], detector: StoredModel) -> OnFaces:
     """The framing in which a face fills the window, as it does when aligned on landmarks."""
     fractions = [
         face.moved(-x, -y).box / (width, height, width, height)
@@ -195,7 +195,7 @@ def learn_face_framing(dataset: Dataset, shape: tuple[int, int], detector: FaceM
     return OnFaces(shape, detector, square, np.median(fractions, axis=0))
 
 
-def _marks_alike(detector: ConvNet, dataset: Dataset) -> bool:
+def _marks_alike(detector: StoredModel, dataset: Dataset) -> bool:
     """Whether the detector's landmarks are the data's: "eye1" may be either eye, or a cat's."""
     names = dataset.landmark_names
     if dataset.landmarks is None or not marks(detector, names):
@@ -211,7 +211,7 @@ def _marks_alike(detector: ConvNet, dataset: Dataset) -> bool:
 
 def _sample(
     dataset: Dataset, size: int = _PICTURES_FOR_AN_AVERAGE
-) -> Iterator[tuple[int, Bytes, Doubles]]:
+) -> Iterator[tuple[int, UInt8Array, Float64Array]]:
     """Some readable rows from all over the data, each with its picture and its region."""
     rows = np.arange(0, len(dataset), max(1, len(dataset) // size))
     unreadable = list[Exception]()
@@ -221,7 +221,7 @@ def _sample(
         raise unreadable[0]
 
 
-def _sample_faces(dataset: Dataset, detector: FaceModel) -> list[tuple[Face, Doubles]]:
+def _sample_faces(dataset: Dataset, detector: StoredModel) -> list[tuple[Face, Float64Array]]:
     """The main faces of some rows, each with its row's region."""
     main_face = MainFace(detector)
     faces = [
@@ -246,7 +246,7 @@ def read_windows(
     jobs: int | None = None,
     on_error: OnError = raise_error,
     progress: Progress = ignore_progress,
-) -> tuple[Longs, Bytes]:
+) -> tuple[Int64Array, UInt8Array]:
     """The rows whose pictures can be read, and (windows, height, width) for them.
 
     The rows' own windows come first. Their moved `copies` follow, a whole set of rows at a time.
@@ -280,10 +280,10 @@ class _Reading:
     seed: int
     faceless: list[int] = field(default_factory=list)
 
-    def read(self, rows: range) -> list[Bytes | Exception]:
+    def read(self, rows: range) -> list[UInt8Array | Exception]:
         return [self._windows(row) for row in rows]
 
-    def _windows(self, row: int) -> Bytes | Exception:
+    def _windows(self, row: int) -> UInt8Array | Exception:
         raise_if_cancelled()
         try:
             picture = self.dataset.picture(row)
@@ -297,12 +297,12 @@ class _Reading:
             placements = self.framing.guess(self.dataset, row, picture)
         if self.copies:
             generator = np.random.default_rng([self.seed, row])
-            moves = draw_copies(Jitter(), self.copies, shape, generator)
+            moves = sample_jitter_transforms(Jitter(), self.copies, shape, generator)
             placements = np.concatenate([placements, placements @ moves])
         return np.rint(cut_windows(picture, placements, shape)).astype(np.uint8)
 
 
-def _read_in_parallel(reading: _Reading, jobs: int | None) -> Iterator[Bytes | Exception]:
+def _read_in_parallel(reading: _Reading, jobs: int | None) -> Iterator[UInt8Array | Exception]:
     rows = range(len(reading.dataset))
     batches = [rows[start : start + _ROWS_A_TASK] for start in rows[::_ROWS_A_TASK]]
     with open_pool(reading, jobs=jobs) as pool:
@@ -310,12 +310,12 @@ def _read_in_parallel(reading: _Reading, jobs: int | None) -> Iterator[Bytes | E
             yield from results
 
 
-def _find_face(main_face: MainFace, dataset: Dataset, row: int, picture: Bytes) -> Face | None:
+def _find_face(main_face: MainFace, dataset: Dataset, row: int, picture: UInt8Array) -> Face | None:
     pixels = dataset.picture(row, colour=True) if main_face.detector.colour else picture
     return main_face.find(pixels, _region(dataset, row, picture))
 
 
-def _region(dataset: Dataset, row: int, picture: Bytes) -> Doubles:
+def _region(dataset: Dataset, row: int, picture: UInt8Array) -> Float64Array:
     """A row's box, or the whole of its picture, as x, y, width and height."""
     if dataset.boxes is not None and not np.isnan(dataset.boxes[row]).any():
         return np.asarray(dataset.boxes[row])

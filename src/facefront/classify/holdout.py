@@ -9,7 +9,7 @@ from facefront.base.arrays import Array
 from facefront.base.errors import InputError
 from facefront.data.dataset import Dataset
 from facefront.data.output import write_csv
-from facefront.network.splits import deal
+from facefront.network.splits import stratified_group_split
 
 SPLIT_FILE = "split.csv"
 
@@ -37,7 +37,7 @@ def train_test_split(
     groups = np.arange(len(dataset)) if dataset.groups is None else dataset.groups
     shares, generator = [1 - holdout, holdout], np.random.default_rng(seed)
     strata = _quantile_bins(dataset.targets()) if regress else dataset.labels()
-    parts = deal(strata[training], groups[training], shares, generator)
+    parts = stratified_group_split(strata[training], groups[training], shares, generator)
     if len(np.unique(parts)) < 2:
         raise InputError(f"{dataset.source} has too few rows or groups to hold any out")
     split[training] = np.array(["train", "test"])[parts]

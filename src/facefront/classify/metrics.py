@@ -7,7 +7,7 @@ import numpy as np
 
 from facefront.base.arrays import Array
 from facefront.base.errors import InputError
-from facefront.base.names import listed
+from facefront.base.names import format_names
 from facefront.data.cells import natural_order
 from facefront.data.dataset import Dataset
 
@@ -21,20 +21,20 @@ def true_labels(dataset: Dataset, classes: Array | None) -> Array:
     unknown = sorted(set(given) - set(known))
     if unknown == given:
         raise InputError(
-            f"no label of {dataset.source} is one of the model's classes: it has {listed(given)}, "
-            f"and the model has {listed(known)}. Spell them alike, or name another column with "
+            f"no label of {dataset.source} is one of the model's classes: it has {format_names(given)}, "
+            f"and the model has {format_names(known)}. Spell them alike, or name another column with "
             "`label`"
         )
     if unknown:
         warnings.warn(
             f"{dataset.source} has classes that were not trained on, whose rows count as wrong: "
-            f"{listed(unknown)}",
+            f"{format_names(unknown)}",
             stacklevel=2,
         )
     return truth
 
 
-def measure(truth: Array, predicted: Array, classes: Array | None) -> dict[str, Any]:
+def compute_metrics(truth: Array, predicted: Array, classes: Array | None) -> dict[str, Any]:
     """Accuracies, each class's precision and recall, and the confusion; or a regression's errors.
 
     The confusion has a row for each true class and a column for each predicted one, in the order
@@ -63,7 +63,7 @@ def measure(truth: Array, predicted: Array, classes: Array | None) -> dict[str, 
     }
 
 
-def measure_by(
+def compute_subgroup_metrics(
     subgroups: Array, truth: Array, predicted: Array, classes: Array | None
 ) -> dict[str, dict[str, Any]]:
     """The accuracies, or a regression's errors, within each subgroup, in natural order."""

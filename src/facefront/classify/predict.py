@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from facefront.base.arrays import Array, Longs
+from facefront.base.arrays import Array, Int64Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.classify.classifier import Classifier
 from facefront.data.dataset import Dataset, Roles
@@ -115,7 +115,7 @@ def predict_rows(
     probabilities: bool = False,
     jobs: int | None = None,
     on_error: OnError = raise_error,
-) -> tuple[Longs, Array, Array]:
+) -> tuple[Int64Array, Array, Array]:
     """The rows that can be read, their labels, and their (rows, classes) probabilities if asked."""
     size = _PICTURES_A_BATCH if dataset.has_pictures else len(dataset)
     batches = []

@@ -1,19 +1,17 @@
 """Framing what any detector found, as a classifier's own detector framed its training faces."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
-from facefront.base.arrays import Bytes, Doubles
+from facefront.base.arrays import Float64Array, UInt8Array
 from facefront.base.errors import InputError
 from facefront.classify.framing import AsGiven, Framing, OnFaces, OnLandmarks
-from facefront.classify.main_face import face_model, fingerprint, marks, pick, place_around
-from facefront.detection.boxes import boxes_around, pairwise_iou
-from facefront.detection.convnet.model import ConvNet
+from facefront.classify.main_face import face_model, marks, pick, place_around
+from facefront.detection.boxes import boxes_from_centers, pairwise_iou
 from facefront.detection.detections import Detections
 from facefront.detection.detector import Detector
-from facefront.detection.training.cascade.reading import BOX_OVER_RADIUS
+from facefront.detection.model import BOX_OVER_RADIUS, LANDMARK_SQUARE
 from facefront.vision.alignment import landmark_radius, place_boxes
 
 _FACE_LANDMARKS = ("eye1", "eye2", "nose", "mouth1", "mouth2")
@@ -46,10 +44,10 @@ class Reframer:
                     "the model of `classify` aligns on landmarks that the detector does not mark, "
                     "and whose places a box does not tell: tune it with --crop-faces, not --align"
                 )
-        if own is not None and not _draw_alike(own, detector._fitted):
+        if own is not None and own.box_style != detector.model.box_style:
             self._own = Detector(own)
 
-    def place(self, picture: Bytes, found: Detections) -> Doubles:
+    def place(self, picture: UInt8Array, found: Detections) -> Float64Array:
         """(detections, 3, 3): where the window of each lies in the grey or RGB picture."""
         placements = self._place(found, self._detector)
         if self._own is None:
@@ -60,7 +58,7 @@ class Reframer:
             placements[matched] = self._place(again, self._own)[overlaps.argmax(axis=1)[matched]]
         return placements
 
-    def _place(self, found: Detections, detector: Detector) -> Doubles:
+    def _place(self, found: Detections, detector: Detector) -> Float64Array:
         framing, boxes, names = self._framing, found.boxes, detector.landmark_names
         match framing:
             case AsGiven():
@@ -70,7 +68,9 @@ class Reframer:
             case OnLandmarks():
                 return place_around(boxes, _cascade_boxes(framing.template[None])[0])
             case OnFaces():
-                wants_cascade = not isinstance(framing.detector, ConvNet)
+                wants_cascade = (
+                    framing.detector is None or framing.detector.box_style == LANDMARK_SQUARE
+                )
                 if (
                     wants_cascade
                     and found.landmarks is not None
@@ -80,14 +80,7 @@ class Reframer:
                 return place_around(boxes, framing.square)
 
 
-def _draw_alike(first: Any, second: Any) -> bool:
-    """Cascades are all taught one kind of box. A convolutional detector learns its data's."""
-    if isinstance(first, ConvNet) or isinstance(second, ConvNet):
-        return fingerprint(first) == fingerprint(second)
-    return True
-
-
-def _cascade_boxes(landmarks: Doubles) -> Doubles:
+def _cascade_boxes(landmarks: Float64Array) -> Float64Array:
     """The boxes that a cascade is taught to draw around (faces, 5, 2) landmarks."""
     sides = BOX_OVER_RADIUS * landmark_radius(landmarks)
-    return boxes_around(landmarks.mean(axis=1), np.column_stack([sides, sides]))
+    return boxes_from_centers(landmarks.mean(axis=1), np.column_stack([sides, sides]))

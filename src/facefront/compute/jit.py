@@ -41,7 +41,7 @@ def inline(function: _Function) -> _Function:
     return cast(_Function, _Compiled(function, **_CALLED_BY_KERNELS))
 
 
-def borrowing(function: _Function) -> _Function:
+def inline_without_refcounts(function: _Function) -> _Function:
     """Like `inline`, for a loop that allocates nothing: it counts no references to its arrays.
 
     Each count is an atomic instruction, which Numba often leaves inside a loop that takes views.

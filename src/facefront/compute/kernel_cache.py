@@ -20,7 +20,7 @@ from numba.core.caching import FunctionCache
 from numba.core.dispatcher import Dispatcher
 from numba.core.serialize import dumps
 
-from facefront.base.atomic import replacing
+from facefront.base.atomic import atomic_write
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]
@@ -39,7 +39,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if self._impl.check_cachable(compiled):
-            with suppress(OSError), replacing(self._file(signature, compiled.codegen)) as draft:
+            with suppress(OSError), atomic_write(self._file(signature, compiled.codegen)) as draft:
                 draft.write_bytes(dumps(self._impl.reduce(compiled)))
 
     def _file(self, signature: Any, code_generator: Any) -> Path:

@@ -22,7 +22,7 @@ _VERSION_1 = _Names("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", 
 _VERSION_2 = _Names("", "memory.max", "memory.current", "")
 
 
-def free_bytes(root: Path = Path("/")) -> int:
+def available_memory(root: Path = Path("/")) -> int:
     """What the machine has available, or what a container's or a job's limit leaves if less."""
     free = int(psutil.virtual_memory().available)
     for folder, names in _cgroups(root):

@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import models, overload, register_model
 from numpy.typing import DTypeLike
 
-from facefront.base.arrays import Array, Floats
+from facefront.base.arrays import Array, Float32Array
 from facefront.compute.jit import inline, intrinsic, kernel, targets_avx512
 
 LANES = 16
@@ -52,7 +52,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -
 
 
 @kernel
-def empty_floats(size: int) -> Floats:
+def empty_floats(size: int) -> Float32Array:
     """For kernels: uninitialised float32 that start on a cache line."""
     memory = np.empty(size + LANES, np.float32)
     start = -np.int64(memory.ctypes.data // 4) % LANES
@@ -60,7 +60,7 @@ def empty_floats(size: int) -> Floats:
 
 
 @kernel
-def zero_floats(size: int) -> Floats:
+def zero_floats(size: int) -> Float32Array:
     """For kernels: `aligned_zeros` of float32."""
     memory = empty_floats(size)
     for at in range(size):

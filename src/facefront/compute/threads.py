@@ -21,13 +21,13 @@ _worker = threading.local()
 
 
 class ThreadGroup:
-    """Up to `jobs` threads (see `count_jobs`), started as they are needed.
+    """Up to `jobs` threads (see `effective_n_jobs`), started as they are needed.
 
     Several tasks may use one group at once. Those that have `joined` it share its threads evenly.
     """
 
     def __init__(self, jobs: int | None) -> None:
-        self.size = count_jobs(jobs)
+        self.size = effective_n_jobs(jobs)
         self._tasks: set[int] = set()
         self._closed = threading.Event()
         self._executor = ThreadPoolExecutor(
@@ -110,7 +110,7 @@ def _group_of_process(jobs: int | None, _process: int) -> ThreadGroup:
     return ThreadGroup(jobs)
 
 
-def count_jobs(jobs: int | None) -> int:
+def effective_n_jobs(jobs: int | None) -> int:
     """`None` and -1 mean every core that this process may use, -2 all but one, and so on."""
     if jobs == 0:
         raise InputError("the number of jobs cannot be 0; use -1 for all cores")

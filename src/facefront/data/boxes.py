@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from facefront.base.arrays import Array, Bools, Doubles, Longs
+from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
 from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError
 from facefront.base.limits import check_limit
-from facefront.base.names import find, fold, listed, unify_labels
+from facefront.base.names import format_names, match_name, normalize_name, unify_labels
 from facefront.data.formats.annotations import MISSING, AnnotatedFile, Annotations
 from facefront.data.formats.box_formats import read_annotations
 
@@ -27,19 +27,19 @@ _FEWEST_TO_JUDGE_A_UNIT = 10
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledPicture:
+class LabeledImage:
     """A picture file and its objects, in pixels of the upright picture."""
 
     path: Path
     width: int
     height: int
-    boxes: Doubles  # (n, 4), as x, y, width and height; they may overhang the picture
-    classes: Longs  # (n,), indices of the data set's class names
-    ignored: Bools  # (n,): difficult or a crowd, and so neither object nor background
-    landmarks: Doubles  # (n, k, 2), NaN where unknown
+    boxes: Float64Array  # (n, 4), as x, y, width and height; they may overhang the picture
+    classes: Int64Array  # (n,), indices of the data set's class names
+    ignored: BoolArray  # (n,): difficult or a crowd, and so neither object nor background
+    landmarks: Float64Array  # (n, k, 2), NaN where unknown
     columns: Mapping[str, Array] = field(default_factory=dict)  # a CSV's cells, for each box
 
-    def take(self, rows: Array) -> "LabelledPicture":
+    def take(self, rows: Array) -> "LabeledImage":
         """The same picture with the boxes that these indices, or this mask, pick."""
         return replace(
             self,
@@ -58,12 +58,12 @@ class BoxDataset:
     source: Path
     class_names: tuple[str, ...]
     landmark_names: tuple[str, ...]
-    splits: dict[str, tuple[LabelledPicture, ...]]
+    splits: dict[str, tuple[LabeledImage, ...]]
     format: str = "CSV"
     skipped: Mapping[str, Sequence[str]] = field(default_factory=dict)  # places, by reason
 
     @property
-    def pictures(self) -> tuple[LabelledPicture, ...]:
+    def pictures(self) -> tuple[LabeledImage, ...]:
         """Those of every split."""
         return tuple(picture for split in self.splits.values() for picture in split)
 
@@ -71,18 +71,18 @@ class BoxDataset:
         """Keep these classes, in this order. Objects of the others become background."""
         kept: dict[str, None] = {}
         for name in names:
-            if (known := find(str(name), self.class_names)) is None:
-                known_names = listed(self.class_names, most=30)
+            if (known := match_name(str(name), self.class_names)) is None:
+                known_names = format_names(self.class_names, most=30)
                 raise InputError(f"{self.source} has no class {name!r}; it has {known_names}")
             kept[known] = None
         indices = np.full(len(self.class_names), -1)
         indices[[self.class_names.index(name) for name in kept]] = range(len(kept))
         return self.relabelled(list(kept), indices)
 
-    def relabelled(self, names: Sequence[str], indices: Longs) -> "BoxDataset":
+    def relabelled(self, names: Sequence[str], indices: Int64Array) -> "BoxDataset":
         """With the classes `names`. `indices` has each old one's new index, or -1 to drop it."""
 
-        def changed(picture: LabelledPicture) -> LabelledPicture:
+        def changed(picture: LabeledImage) -> LabeledImage:
             classes = indices[picture.classes]
             return replace(picture, classes=classes).take(classes >= 0)
 
@@ -137,7 +137,7 @@ class BoxDataset:
     def __str__(self) -> str:
         return format_description(self.describe())
 
-    def _class_counts(self, pictures: Sequence[LabelledPicture]) -> Longs:
+    def _class_counts(self, pictures: Sequence[LabeledImage]) -> Int64Array:
         classes = np.concatenate([picture.classes[~picture.ignored] for picture in pictures])
         return np.bincount(classes, minlength=len(self.class_names))
 
@@ -177,7 +177,7 @@ def read_boxes(
     source = Path(path)
     found = read_annotations(source, label)
     class_names, indices = _classes(found, source)
-    splits: dict[str, list[LabelledPicture]] = {name: [] for name in SPLIT_NAMES}
+    splits: dict[str, list[LabeledImage]] = {name: [] for name in SPLIT_NAMES}
     files = _each_picture_once(found)
     for file in files:
         if picture := _labelled(file, indices, found):
@@ -190,7 +190,7 @@ def read_boxes(
     _check_is_usable(dataset)
     if found.format == "CSV" and all(file.full_scale is None for file in files):
         boxes = np.vstack([picture.boxes for picture in dataset.pictures])
-        check_is_not_per_cent(boxes, [max(p.width, p.height) for p in dataset.pictures], source)
+        check_not_percentages(boxes, [max(p.width, p.height) for p in dataset.pictures], source)
     _warn_of_resizing(files, dataset.pictures)
     for reason, places in skipped.items():
         if on_error and reason in (MISSING, _UNREADABLE):
@@ -209,7 +209,7 @@ def _classes(found: Annotations, source: Path) -> tuple[tuple[str, ...], dict[st
     unified = dict(zip(written, map(str, unify_labels(written, found.class_names)), strict=True))
     others = sorted(
         set(unified.values()) - set(found.class_names),
-        key=lambda name: (len(name) if name.isdecimal() else np.inf, fold(name)),
+        key=lambda name: (len(name) if name.isdecimal() else np.inf, normalize_name(name)),
     )
     names = tuple(dict.fromkeys([*found.class_names, *others]))
     return names, {spelling: names.index(name) for spelling, name in unified.items()}
@@ -233,7 +233,7 @@ def _each_picture_once(found: Annotations) -> list[AnnotatedFile]:
 
 def _labelled(
     file: AnnotatedFile, indices: Mapping[str, int], found: Annotations
-) -> LabelledPicture | None:
+) -> LabeledImage | None:
     """The picture with its boxes in upright pixels. What is unusable goes to `found.skipped`."""
     try:
         size, orientation = upright_size(file.path)
@@ -266,7 +266,7 @@ def _labelled(
     }
     classes = np.array([indices[one.name] for one in annotations], np.int64)
     ignored = np.array([one.ignored for one in annotations], np.bool_)
-    picture = LabelledPicture(file.path, *size, boxes, classes, ignored, landmarks, columns)
+    picture = LabeledImage(file.path, *size, boxes, classes, ignored, landmarks, columns)
     return picture.take(np.flatnonzero(~(is_empty | is_outside)))
 
 
@@ -280,7 +280,7 @@ def upright_size(path: Path) -> tuple[tuple[int, int], int]:
         return (image.size if image.format == "TIFF" else image.size[::-1]), int(orientation)
 
 
-def _turned(points: Doubles, orientation: int, size: tuple[int, int]) -> Doubles:
+def _turned(points: Float64Array, orientation: int, size: tuple[int, int]) -> Float64Array:
     """Points of the stored picture in the upright one, for the orientations that swap the axes."""
     mirrored = (orientation in (6, 7), orientation in (7, 8))
     return np.where(mirrored, size - points[..., ::-1], points[..., ::-1])
@@ -302,7 +302,7 @@ def _check_is_usable(dataset: BoxDataset) -> None:
         )
 
 
-def _warn_of_resizing(files: Sequence[AnnotatedFile], pictures: Sequence[LabelledPicture]) -> None:
+def _warn_of_resizing(files: Sequence[AnnotatedFile], pictures: Sequence[LabeledImage]) -> None:
     stated = {file.path: file.stated_size for file in files}
     differing = [
         (picture, size)
@@ -319,7 +319,7 @@ def _warn_of_resizing(files: Sequence[AnnotatedFile], pictures: Sequence[Labelle
         )
 
 
-def check_is_not_per_cent(boxes: Doubles, longer_sides: Sequence[int], source: Path) -> None:
+def check_not_percentages(boxes: Float64Array, longer_sides: Sequence[int], source: Path) -> None:
     """Boxes that all keep to the first 100 pixels of larger pictures are likely in per cent."""
     if (
         len(boxes) == 0

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles
-from facefront.base.names import fold
+from facefront.base.arrays import Array, Float64Array
+from facefront.base.names import normalize_name
 
 # As UCI, R, pandas, SQL and spreadsheets write a missing value.
 BLANKS = ("", "?", "NA", "N/A", "NaN", "NaT", "<NA>", "NULL", "None", "#N/A")
 
-_FOLDED_BLANKS = frozenset(map(fold, BLANKS))
+_FOLDED_BLANKS = frozenset(map(normalize_name, BLANKS))
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
@@ -58,11 +58,11 @@ def category_key(cell: str) -> str:
     number = as_number(cell)
     if not math.isnan(number):
         return _text(number)
-    key = fold(unicodedata.normalize("NFKC", cell))
+    key = normalize_name(unicodedata.normalize("NFKC", cell))
     return key.removesuffix(".") or key
 
 
-def categorise(cells: Iterable[str]) -> tuple[Doubles, tuple[str, ...]]:
+def categorise(cells: Iterable[str]) -> tuple[Float64Array, tuple[str, ...]]:
     """Each cell's index into the categories, NaN for a blank; and their commonest spellings."""
     column = list(cells)
     spellings: dict[str, str] = {}
@@ -78,6 +78,6 @@ def categorise(cells: Iterable[str]) -> tuple[Doubles, tuple[str, ...]]:
 def natural_order(name: str) -> tuple[bool, float, list[object]]:
     """A sort key that puts -1 before 2, and 3-9 before 10-19 before "more than 70"."""
     number = as_number(name)
-    parts = re.split(r"([0-9]+)", fold(name))
+    parts = re.split(r"([0-9]+)", normalize_name(name))
     runs: list[object] = [float(part) if index % 2 else part for index, part in enumerate(parts)]
     return math.isnan(number), 0.0 if math.isnan(number) else number, runs

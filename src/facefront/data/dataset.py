@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facefront.base.arrays import Array, Bytes, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array, UInt8Array
 from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError
 from facefront.base.limits import check_limit
-from facefront.base.names import SPLITS, find, fold, listed, unify_labels
+from facefront.base.names import SPLITS, format_names, match_name, normalize_name, unify_labels
 from facefront.data.cells import as_number, as_text, is_blank
-from facefront.media.pictures import read_grey, read_rgb, to_grey, to_rgb
+from facefront.media.images import read_gray, read_rgb, to_gray, to_rgb
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -52,22 +52,26 @@ class Roles:
 
     def among(self, columns: Collection[str], source: Path, *, required: bool) -> "Roles":
         """These roles as `columns` spell them. Those that are absent are refused or dropped."""
-        spellings = {fold(name): name for name in reversed(list(columns))}
+        spellings = {normalize_name(name): name for name in reversed(list(columns))}
 
         def spelled(name: str | None) -> str | None:
-            found = None if name is None else spellings.get(fold(str(name)))
+            found = None if name is None else spellings.get(normalize_name(str(name)))
             if required and name is not None and found is None:
                 raise _no_such_column(source, name, columns)
             return found
 
         def each_spelled(names: tuple[str, ...]) -> tuple[str, ...]:
-            lists = ([name] if fold(name) in spellings else name.split(",") for name in names)
+            lists = (
+                [name] if normalize_name(name) in spellings else name.split(",") for name in names
+            )
             return tuple(dict.fromkeys(filter(None, map(spelled, chain(*lists)))))
 
         group, row_id, ignore = spelled(self.group), spelled(self.id), each_spelled(self.ignore)
         free = [name for name in columns if name not in (group, row_id, *ignore)]
         usual = _USUAL_LABEL_COLUMNS if "x" in spellings else (*_USUAL_LABEL_COLUMNS, "y")
-        label = spelled(self.label) or next(filter(None, (find(n, free) for n in usual)), None)
+        label = spelled(self.label) or next(
+            filter(None, (match_name(n, free) for n in usual)), None
+        )
         categorical = each_spelled(self.categorical)
         return replace(
             self, label=label, group=group, id=row_id, ignore=ignore, categorical=categorical
@@ -90,13 +94,13 @@ class Dataset:
     feature_names: tuple[str, ...] = ()
     files: Array | None = None  # of Path
     stack: Array | None = None  # (rows, height, width[, 3]) bytes, or (rows,) pictures of any sizes
-    landmarks: Doubles | None = None  # (rows, landmarks, 2), as x and y
+    landmarks: Float64Array | None = None  # (rows, landmarks, 2), as x and y
     landmark_names: tuple[str, ...] = ()
-    boxes: Doubles | None = None  # (rows, 4), as x, y, width and height
-    lines: Longs | None = None  # where each row stands in a file of text
+    boxes: Float64Array | None = None  # (rows, 4), as x, y, width and height
+    lines: Int64Array | None = None  # where each row stands in a file of text
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by feature index
     header: tuple[str, ...] = ()  # all of a table's columns, in order
-    taken_rows: Longs | None = None  # which of the source's rows these are, if not all
+    taken_rows: Int64Array | None = None  # which of the source's rows these are, if not all
 
     def __len__(self) -> int:
         return next(
@@ -108,7 +112,7 @@ class Dataset:
         return self.features is None
 
     @property
-    def row_numbers(self) -> Longs:
+    def row_numbers(self) -> Int64Array:
         """Each row's number in the source, from 1."""
         return 1 + (np.arange(len(self)) if self.taken_rows is None else self.taken_rows)
 
@@ -128,11 +132,11 @@ class Dataset:
     @property
     def splits(self) -> Array | None:
         """Each row's part: "train", "val", "test" or "extern"."""
-        name = find("split", self.columns)
+        name = match_name("split", self.columns)
         if name is None or name == self.roles.label or name in self.roles.ignore:
             return None
         cells = self._filled(name, "split")
-        splits = {cell: SPLITS.get(fold(cell)) for cell in set(cells)}
+        splits = {cell: SPLITS.get(normalize_name(cell)) for cell in set(cells)}
         for row, cell in enumerate(cells):
             if splits[cell] is None:
                 raise InputError(
@@ -147,7 +151,7 @@ class Dataset:
         check_limit(len(set(cells)), MAX_CLASSES, "classes", self.source, advice)
         return unify_labels(cells.tolist(), [str(name) for name in np.asarray(classes).tolist()])
 
-    def targets(self) -> Doubles:
+    def targets(self) -> Float64Array:
         """Each row's label as a number, for regression."""
         cells = self._label_cells()
         values = np.array([as_number(cell) for cell in cells])
@@ -174,9 +178,9 @@ class Dataset:
 
     def column(self, name: str) -> Array:
         """The cells of a column, as text."""
-        if found := find(name, self.columns):
+        if found := match_name(name, self.columns):
             return self.columns[found]
-        if self.features is None or not (found := find(name, self.feature_names)):
+        if self.features is None or not (found := match_name(name, self.feature_names)):
             raise _no_such_column(self.source, name, (*self.columns, *self.feature_names))
         index = self.feature_names.index(found)
         if index not in self.categories:
@@ -184,15 +188,15 @@ class Dataset:
         codes = np.nan_to_num(self.features[:, index], nan=-1).astype(np.int64)
         return np.array([*self.categories[index], ""], dtype=object)[codes]
 
-    def picture(self, row: int, *, colour: bool = False) -> Bytes:
+    def picture(self, row: int, *, colour: bool = False) -> UInt8Array:
         """A row's picture, upright, and grey unless RGB is asked for."""
         if self.files is not None:
-            return (read_rgb if colour else read_grey)(self.files[row])
+            return (read_rgb if colour else read_gray)(self.files[row])
         if self.stack is not None:
-            return (to_rgb if colour else to_grey)(self.stack[row])
+            return (to_rgb if colour else to_gray)(self.stack[row])
         raise InputError(f"{self.source} is a table of numbers, and pictures are needed here")
 
-    def pictures(self, on_error: Callable[[Exception], None]) -> Iterator[tuple[int, Bytes]]:
+    def pictures(self, on_error: Callable[[Exception], None]) -> Iterator[tuple[int, UInt8Array]]:
         """Each row with its picture. A file that cannot be read goes to `on_error` instead."""
         for row in range(len(self)):
             try:
@@ -204,7 +208,7 @@ class Dataset:
             else:
                 yield row, picture
 
-    def boxes_by_picture(self) -> dict[Path, Doubles]:
+    def boxes_by_picture(self) -> dict[Path, Float64Array]:
         """Each picture's boxes as (n, 4), where n is 0 for a picture listed with none."""
         if self.files is None or self.boxes is None:
             raise InputError(
@@ -244,7 +248,7 @@ class Dataset:
     def fingerprint(self) -> dict[str, str]:
         """A digest of each part that training depends on. Moving the data changes none."""
         roles = {"labels": self.roles.label, "groups": self.roles.group}
-        roles["splits"] = find("split", self.columns)
+        roles["splits"] = match_name("split", self.columns)
         parts = {
             part: _digest(f"{cell}\0".encode(errors="replace") for cell in self.columns[name])
             for part, name in roles.items()
@@ -267,7 +271,7 @@ class Dataset:
         if self.roles.label is not None:
             return self._filled(self.roles.label, "label", _DROP_ADVICE)
         names = self.header or (*self.columns, *self.feature_names)
-        advice = f"name their column with `label` (it has {listed(names, most=20)})"
+        advice = f"name their column with `label` (it has {format_names(names, most=20)})"
         raise InputError(
             f"{self.source} has no labels: "
             + ("put each class's pictures in a folder" if self.source.is_dir() else advice)
@@ -298,7 +302,7 @@ def numeric_table(
 
 
 def _no_such_column(source: Path, name: str, columns: Collection[str]) -> InputError:
-    return InputError(f"{source} has no column {name!r}; it has {listed(columns, most=20)}")
+    return InputError(f"{source} has no column {name!r}; it has {format_names(columns, most=20)}")
 
 
 def _digest(chunks: Iterable[bytes | memoryview]) -> str:

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_ARRAY_BYTES, check_limit
-from facefront.base.names import listed
+from facefront.base.names import format_names
 from facefront.data.cells import category_key
 from facefront.data.dataset import Dataset
 
@@ -37,8 +37,8 @@ class Encoding:
     whether each `flagged` column was blank; then the indicators of each of the `categories`.
     """
 
-    fills: Doubles  # each column's median; 0 for text
-    flagged: Longs
+    fills: Float64Array  # each column's median; 0 for text
+    flagged: Int64Array
     categories: tuple[Categories, ...]
 
     def __post_init__(self) -> None:
@@ -70,12 +70,12 @@ class Encoding:
         return Encoding(fills, flagged.astype(np.int64), tuple(categories))
 
     @cached_property
-    def numeric(self) -> Longs:
+    def numeric(self) -> Int64Array:
         """The columns that hold numbers."""
         return np.delete(np.arange(len(self.fills)), [text.column for text in self.categories])
 
     @cached_property
-    def sources(self) -> Longs:
+    def sources(self) -> Int64Array:
         """For each encoded feature, the column that it comes from."""
         indicators = [np.full(len(text.indicated), text.column) for text in self.categories]
         return np.concatenate([self.numeric, self.flagged, *indicators])
@@ -128,13 +128,13 @@ def _warn(dataset: Dataset, blanks: dict[str, int], unknown: Counter[str]) -> No
     notes = []
     if blanks:
         notes.append(
-            f"{sum(blanks.values()):,} missing values in {listed(blanks)} are filled with their "
+            f"{sum(blanks.values()):,} missing values in {format_names(blanks)} are filled with their "
             "column's median in training"
         )
     if unknown:
         notes.append(
             f"{unknown.total():,} cells hold a category that was absent or rare in training, and "
-            f"count as its column's baseline or as none: {listed(unknown)}"
+            f"count as its column's baseline or as none: {format_names(unknown)}"
         )
     if notes:
         warnings.warn(f"{dataset.source}: {'; '.join(notes)}", stacklevel=3)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from facefront.base.errors import InputError
-from facefront.base.names import SPLITS, find, fold, listed
+from facefront.base.names import SPLITS, format_names, match_name, normalize_name
 from facefront.data.cells import as_text, is_blank
 from facefront.data.dataset import Dataset, Roles, numeric_table
 from facefront.data.formats.compression import format_suffix
@@ -21,7 +21,7 @@ from facefront.data.formats.npz import read_npz
 from facefront.data.formats.picture_list import read_picture_list
 from facefront.data.formats.sheet import NO_HEADER_ADVICE, Sheet, open_sheet
 from facefront.data.table import read_table
-from facefront.media.pictures import PICTURE_SUFFIXES, list_pictures
+from facefront.media.images import IMAGE_SUFFIXES, list_images
 
 Data: TypeAlias = str | os.PathLike[str] | Any  # a path, or a table in memory such as a DataFrame
 
@@ -60,7 +60,7 @@ def screen_labels(dataset: Dataset, *, drop: bool) -> Dataset:
         return dataset
     cells = dataset.columns[dataset.roles.label]
     # As a label, "none" is an answer.
-    marks = Counter(cell for cell in cells if is_blank(cell) and fold(cell) != "none")
+    marks = Counter(cell for cell in cells if is_blank(cell) and normalize_name(cell) != "none")
     if drop and marks.total() == len(dataset):
         raise InputError(f"no row of {dataset.source} has a label in {dataset.roles.label!r}")
     if drop and marks:
@@ -70,7 +70,7 @@ def screen_labels(dataset: Dataset, *, drop: bool) -> Dataset:
         return dataset.take([cell not in marks for cell in cells])
     if marks and "" not in marks and not dataset.has_continuous_labels:
         warnings.warn(
-            f"{dataset.source}: {marks.total():,} rows have the label {listed(marks)}, taken "
+            f"{dataset.source}: {marks.total():,} rows have the label {format_names(marks)}, taken "
             "as a class; if it marks a missing label, `drop_unlabelled=True` leaves them out",
             stacklevel=2,
         )
@@ -91,7 +91,7 @@ def _read_path(
     suffix = path.suffix.lower()
     if path.is_dir():
         return _read_folder(path, roles, training)
-    if suffix in PICTURE_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES:
         return _picture_files(path, [path], {"file": [path.name]}, roles, training)
     if suffix == ".npz":
         return read_npz(path, roles, features, training)
@@ -113,13 +113,13 @@ def _read_sheet(
     """A sheet with the column `file` lists pictures, unless that is ignored or `features` given."""
     if sheet.header_is_like_data and not features:
         raise InputError(
-            f"{sheet.path} starts with a row of data, {listed(sheet.header)}: {NO_HEADER_ADVICE}, "
+            f"{sheet.path} starts with a row of data, {format_names(sheet.header)}: {NO_HEADER_ADVICE}, "
             "or add a first row that names the columns"
         )
     roles = roles.among(sheet.header, sheet.path, required=training)
     if training and roles.label is None and sheet.ends_with_label:
         roles = replace(roles, label=sheet.header[-1])
-    file_column = find("file", sheet.header)
+    file_column = match_name("file", sheet.header)
     if file_column is None or file_column in roles.ignore or features:
         return read_table(sheet, roles, features)
     return read_picture_list(sheet, roles, file_column)
@@ -127,7 +127,7 @@ def _read_sheet(
 
 def _read_folder(folder: Path, roles: Roles, training: bool) -> Dataset:
     """Read `[split/][class/]picture`. Folders further down only keep a class tidy."""
-    files = list_pictures(folder)
+    files = list_images(folder)
     if not files:
         raise InputError(f"{folder} holds no pictures")
     parts = [path.parts[len(folder.parts) :] for path in files]
@@ -143,10 +143,10 @@ def _read_folder(folder: Path, roles: Roles, training: bool) -> Dataset:
 
 def _has_split_folders(folder: Path, parts: list[tuple[str, ...]]) -> bool:
     top = {names[0] for names in parts if len(names) > 1}
-    splits = {name for name in top if fold(name) in SPLITS}
+    splits = {name for name in top if normalize_name(name) in SPLITS}
     if len(splits) > 1 and splits != top:  # a single one may be a class, as in car/ and train/
         raise InputError(
-            f"{folder} has folders named for splits beside {listed(sorted(top - splits))}: "
+            f"{folder} has folders named for splits beside {format_names(sorted(top - splits))}: "
             "move those into a split, or out of the way"
         )
     return bool(splits) and splits == top

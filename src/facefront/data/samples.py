@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from facefront.base.arrays import Array, Bytes
+from facefront.base.arrays import Array, UInt8Array
 
 _FOLDER = Path(__file__).with_name("pictures")
 
 
-def sample_photo() -> Bytes:
+def sample_photo() -> UInt8Array:
     """A photograph of one face: NASA's portrait of Eileen Collins, in the public domain.
 
     Returns
@@ -28,7 +28,7 @@ def sample_photo() -> Bytes:
         return np.array(photo)
 
 
-def sample_crops() -> tuple[Bytes, Array]:
+def sample_crops() -> tuple[UInt8Array, Array]:
     """100 faces and 100 pieces of background, as small grey pictures with labels.
 
     They are from Labeled Faces in the Wild (Huang, Ramesh, Berg and Learned-Miller, 2007), as

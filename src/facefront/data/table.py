@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 from facefront.base.checks import MAX_FEATURES
 from facefront.base.errors import InputError
 from facefront.base.limits import check_limit
-from facefront.base.names import find, fold, listed
+from facefront.base.names import format_names, match_name, normalize_name
 from facefront.data.cells import as_number, as_text, categorise
 from facefront.data.dataset import Dataset, Roles
 from facefront.data.encoding import MOST_CATEGORIES
@@ -98,14 +98,14 @@ def _without_footer(sheet: Sheet) -> Iterator[Row]:
             yield from held
             held.clear()
     if held:
-        notes = listed([cells[0] for _, cells in held])
+        notes = format_names([cells[0] for _, cells in held])
         warnings.warn(
             f"{sheet.path}, {sheet.place(held[0][0])}: left out as a footer: {notes}", stacklevel=2
         )
 
 
 def _free_columns(sheet: Sheet, roles: Roles) -> list[str]:
-    taken = {roles.label, roles.group, roles.id, *roles.ignore, find("split", sheet.header)}
+    taken = {roles.label, roles.group, roles.id, *roles.ignore, match_name("split", sheet.header)}
     names = [name for name in sheet.header if name not in taken]
     if not names:
         raise InputError(f"{sheet.path} has no column of features, and none named 'file'")
@@ -114,17 +114,17 @@ def _free_columns(sheet: Sheet, roles: Roles) -> list[str]:
 
 
 def _matching_columns(sheet: Sheet, features: Sequence[str]) -> list[str]:
-    spelling = {fold(name): name for name in sheet.header}
-    if missing := [name for name in features if fold(name) not in spelling]:
+    spelling = {normalize_name(name): name for name in sheet.header}
+    if missing := [name for name in features if normalize_name(name) not in spelling]:
         advice = f"; if that is a row of data, {NO_HEADER_ADVICE}" * sheet.header_is_like_data
         raise InputError(
-            f"{sheet.path} lacks columns that the model was trained on: {listed(missing)}; "
-            f"it has {listed(sheet.header)}{advice}"
+            f"{sheet.path} lacks columns that the model was trained on: {format_names(missing)}; "
+            f"it has {format_names(sheet.header)}{advice}"
         )
-    return [spelling[fold(name)] for name in features]
+    return [spelling[normalize_name(name)] for name in features]
 
 
-def _kind_of_text(values: Doubles, words: Counter[str]) -> Literal["text", "mixed", "faulty"]:
+def _kind_of_text(values: Float64Array, words: Counter[str]) -> Literal["text", "mixed", "faulty"]:
     """Whether a column's `words` are categories, categories among numbers, or faults in numbers.
 
     `values` are its numbers, and NaN in the other rows.
@@ -202,7 +202,7 @@ def _warn_of_ids(dataset: Dataset) -> None:
     counts_rows = (steps == 1).all(axis=0) & (len(dataset) >= _FEWEST_ROWS_OF_AN_ID)
     for index, name in enumerate(dataset.feature_names):
         if index not in dataset.categories and (
-            counts_rows[index] or _ID_NAME.fullmatch(fold(name))
+            counts_rows[index] or _ID_NAME.fullmatch(normalize_name(name))
         ):
             warnings.warn(
                 f"{dataset.source}: column {name!r} looks like an id, yet is used as a feature: "

@@ -2,39 +2,39 @@
 
 import numpy as np
 
-from facefront.base.arrays import Bools, Doubles, Longs
+from facefront.base.arrays import BoolArray, Float64Array, Int64Array
 
 _PAIRS_AT_ONCE = 2**16
 
 
-def pairwise_iou(first: Doubles, second: Doubles) -> Doubles:
+def pairwise_iou(first: Float64Array, second: Float64Array) -> Float64Array:
     """Intersection over union, for each of `first` with each of `second`."""
     return paired_iou(first[:, None], second[None])
 
 
-def paired_iou(a: Doubles, b: Doubles) -> Doubles:
+def paired_iou(a: Float64Array, b: Float64Array) -> Float64Array:
     """Intersection over union of the boxes in the same place in each array."""
     ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
     shared = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0).prod(axis=-1)
-    ratios: Doubles = shared / (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
+    ratios: Float64Array = shared / (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
     return ratios
 
 
-def centres(boxes: Doubles) -> Doubles:
+def box_centers(boxes: Float64Array) -> Float64Array:
     return boxes[:, :2] + boxes[:, 2:] / 2
 
 
-def boxes_around(middles: Doubles, sizes: Doubles) -> Doubles:
+def boxes_from_centers(middles: Float64Array, sizes: Float64Array) -> Float64Array:
     return np.hstack([middles - sizes / 2, sizes])
 
 
-def reshaped(boxes: Doubles, window: tuple[int, int]) -> Doubles:
+def set_aspect_ratio(boxes: Float64Array, window: tuple[int, int]) -> Float64Array:
     """Boxes of the same centre and area, in the proportions of a (height, width)."""
     scales = np.sqrt(boxes[:, 2:3] * boxes[:, 3:] / (window[0] * window[1]))
-    return boxes_around(centres(boxes), scales * window[::-1])
+    return boxes_from_centers(box_centers(boxes), scales * window[::-1])
 
 
-def hits(found: Doubles, truth: Doubles, overlap: float) -> Bools:
+def match_boxes(found: Float64Array, truth: Float64Array, overlap: float) -> BoolArray:
     """Which of the boxes `found`, best first, claim a true box that no better one has claimed."""
     unclaimed, claims = pairwise_iou(found, truth), np.zeros(len(found), np.bool_)
     for index, row in enumerate(unclaimed):
@@ -45,8 +45,8 @@ def hits(found: Doubles, truth: Doubles, overlap: float) -> Bools:
 
 
 def non_max_suppression(
-    boxes: Doubles, scores: Doubles, most_iou: float, classes: Longs | None = None
-) -> Longs:
+    boxes: Float64Array, scores: Float64Array, most_iou: float, classes: Int64Array | None = None
+) -> Int64Array:
     """Indices, best first, of the boxes that no better kept one of their class overlaps more."""
     order = np.argsort(-scores, kind="stable")
     ranked_classes = None if classes is None else classes[order]
@@ -61,7 +61,9 @@ def non_max_suppression(
         kept = spared
 
 
-def overlapping_pairs(boxes: Doubles, most_iou: float, classes: Longs | None = None) -> Longs:
+def overlapping_pairs(
+    boxes: Float64Array, most_iou: float, classes: Int64Array | None = None
+) -> Int64Array:
     """(2, pairs): the lower and higher index of every two boxes of a class that overlap more."""
     boxes = boxes.astype(np.float64)
     if classes is not None:  # set the classes side by side, so that none meets another
@@ -85,12 +87,12 @@ def overlapping_pairs(boxes: Doubles, most_iou: float, classes: Longs | None = N
     return np.sort(by_left[np.hstack(pairs)], axis=0)
 
 
-def sizes_of(boxes: Doubles) -> Doubles:
+def box_sizes(boxes: Float64Array) -> Float64Array:
     """The square root of each box's area."""
     return np.sqrt(boxes[:, 2] * boxes[:, 3])
 
 
-def clipped(boxes: Doubles, shape: tuple[int, ...]) -> Doubles:
+def clip_boxes(boxes: Float64Array, shape: tuple[int, ...]) -> Float64Array:
     """The part of each box that lies in a picture of `shape`."""
     starts = np.maximum(boxes[:, :2], 0)
     return np.hstack([starts, np.minimum(boxes[:, :2] + boxes[:, 2:], shape[1::-1]) - starts])

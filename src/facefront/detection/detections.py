@@ -1,120 +1,159 @@
-"""What a detector is asked for and returns, and the two scales on which it says how sure it is."""
+"""The `Detections` dataclass, and conversions between scores and confidences.
+
+A confidence is a probability. A score is ``-ln(1 - confidence)``, which is ``ln(1 + odds)``.
+Thresholds in the code are written as confidences. `Detections` stores scores, because a float64
+confidence rounds to 1 from a score of 37, and the summed outputs of a scanning network go higher.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facefront.base.arrays import Bools, Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
+from facefront.base.errors import InputError
+
+_ARRAY_FIELDS = ("boxes", "scores", "classes", "landmarks", "track_ids")
+_MAX_NOTEBOOK_ROWS = 50
 
 
-class Limits(NamedTuple):
-    """The least score of a detection, and the least and greatest width of its whole box."""
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The objects found in one image, best first.
 
-    threshold: float = 0.0
-    min_size: float | None = None  # None leaves it to the detector
-    max_size: float = math.inf
-
-
-class _BoxesAndScores(NamedTuple):
-    boxes: Doubles
-    scores: Doubles
-
-
-class Detections(_BoxesAndScores):
-    """The objects found in one picture, best first.
-
-    It unpacks as ``boxes, scores``, and is false when nothing was found.
+    `len` counts the boxes. Indexing with a boolean mask, an array of indices, a slice or an
+    integer returns another `Detections`. It unpacks as ``boxes, scores``.
 
     Attributes
     ----------
     boxes : ndarray of shape (n, 4)
-        x, y, width and height, in the pixels of the upright picture.
+        x, y, width and height, in the pixels of the upright image.
     scores : ndarray of shape (n,)
-        ln(1 + odds) that each box is an object: 0.69 is even odds, and 2 is fairly sure.
-    confidences : ndarray of shape (n,)
-        The same as probabilities, from 0 to 1.
+        The confidences as ln(1 + odds): 0.69 is a confidence of 0.5, and 2 is one of 0.86.
     classes : ndarray of shape (n,)
         Indices into the detector's ``class_names``.
     landmarks : ndarray of shape (n, k, 2), or None
         x and y of each of the detector's ``landmark_names``, if it has any.
+    track_ids : ndarray of shape (n,), or None
+        In video, a number from 1 that stays with each object from frame to frame.
 
     Examples
     --------
     >>> import numpy as np
     >>> from facefront import Detections
-    >>> found = Detections(np.array([[10.0, 20, 30, 40]]), np.array([2.0]))
-    >>> boxes, scores = found
-    >>> found.confidences.round(2)
+    >>> detections = Detections(np.array([[10.0, 20, 30, 40]]), np.array([2.0]))
+    >>> detections.xyxy
+    array([[10., 20., 40., 60.]])
+    >>> detections.confidences.round(2)
     array([0.86])
-    >>> bool(found.select(found.confidences > 0.9))
-    False
+    >>> len(detections[detections.confidences > 0.9])
+    0
+    >>> boxes, scores = detections
     """
 
-    _classes: Longs | None = None
-    landmarks: Doubles | None = None
+    boxes: Float64Array
+    scores: Float64Array
+    classes: Int64Array = field(default=None)  # type: ignore[arg-type]  # None means all zeros
+    landmarks: Float64Array | None = None
+    track_ids: Int64Array | None = None
 
-    def __new__(
-        cls,
-        boxes: Doubles,
-        scores: Doubles,
-        classes: Longs | None = None,
-        landmarks: Doubles | None = None,
-    ) -> Self:
-        detections = super().__new__(cls, boxes, scores)
-        detections._classes, detections.landmarks = classes, landmarks
-        return detections
-
-    @property
-    def classes(self) -> Longs:
-        return np.zeros(len(self.scores), np.int64) if self._classes is None else self._classes
+    def __post_init__(self) -> None:
+        count = len(self.scores)
+        if self.classes is None:
+            object.__setattr__(self, "classes", np.zeros(count, np.int64))
+        for name, array in self._arrays().items():
+            if len(array) != count:
+                raise InputError(f"there are {count} scores, but {len(array)} {name}")
+            object.__setattr__(self, name, np.asarray(array))
 
     @property
-    def confidences(self) -> Doubles:
+    def confidences(self) -> Float64Array:
+        """The probability, from 0 to 1, that each box is an object."""
         return -np.expm1(-self.scores)
 
-    def __bool__(self) -> bool:
-        return len(self.scores) > 0
+    @property
+    def xyxy(self) -> Float64Array:
+        """The boxes as left, top, right and bottom, of shape (n, 4)."""
+        return np.hstack([self.boxes[:, :2], self.boxes[:, :2] + self.boxes[:, 2:]])
 
-    def select(self, which: Bools | Longs | slice) -> "Detections":
-        """The detections that a mask, an array of indices or a slice picks."""
-        landmarks = None if self.landmarks is None else self.landmarks[which]
-        return Detections(self.boxes[which], self.scores[which], self.classes[which], landmarks)
+    def __len__(self) -> int:
+        return len(self.scores)
 
-    def with_boxes(self, boxes: Doubles) -> "Detections":
-        """The same detections in other boxes."""
-        return Detections(boxes, self.scores, self.classes, self.landmarks)
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.boxes, self.scores))
+
+    def __getitem__(self, index: Any) -> Self:
+        rows = [index] if isinstance(index, int | np.integer) else index
+        return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
+
+    def select(self, which: Any) -> Self:
+        """Return ``self[which]``, for a boolean mask, an array of indices or a slice."""
+        return self[which]
+
+    def with_boxes(self, boxes: Float64Array) -> Self:
+        """Return a copy in which `boxes`, of shape (n, 4), replace the boxes."""
+        return replace(self, boxes=boxes)
+
+    def _arrays(self) -> dict[str, Any]:
+        """Return the fields that have a row for each box, by name."""
+        return {name: array for name in _ARRAY_FIELDS if (array := getattr(self, name)) is not None}
+
+    def _repr_html_(self) -> str:
+        """Render the first detections as a table, for notebooks."""
+        columns = dict(zip(("x", "y", "width", "height"), self.boxes.round(1).T, strict=True))
+        columns |= {"confidence": self.confidences.round(3), "class": self.classes}
+        if self.track_ids is not None:
+            columns["track"] = self.track_ids
+        header = "".join(f"<th>{name}</th>" for name in columns)
+        rows = "".join(
+            "<tr>" + "".join(f"<td>{column[row]:g}</td>" for column in columns.values()) + "</tr>"
+            for row in range(min(len(self), _MAX_NOTEBOOK_ROWS))
+        )
+        return f"<table><caption>{len(self)} detections</caption><tr>{header}</tr>{rows}</table>"
 
 
-def no_detections(landmark_count: int = 0) -> Detections:
+def empty_detections(landmark_count: int = 0) -> Detections:
+    """Return a `Detections` without boxes, for a model that marks `landmark_count` landmarks."""
     landmarks = np.empty((0, landmark_count, 2)) if landmark_count else None
-    return Detections(np.empty((0, 4)), np.empty(0), None, landmarks)
+    return Detections(np.empty((0, 4)), np.empty(0), landmarks=landmarks)
 
 
 def concatenate(parts: Sequence[Detections]) -> Detections:
-    """One or more results of the same detector as one, in the order given."""
-    landmarks = [part.landmarks for part in parts if part.landmarks is not None]
-    return Detections(
-        np.concatenate([part.boxes for part in parts]),
-        np.concatenate([part.scores for part in parts]),
-        np.concatenate([part.classes for part in parts]),
-        np.concatenate(landmarks) if landmarks else None,
-    )
+    """Join one or more results of the same detector, in the order given."""
+    names = parts[0]._arrays()
+    return Detections(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
 
-def score_of(confidence: float) -> float:
-    """The score that equals a confidence from 0 to 1."""
+def rescale(detections: Detections, factors: Float64Array) -> Detections:
+    """Multiply the coordinates of boxes and landmarks by the (x, y) `factors`."""
+    landmarks = None if detections.landmarks is None else detections.landmarks * factors
+    return replace(detections, boxes=detections.boxes * np.tile(factors, 2), landmarks=landmarks)
+
+
+def rotate_clockwise(detections: Detections, image_height: int) -> Detections:
+    """Move boxes and landmarks to where they lie once their image is rotated 90° clockwise."""
+    x, y, width, height = detections.boxes.T
+    boxes = np.column_stack([image_height - y - height, x, height, width])
+    landmarks = detections.landmarks
+    if landmarks is not None:
+        landmarks = np.stack([image_height - landmarks[..., 1], landmarks[..., 0]], axis=-1)
+    return replace(detections, boxes=boxes, landmarks=landmarks)
+
+
+def confidence_to_score(confidence: float) -> float:
+    """Convert a probability from 0 to 1 to a score, ln(1 + odds)."""
     return math.inf if confidence == 1 else -math.log1p(-confidence)
 
 
-def log_odds(scores: ArrayLike) -> Doubles:
-    """ln(odds) for scores of 0 or more."""
+def score_to_logit(scores: ArrayLike) -> Float64Array:
+    """Convert scores, ln(1 + odds), to logits, ln(odds)."""
     with np.errstate(divide="ignore"):
         return np.asarray(scores + np.log(-np.expm1(np.negative(scores))))
 
 
-def odds_times(scores: Doubles, factors: ArrayLike) -> Doubles:
-    """The scores of odds that are so many times as high."""
-    return np.logaddexp(0, log_odds(scores) + np.log(factors))
+def scale_odds(scores: Float64Array, factors: ArrayLike) -> Float64Array:
+    """Multiply the odds behind `scores` by `factors`, and return the new scores."""
+    return np.logaddexp(0, score_to_logit(scores) + np.log(factors))

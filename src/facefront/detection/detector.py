@@ -1,34 +1,28 @@
-"""The public detector."""
+"""The public `Detector`, and how a command finds the model that its user names."""
 
 import os
-from dataclasses import replace
-from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from facefront.base.errors import InputError
-from facefront.base.names import find, listed
-from facefront.detection.cascade.model import Cascade, SingleNetwork
-from facefront.detection.convnet.model import ConvNet, Scaling
-from facefront.detection.detections import Detections, score_of
-from facefront.detection.scanner import FULL_SCAN_EVERY, Finder, Search, Tracker, checked_limits
-from facefront.media.pictures import Picture
+from facefront.base.names import format_names, match_name
+from facefront.detection.detections import Detections
+from facefront.detection.model import DetectorModel
+from facefront.detection.registry import (
+    SHIPPED,
+    StoredModel,
+    load_shipped_model,
+    model_from_classifier,
+)
+from facefront.detection.search import Search, resolve_limits
+from facefront.detection.tracker import FULL_SCAN_EVERY, Tracker
+from facefront.media.images import ImageLike
 from facefront.runs.models import load
-
-# One network, from recipes/faces.py, serves in three ways. Its held-out pictures chose them.
-_FACE_SCALING = Scaling(None, smallest=10, largest=96, levels=7, step=3)
-_FACE_VIEWS: dict[str, dict[str, Any]] = {
-    "default": {"scaling": _FACE_SCALING, "close_ups": 96},
-    "fast": {"scaling": replace(_FACE_SCALING, zoom=0.5), "close_ups": 12},
-    "accurate": {"scaling": _FACE_SCALING, "close_ups": 256, "second_stride": 3},
-}
-SHIPPED = (*_FACE_VIEWS, "cascade")
-
-_MODELS = Path(__file__).parent / "models"
+from facefront.runs.records import record_digest
 
 
 class Detector:
-    """Finds faces, or whatever it was trained for, in pictures and video.
+    """Find faces, or whatever the model was trained for, in images and video.
 
     Get one from `Detector.default()`, `Detector.named`, `facefront.load` of a `train-detector`
     run, or `Detector.from_network`. It never changes, threads may share it, and it can be pickled
@@ -41,87 +35,67 @@ class Detector:
     >>> detector = Detector.default()
     >>> detector.class_names
     ('face',)
-    >>> found = detector.detect(np.zeros((120, 160, 3), np.uint8), confidence=0.5)
-    >>> found.boxes.shape
+    >>> detections = detector.detect(np.zeros((120, 160, 3), np.uint8), confidence=0.5)
+    >>> detections.boxes.shape
     (0, 4)
     """
 
-    _fitted: Cascade | SingleNetwork | ConvNet
+    model: StoredModel
 
-    def __init__(self, fitted: Cascade | SingleNetwork | ConvNet) -> None:
-        if not isinstance(fitted, Cascade | SingleNetwork | ConvNet):
+    def __init__(self, fitted: StoredModel) -> None:
+        if not isinstance(fitted, DetectorModel):
             raise TypeError("use Detector.default(), Detector.from_network() or facefront.load()")
-        self._fitted = fitted
+        self.model = fitted
 
     @staticmethod
     def default() -> "Detector":
-        """The face detector for everyday photographs."""
+        """Load the face detector for everyday photographs."""
         return Detector.named("default")
 
     @staticmethod
     def named(name: str) -> "Detector":
-        """A face detector that ships with facefront: "default", "fast", "accurate" or "cascade"."""
-        if (known := find(name, SHIPPED)) is None:
-            raise InputError(f"there is no detector {name!r}; there are {listed(SHIPPED)}")
-        return _shipped(known)
+        """Load a face detector that ships: "default", "fast", "accurate" or "cascade"."""
+        if (known := match_name(name, SHIPPED)) is None:
+            raise InputError(f"there is no detector {name!r}; there are {format_names(SHIPPED)}")
+        return Detector(load_shipped_model(known))
 
     @staticmethod
     def from_network(model: Any, *, positive: object = None) -> "Detector":
-        """Scan with one evolved network, which is far slower than a cascade and errs more.
+        """Make a sliding-window detector from one evolved network. It is slow, and often wrong.
 
         `model` is a `ParetoNetClassifier` fitted on images, or the loaded model of an `evolve`
         run. `positive` is the class to find; it may be left out if the run recorded it.
         """
-        from facefront.detection.cascade.single_network import negated
-        from facefront.network.estimator import ParetoNetClassifier
-
-        if hasattr(model, "inputs"):  # a `Classifier`, which this layer may not import
-            model, positive = model.model, model.inputs.positive if positive is None else positive
-        if not (isinstance(model, ParetoNetClassifier) and hasattr(model, "_fitted")):
-            raise InputError(
-                "only a detector, or a fitted network from `evolve`, can scan pictures; "
-                f"this {type(model).__name__} is neither"
-            )
-        preprocessing, network = model._fitted.preprocessing, model._fitted.network
-        if preprocessing.shape is None or not preprocessing.normalize:
-            raise InputError("to scan pictures, a network must be fitted on images, preprocessed")
-        if network.outputs > 1:
-            raise InputError(f"to scan, a network needs two classes, not {network.outputs}")
-        classes = [str(name) for name in model.classes_.tolist()]
-        if positive is None or (sought := find(str(positive), classes)) is None:
-            raise InputError(
-                f"say which of the network's classes to find, {listed(classes)}: give `positive`"
-            )
-        network = network if sought == classes[1] else negated(network)
-        return Detector(SingleNetwork(*preprocessing.shape, network))
+        return Detector(model_from_classifier(model, positive))
 
     @property
     def threshold(self) -> float:
         """The score that a detection needs by default."""
-        return self._fitted.threshold
+        return self.model.threshold
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        """What it finds. A detection's class is an index into these."""
-        if isinstance(self._fitted, ConvNet):
-            return self._fitted.class_names
-        if self is _shipped("cascade"):
-            return ("face",)
-        return (self._fitted.class_name if isinstance(self._fitted, Cascade) else "object",)
+        """The names of the objects that it finds. `Detections.classes` index these."""
+        return self.model.class_names
 
     @property
     def landmark_names(self) -> tuple[str, ...]:
         """The points that it marks on each object, if any."""
-        return self._fitted.landmark_names if isinstance(self._fitted, ConvNet) else ()
+        return self.model.landmark_names
 
     @property
     def colour(self) -> bool:
-        """Whether it reads pictures in colour. A cascade reads them in grey."""
-        return isinstance(self._fitted, ConvNet)
+        """Whether it reads images in color. A cascade reads them in gray."""
+        return self.model.color
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the weights and settings, equal for detectors that give equal results."""
+        return record_digest(self.model)
 
     def detect(
         self,
-        picture: Picture,
+        picture: ImageLike,
         *,
         threshold: float | None = None,
         confidence: float | None = None,
@@ -131,31 +105,31 @@ class Detector:
         clip: bool = True,
         jobs: int | None = None,
     ) -> Detections:
-        """The objects in a picture, best first. A file that cannot be read raises an error.
+        """Find the objects in an image, and return them best first.
 
         Parameters
         ----------
         picture
-            A file's path, a Pillow image, or an array: (height, width) for grey, with a last axis
+            A file's path, a Pillow image, or an array: (height, width) for gray, with a last axis
             of 3 for RGB or of 4 for RGBA. Floats may run to 1 or to 255, integers to 255 or to
             65,535. Pass OpenCV's BGR as ``frame[..., ::-1]``, which costs nothing.
         threshold
-            The least score, in place of `self.threshold`. With 0 every candidate is returned.
+            The minimum score, in place of `self.threshold`. With 0 every candidate is returned.
         confidence
             The same limit as a probability, from 0 to 1. Give only one of the two.
         min_size, max_size
-            The least and greatest width of a box before clipping, in pixels. A large `min_size`
+            The minimum and maximum width of a box before clipping, in pixels. A large `min_size`
             is faster. One below what the detector sees (10 pixels for "default", 20 for "fast"
-            and "cascade") enlarges the picture; half the size takes four times as long.
+            and "cascade") enlarges the image; half the size takes four times as long.
         rotations
             Also find objects that lie sideways or upside down, in four times the time.
         clip
-            With False, boxes may reach past the picture's edges.
+            With False, boxes may reach past the image's edges.
         jobs
-            Threads for a large picture; None and -1 mean all cores. Results do not depend on it.
+            Threads for a large image; None and -1 mean all cores. Results do not depend on it.
         """
-        search = self._search(threshold, min_size, max_size, confidence, rotations, clip)
-        return search.find(picture, jobs)
+        limits = resolve_limits(self.model, threshold, confidence, min_size, max_size)
+        return Search(self.model, limits, rotations, clip).find(picture, jobs)
 
     def tracker(
         self,
@@ -169,7 +143,7 @@ class Detector:
         full_scan_every: int = FULL_SCAN_EVERY,
         jobs: int | None = None,
     ) -> Tracker:
-        """A tracker for one stream of frames, to be handed to its `update` one at a time.
+        """Create a tracker for one stream of frames, to be handed to its `update` one at a time.
 
         `update(frame)` gives `boxes` and `scores` as `detect` does, and `tracks`: for each box a
         number, from 1, that stays with its object, also through a gap of up to 15 frames.
@@ -180,70 +154,29 @@ class Detector:
         frame late. With 1 every frame gets exactly the boxes of `detect`, whose other options
         these are.
         """
-        search = self._search(threshold, min_size, max_size, confidence, rotations, clip)
-        return Tracker(search, full_scan_every, jobs)
-
-    def _search(
-        self,
-        threshold: float | None = None,
-        min_size: float | None = None,
-        max_size: float | None = None,
-        confidence: float | None = None,
-        rotations: bool = False,
-        clip: bool = False,
-    ) -> Search:
-        if confidence is not None:
-            if threshold is not None:
-                raise InputError("give `confidence` or `threshold`, not both: they are one limit")
-            if not 0 <= confidence <= 1:
-                raise InputError(f"`confidence` runs from 0 to 1, not to {confidence}")
-            threshold = score_of(confidence)
-        threshold = self.threshold if threshold is None else threshold
-        smallest = 1 if isinstance(self._fitted, ConvNet) else self._fitted.window[1]
-        limits = checked_limits(threshold, min_size, max_size, smallest)
-        return Search(self._finder, limits, self.colour, len(self.landmark_names), rotations, clip)
-
-    @cached_property
-    def _finder(self) -> Finder:
-        # Each kind is slow to import, and needs nothing of the other.
-        if isinstance(self._fitted, ConvNet):
-            from facefront.detection.convnet.inference import ConvNetFinder
-
-            return ConvNetFinder(self._fitted)
-        from facefront.detection.cascade.window_finder import WindowFinder
-
-        return WindowFinder(self._fitted)
+        limits = resolve_limits(self.model, threshold, confidence, min_size, max_size)
+        return Tracker(Search(self.model, limits, rotations, clip), full_scan_every, jobs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Detector, (self._fitted,)
+        return Detector, (self.model,)
 
     def __repr__(self) -> str:
-        if isinstance(self._fitted, ConvNet):
-            kind = f"of {listed(self.class_names)}, with"
-        else:
-            kind = "with a {1}x{0} window and".format(*self._fitted.window)
-        return f"<Detector {kind} a threshold of {self.threshold:.3g}>"
-
-
-@cache
-def _shipped(name: str) -> Detector:
-    if name not in _FACE_VIEWS:
-        return Detector(load(_MODELS / f"{name}.safetensors")._fitted)
-    network = load(_MODELS / "faces.safetensors")._fitted
-    return Detector(replace(network, **_FACE_VIEWS[name]))
+        names = format_names(self.class_names)
+        return f"<Detector of {names}, with a threshold of {self.threshold:.3g}>"
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """What a command's MODEL names: a file, a run folder, or one of the `SHIPPED` detectors.
+    """Load a model file, a run folder's model, or one of the `SHIPPED` detectors by its name.
 
     A file or folder with such a name comes first, except for "default".
     """
     name = str(Path(path))
-    is_shipped = name == "default" or (find(name, SHIPPED) and not Path(path).exists())
+    is_shipped = name == "default" or (match_name(name, SHIPPED) and not Path(path).exists())
     return Detector.named(name) if is_shipped else load(path)
 
 
 def as_detector(model: Any, positive: str | None = None) -> Detector:
+    """Return a detector as it is, or make one from an evolved network that finds `positive`."""
     if not isinstance(model, Detector):
         return Detector.from_network(model, positive=positive)
     if positive is not None:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from facefront.base.arrays import Bools, Doubles, Longs
+from facefront.base.arrays import BoolArray, Float64Array, Int64Array
 from facefront.base.errors import InputError, OnError, raise_error
-from facefront.base.names import SPLITS, find, fold, listed
+from facefront.base.names import SPLITS, format_names, match_name, normalize_name
 from facefront.compute.pool import open_pool
-from facefront.data.boxes import BoxDataset, LabelledPicture, read_boxes
-from facefront.detection.detections import Detections, score_of
+from facefront.data.boxes import BoxDataset, LabeledImage, read_boxes
+from facefront.detection.detections import Detections, confidence_to_score
 from facefront.detection.detector import Detector
 from facefront.detection.metrics import AREAS, match, mean_average_precision
+from facefront.detection.search import resolve_limits
 
 USUAL_OVERLAP = 0.5
 _FALSE_DETECTIONS = (0, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000)
@@ -45,15 +46,17 @@ def evaluate_detector(
     overlap = USUAL_OVERLAP if overlap is None else overlap
     if not 0 < overlap <= 1:
         raise InputError(f"`overlap` is a share, over 0 and at most 1, not {overlap}")
-    detector._search(threshold, min_size, max_size, confidence)  # refuses bad limits at once
+    resolve_limits(
+        detector.model, threshold, confidence, min_size, max_size
+    )  # refuses bad limits at once
     if threshold is None:
-        threshold = detector.threshold if confidence is None else score_of(confidence)
+        threshold = detector.threshold if confidence is None else confidence_to_score(confidence)
     dataset = read_boxes(data, label=label, on_error=on_error)
     dataset = _with_classes(dataset, detector.class_names, positive)
     split, listed_pictures = _chosen_split(dataset, split, is_compared=by is not None)
     column = None if by is None else _column(dataset, by)
 
-    def scan(_: None, picture: LabelledPicture) -> Detections | Exception:
+    def scan(_: None, picture: LabeledImage) -> Detections | Exception:
         try:
             return detector.detect(
                 picture.path, threshold=0, min_size=min_size, max_size=max_size, jobs=1
@@ -85,7 +88,9 @@ def evaluate_detector(
     return figures
 
 
-def measure(scores: Doubles, true: Bools, objects: int, threshold: float) -> dict[str, Any]:
+def measure(
+    scores: Float64Array, true: BoolArray, objects: int, threshold: float
+) -> dict[str, Any]:
     """Recall and false detections at `threshold`, and over all thresholds. None where undefined.
 
     Average precision is the sum of each threshold's precision times the recall that it adds.
@@ -118,7 +123,7 @@ def measure(scores: Doubles, true: Bools, objects: int, threshold: float) -> dic
 
 
 def _measured(
-    pictures: Sequence[LabelledPicture],
+    pictures: Sequence[LabeledImage],
     detections: Sequence[Detections],
     overlap: float,
     threshold: float,
@@ -132,7 +137,7 @@ def _measured(
 
 def _recall_by(
     column: str,
-    pictures: Sequence[LabelledPicture],
+    pictures: Sequence[LabeledImage],
     detections: Sequence[Detections],
     overlap: float,
     threshold: float,
@@ -153,18 +158,20 @@ def _recall_by(
 
 def _column(dataset: BoxDataset, name: str) -> str:
     columns = dict.fromkeys(key for picture in dataset.pictures for key in picture.columns)
-    if found := find(name, columns):
+    if found := match_name(name, columns):
         return found
     if dataset.format != "CSV":
         raise InputError(f"`by` names a column of a CSV, and {dataset.source} is {dataset.format}")
     if columns:
-        raise InputError(f"{dataset.source} has no column {name!r}; it has {listed(columns, 20)}")
+        raise InputError(
+            f"{dataset.source} has no column {name!r}; it has {format_names(columns, 20)}"
+        )
     return name  # there are no boxes to group
 
 
 def _chosen_split(
     dataset: BoxDataset, split: str | None, *, is_compared: bool
-) -> tuple[str, Sequence[LabelledPicture]]:
+) -> tuple[str, Sequence[LabeledImage]]:
     """By default the split that training saw least of; but of one CSV, as of any table, all."""
     splits = dataset.splits
     if split is None and len(splits) > 1:
@@ -177,11 +184,11 @@ def _chosen_split(
                 f"`split='{unseen}'` leaves them out",
                 stacklevel=4,
             )
-    if split is None or fold(split) == "all":
+    if split is None or normalize_name(split) == "all":
         return "all", dataset.pictures
-    name = SPLITS.get(fold(split), "").replace("extern", "test")
+    name = SPLITS.get(normalize_name(split), "").replace("extern", "test")
     if len(splits) == 1 or name not in splits:
-        present = listed(splits) if len(splits) > 1 else "only one part: leave it out"
+        present = format_names(splits) if len(splits) > 1 else "only one part: leave it out"
         raise InputError(f"`split` is {split!r}, and {dataset.source} has {present}")
     return name, splits[name]
 
@@ -189,28 +196,32 @@ def _chosen_split(
 def _with_classes(dataset: BoxDataset, names: Sequence[str], positive: str | None) -> BoxDataset:
     """The data with a detector's classes, matched by name. Its other classes become background."""
     if len(names) == 1:
-        return _with_one_class(dataset, positive or find(names[0], dataset.class_names), names[0])
+        return _with_one_class(
+            dataset, positive or match_name(names[0], dataset.class_names), names[0]
+        )
     if positive is not None:
         raise InputError("`positive` is for a detector of one class; this one's match by name")
     own, source = dataset.class_names, dataset.source
-    matched = [find(name, names) if name not in names else name for name in own]
+    matched = [match_name(name, names) if name not in names else name for name in own]
     if own and not any(matched):
         if not all(name.isdecimal() and int(name) < len(names) for name in own):
             raise InputError(
-                f"the detector finds {listed(names)}, and {source} has {listed(own)}: "
+                f"the detector finds {format_names(names)}, and {source} has {format_names(own)}: "
                 "classes are matched by name"
             )
         matched = [names[int(name)] for name in own]
         warnings.warn(
-            f"{source} numbers its classes: they are read in the detector's order, {listed(names)}",
+            f"{source} numbers its classes: they are read in the detector's order, {format_names(names)}",
             stacklevel=4,
         )
     if unknown := [name for name, known in zip(own, matched, strict=True) if known is None]:
         warnings.warn(
-            f"the detector does not know {listed(unknown)} of {source}, which count as background",
+            f"the detector does not know {format_names(unknown)} of {source}, which count as background",
             stacklevel=4,
         )
-    indices: Longs = np.array([-1 if name is None else names.index(name) for name in matched], int)
+    indices: Int64Array = np.array(
+        [-1 if name is None else names.index(name) for name in matched], int
+    )
     return dataset.relabelled(names, indices)
 
 
@@ -220,7 +231,7 @@ def _with_one_class(dataset: BoxDataset, sought: str | None, name: str) -> BoxDa
     own = dataset.class_names
     if len(own) > 1:
         warnings.warn(
-            f"{dataset.source} has the classes {listed(own)}, none of them the detector's "
+            f"{dataset.source} has the classes {format_names(own)}, none of them the detector's "
             f"{name!r}, so all count as the object; `positive` picks one",
             stacklevel=5,
         )

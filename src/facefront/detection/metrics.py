@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from facefront.base.arrays import Array, Bools, Doubles, Longs
-from facefront.data.boxes import LabelledPicture
+from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
+from facefront.data.boxes import LabeledImage
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREAS = {
@@ -39,19 +39,19 @@ class Matches:
     Detections are in the order of their pictures, and the best of a picture comes first.
     """
 
-    pictures: Longs  # (detections,): the index of each one's picture
-    rows: Longs  # its index among that picture's detections
-    scores: Doubles
-    classes: Longs
+    pictures: Int64Array  # (detections,): the index of each one's picture
+    rows: Int64Array  # its index among that picture's detections
+    scores: Float64Array
+    classes: Int64Array
     claimed: Array  # (areas, thresholds, detections): the true box, counted over pictures, or -1
-    true: Bools  # the same shape: it found an object
-    false: Bools  # it found neither an object nor an ignored box
-    true_classes: Longs  # (true boxes,)
-    counted: Bools  # (areas, true boxes): it is an object to be found
+    true: BoolArray  # the same shape: it found an object
+    false: BoolArray  # it found neither an object nor an ignored box
+    true_classes: Int64Array  # (true boxes,)
+    counted: BoolArray  # (areas, true boxes): it is an object to be found
 
 
 def mean_average_precision(
-    pictures: Sequence[LabelledPicture],
+    pictures: Sequence[LabeledImage],
     detections: Sequence[Found],
     class_names: Sequence[str],
     *,
@@ -99,9 +99,9 @@ def mean_average_precision(
 
 
 def match(
-    pictures: Sequence[LabelledPicture],
+    pictures: Sequence[LabeledImage],
     detections: Sequence[Found],
-    thresholds: Doubles = IOU_THRESHOLDS,
+    thresholds: Float64Array = IOU_THRESHOLDS,
     areas: Sequence[tuple[float, float]] = tuple(AREAS.values()),
     max_detections: int | None = None,
 ) -> Matches:
@@ -148,7 +148,7 @@ def match(
     )
 
 
-def _best_rows(found: Found, cap: int | None) -> Longs:
+def _best_rows(found: Found, cap: int | None) -> Int64Array:
     """The best `cap` detections of each class, best first."""
     order = np.argsort(-found.scores, kind="stable")
     if cap is None or len(order) <= cap:
@@ -159,24 +159,28 @@ def _best_rows(found: Found, cap: int | None) -> Longs:
     return order[np.sort(by_class[ranks < cap])]
 
 
-def _ious(boxes: Doubles, picture: LabelledPicture) -> Doubles:
+def _ious(boxes: Float64Array, picture: LabeledImage) -> Float64Array:
     """IoU with each true box; with an ignored one, the share of the detection that lies in it."""
     (x, y, width, height), (tx, ty, t_width, t_height) = boxes.T[..., None], picture.boxes.T
     across = np.minimum(x + width, tx + t_width) - np.maximum(x, tx)
     down = np.minimum(y + height, ty + t_height) - np.maximum(y, ty)
     shared, area = across.clip(0) * down.clip(0), width * height
     union = np.where(picture.ignored, area, area + t_width * t_height - shared)
-    ious: Doubles = shared / np.maximum(union, np.finfo(float).tiny)
+    ious: Float64Array = shared / np.maximum(union, np.finfo(float).tiny)
     return ious
 
 
-def _within(boxes: Doubles, areas: Sequence[tuple[float, float]]) -> Bools:
+def _within(boxes: Float64Array, areas: Sequence[tuple[float, float]]) -> BoolArray:
     area = boxes[:, 2] * boxes[:, 3]
     return np.array([(low <= area) & (area <= high) for low, high in areas])
 
 
 def _claim(
-    pairs: Doubles, count: int, counted: Bools, ignored: Bools, thresholds: Doubles
+    pairs: Float64Array,
+    count: int,
+    counted: BoolArray,
+    ignored: BoolArray,
+    thresholds: Float64Array,
 ) -> Array:
     """Greedy matching, for all pictures, areas and thresholds at once.
 
@@ -201,7 +205,7 @@ def _claim(
     return claimed
 
 
-def _average_precision(true: Bools, false: Bools, objects: int) -> float:
+def _average_precision(true: BoolArray, false: BoolArray, objects: int) -> float:
     """The mean, over 101 recalls, of the best precision at that recall or more."""
     right = np.arange(1, np.count_nonzero(true) + 1)
     precision = right / (right + np.cumsum(false)[true])

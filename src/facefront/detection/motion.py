@@ -12,9 +12,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy import ndimage
 
-from facefront.base.arrays import Array, Bools, Bytes, Doubles
+from facefront.base.arrays import Array, BoolArray, Float64Array, UInt8Array
 from facefront.detection.boxes import pairwise_iou
-from facefront.detection.detections import Detections, Limits, concatenate, no_detections
+from facefront.detection.detections import Detections, concatenate, empty_detections
+from facefront.detection.model import Limits
 
 Part: TypeAlias = tuple[slice, slice]  # rows and columns of pixels
 
@@ -48,7 +49,7 @@ class Motion:
         self._moved = 0.0  # the share of cells that changed in the last frame
 
     def find(
-        self, frame: Bytes, limits: Limits, scan: Callable[[Bytes, Limits], Detections]
+        self, frame: UInt8Array, limits: Limits, scan: Callable[[UInt8Array, Limits], Detections]
     ) -> Detections:
         """What `scan` finds in those parts of the next frame that need it."""
         parts = self._parts(frame)
@@ -59,7 +60,7 @@ class Motion:
             self._seen.append(found)
         return found
 
-    def _parts(self, frame: Bytes) -> list[Part]:
+    def _parts(self, frame: UInt8Array) -> list[Part]:
         cells = _cells(frame)
         if frame.shape != self._shape:
             self._shape, self._frames, self._last = frame.shape, 0, cells
@@ -83,13 +84,13 @@ class Motion:
 
     def _is_steady(self) -> bool:
         """Whether the likely objects lay in nearly the same places in the last two scans."""
-        now, before = self._seen[-1], self._seen[-2] if len(self._seen) > 1 else no_detections()
+        now, before = self._seen[-1], self._seen[-2] if len(self._seen) > 1 else empty_detections()
         overlaps = pairwise_iou(now.boxes[now.confidences >= 0.5], before.boxes)
         stayed = overlaps.max(axis=1, initial=0) >= _STEADY_IOU
         return bool(stayed.sum() >= _STEADY_SHARE * len(stayed))
 
 
-def blocks_around(boxes: Doubles, shape: tuple[int, ...]) -> Bools:
+def blocks_around(boxes: Float64Array, shape: tuple[int, ...]) -> BoolArray:
     """The blocks of a frame of `shape` in which to look for these objects again."""
     blocks = np.zeros((-(-shape[0] // BLOCK), -(-shape[1] // BLOCK)), np.bool_)
     reach = np.maximum(REACH * boxes[:, 2:], BLOCK / 2)
@@ -100,7 +101,7 @@ def blocks_around(boxes: Doubles, shape: tuple[int, ...]) -> Bools:
     return blocks
 
 
-def parts_over(blocks: Bools) -> list[Part]:
+def parts_over(blocks: BoolArray) -> list[Part]:
     """Rectangles, apart from each other, that hold the blocks; or the frame, if that costs less."""
     blocks = blocks.copy()
     while True:
@@ -118,7 +119,7 @@ def parts_over(blocks: Bools) -> list[Part]:
 
 
 def scan_parts(
-    frame: Bytes, parts: Sequence[Part], scan: Callable[[Bytes], Detections]
+    frame: UInt8Array, parts: Sequence[Part], scan: Callable[[UInt8Array], Detections]
 ) -> Detections:
     """What `scan` finds in the parts, best first and in the frame's pixels."""
     if not parts:  # only `scan` knows the shape of its landmarks
@@ -144,7 +145,7 @@ def _whole(shape: tuple[int, ...]) -> Part:
     return slice(0, shape[0]), slice(0, shape[1])
 
 
-def _cells(frame: Bytes) -> Array:
+def _cells(frame: UInt8Array) -> Array:
     """For each cell the sum of a red, two green and a blue sample; zeros fill the last blocks."""
     cells = np.zeros([-(-side // BLOCK) * (BLOCK // CELL) for side in frame.shape[:2]], np.int16)
     for down, across in np.ndindex(2, 2):
@@ -154,11 +155,11 @@ def _cells(frame: Bytes) -> Array:
     return cells
 
 
-def _changed(cells: Array, earlier: Array) -> Bools:
+def _changed(cells: Array, earlier: Array) -> BoolArray:
     return np.asarray(np.abs(cells - earlier) > 4 * CHANGE)
 
 
-def _changed_blocks(cells: Array, earlier: Array) -> Bools:
+def _changed_blocks(cells: Array, earlier: Array) -> BoolArray:
     """With their neighbours, which hold the rest of an object and what is around it."""
     side = BLOCK // CELL
     counts = _changed(cells, earlier).reshape(len(cells) // side, side, -1, side).sum(axis=(1, 3))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 
 LONGEST_GAP = 15  # frames without a sighting, after which an object counts as a new one
 REACH = 1.25  # the greatest `_distances` at which a box can continue a track
@@ -38,7 +38,7 @@ class Tracks:
         self._tracks: dict[int, _Track] = {}
         self._issued = 0
 
-    def number(self, boxes: Doubles, classes: Longs | None = None) -> Longs:
+    def number(self, boxes: Float64Array, classes: Int64Array | None = None) -> Int64Array:
         """The track of each of the next frame's (n, 4) boxes, whose `classes` are indices."""
         self._tracks = tracks = {
             number: track._replace(age=track.age + 1)
@@ -72,7 +72,7 @@ class Tracks:
         return numbers
 
 
-def _distances(seen: Doubles, tracks: Doubles) -> Doubles:
+def _distances(seen: Float64Array, tracks: Float64Array) -> Float64Array:
     """From each box to each track: the way in object sizes, plus the doublings of size."""
     x, y, size, class_index = seen.T[:4, :, None]
     last_x, last_y, last_size, last_class, speed_x, speed_y, age = tracks.T

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.base.errors import InputError
 
 CYCLE = 4  # tau, in generations
@@ -18,10 +18,10 @@ _LEAST_PROBABILITY = 0.025  # p_min
 class Adaptation:
     """For each operator: its chance, its running quality, and its record in this cycle."""
 
-    probabilities: Doubles
-    qualities: Doubles
-    benefits: Doubles
-    children: Longs
+    probabilities: Float64Array
+    qualities: Float64Array
+    benefits: Float64Array
+    children: Int64Array
 
     def __post_init__(self) -> None:
         for array in (self.probabilities, self.qualities, self.benefits, self.children):
@@ -40,7 +40,7 @@ class Adaptation:
         count = len(groups)
         return cls(probabilities, probabilities, np.zeros(count), np.zeros(count, np.int64))
 
-    def credited(self, applied: Sequence[Longs], benefits: Doubles) -> "Adaptation":
+    def credited(self, applied: Sequence[Int64Array], benefits: Float64Array) -> "Adaptation":
         """Count each child once for every operator that had a part in it."""
         took_part = np.zeros((len(applied), len(self.probabilities)), np.bool_)
         for child, operators in enumerate(applied):

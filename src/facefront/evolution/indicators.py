@@ -7,7 +7,7 @@ import moocore
 import numpy as np
 from scipy.stats import ranksums
 
-from facefront.base.arrays import Array, Doubles
+from facefront.base.arrays import Array, Float64Array
 from facefront.evolution.state import History
 
 _MARGIN = 0.1  # of the range; on the box's edge, a front's extreme points would count for nothing
@@ -15,25 +15,25 @@ _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Box:
+class ObjectiveBounds:
     """The part of objective space in which fronts are compared."""
 
-    lower: Doubles
-    upper: Doubles
+    lower: Float64Array
+    upper: Float64Array
 
     @classmethod
-    def around(cls, fronts: Sequence[Doubles]) -> "Box":
+    def around(cls, fronts: Sequence[Float64Array]) -> "ObjectiveBounds":
         """From the best values of all fronts to strictly beyond the worst."""
         points = np.concatenate(fronts)
         lower, worst = points.min(axis=0), points.max(axis=0)
         return cls(lower, worst + _MARGIN * np.where(worst > lower, worst - lower, 1))
 
-    def hypervolume(self, front: Doubles) -> float:
+    def hypervolume(self, front: Float64Array) -> float:
         """The share of the box that the front weakly dominates."""
         scaled = (front - self.lower) / (self.upper - self.lower)
         return float(moocore.hypervolume(scaled, ref=np.ones(len(self.lower))))
 
-    def coverage_difference(self, front: Doubles, other: Doubles) -> float:
+    def coverage_difference(self, front: Float64Array, other: Float64Array) -> float:
         """The share of the box that `front` weakly dominates and `other` does not."""
         difference = self.hypervolume(np.concatenate([front, other])) - self.hypervolume(other)
         return difference if difference > _ROUNDING else 0.0
@@ -63,7 +63,9 @@ class Standing:
     p_value: float  # Wilcoxon's rank-sum test on the hypervolumes, two-sided
 
 
-def standing(fronts: Sequence[Doubles], others: Sequence[Doubles], box: Box) -> Standing:
+def standing(
+    fronts: Sequence[Float64Array], others: Sequence[Float64Array], box: ObjectiveBounds
+) -> Standing:
     ahead = np.array([[box.coverage_difference(a, b) for b in others] for a in fronts])
     behind = np.array([[box.coverage_difference(b, a) for b in others] for a in fronts])
     volumes = [box.hypervolume(front) for front in fronts]
@@ -76,7 +78,7 @@ def standing(fronts: Sequence[Doubles], others: Sequence[Doubles], box: Box) -> 
     )
 
 
-def hypervolume_history(history: History, box: Box) -> list[float]:
+def hypervolume_history(history: History, box: ObjectiveBounds) -> list[float]:
     """The archive's hypervolume after each generation from 0 on."""
     entered, points = history.archived[:, 0], history.archived[:, 1:]
     return [box.hypervolume(points[entered <= g]) for g in range(len(history.iterations) + 1)]

@@ -18,10 +18,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.evolution.adaptation import CYCLE, Adaptation
 from facefront.evolution.selection import Ranking, rank_by_nsga2
-from facefront.evolution.state import History, Member, State, objectives, pareto_front
+from facefront.evolution.state import EvolutionState, History, Member, objectives, pareto_front
 
 Genome = TypeVar("Genome")
 
@@ -39,11 +39,11 @@ class Operator(Generic[Genome]):
 
 
 @dataclass(frozen=True, eq=False)
-class Birth(Generic[Member]):
+class OffspringPlan(Generic[Member]):
     """The order for one child: its parent, the indices of its operators, and its own `rng`."""
 
     parent: Member
-    operators: Longs
+    operators: Int64Array
     rng: np.random.Generator
 
     def mutate(self, genome: Genome, operators: Sequence[Operator[Genome]]) -> Genome:
@@ -55,7 +55,7 @@ class Birth(Generic[Member]):
 
 @dataclass(frozen=True)
 class Evolution(Generic[Member]):
-    """The settings of an evolution. All that changes is in the `State` that its methods pass on.
+    """The settings of an evolution. All that changes is in the `EvolutionState` that its methods pass on.
 
     Each generation makes `population` children, and as many of parents and children survive by
     `rank`. Children are asked for in falling order of their parents' `workload`, so that a
@@ -67,7 +67,7 @@ class Evolution(Generic[Member]):
     rank: Callable[[Sequence[Member], np.random.Generator], Ranking] = rank_by_nsga2
     workload: Callable[[Member], float] = attrgetter("cost")
 
-    def start(self, founders: Sequence[Member], seed: int) -> State[Member]:
+    def start(self, founders: Sequence[Member], seed: int) -> EvolutionState[Member]:
         """Generation 0, from any number of evaluated individuals."""
         archive = pareto_front(founders)
         history = History(
@@ -76,23 +76,25 @@ class Evolution(Generic[Member]):
             archived=_archived(0, archive),
         )
         adaptation = Adaptation.start([operator.group for operator in self.operators])
-        return State(seed, tuple(founders), tuple(founders), archive, adaptation, history)
+        return EvolutionState(seed, tuple(founders), tuple(founders), archive, adaptation, history)
 
-    def ask(self, state: State[Member]) -> list[Birth[Member]]:
+    def ask(self, state: EvolutionState[Member]) -> list[OffspringPlan[Member]]:
         """The next generation's births. One state always gives the same ones."""
         births = []
         for child, rng in enumerate(self._generators(state)[1:]):
             parent = state.parents[child % len(state.parents)]
-            births.append(Birth(parent, draw_operators(state.adaptation.probabilities, rng), rng))
+            births.append(
+                OffspringPlan(parent, draw_operators(state.adaptation.probabilities, rng), rng)
+            )
         return births
 
     def tell(
         self,
-        state: State[Member],
-        births: Sequence[Birth[Member]],
+        state: EvolutionState[Member],
+        births: Sequence[OffspringPlan[Member]],
         children: Sequence[Member],
         iterations: Sequence[int] = (),
-    ) -> State[Member]:
+    ) -> EvolutionState[Member]:
         """The next state, given the evaluated child of each of `births`.
 
         These may be only some of the births asked for, as when time ran out. `iterations`, how
@@ -119,18 +121,18 @@ class Evolution(Generic[Member]):
             np.vstack([state.history.iterations, trained]),
             np.vstack([state.history.archived, _archived(state.generation + 1, entrants)]),
         )
-        return State(state.seed, state.founders, parents, archive, adaptation, history)
+        return EvolutionState(state.seed, state.founders, parents, archive, adaptation, history)
 
-    def _generators(self, state: State[Member]) -> list[np.random.Generator]:
+    def _generators(self, state: EvolutionState[Member]) -> list[np.random.Generator]:
         """The next generation's: one for selection, then one for each child."""
         seeds = np.random.SeedSequence(state.seed, spawn_key=[state.generation + 1])
         return [np.random.default_rng(seed) for seed in seeds.spawn(1 + self.population)]
 
 
-def draw_operators(probabilities: Doubles, rng: np.random.Generator) -> Longs:
+def draw_operators(probabilities: Float64Array, rng: np.random.Generator) -> Int64Array:
     """The indices of the 1 + Poisson(1) operators that make one child."""
     return rng.choice(len(probabilities), size=1 + rng.poisson(1), p=probabilities)
 
 
-def _archived(generation: int, entrants: Sequence[Member]) -> Doubles:
+def _archived(generation: int, entrants: Sequence[Member]) -> Float64Array:
     return np.insert(objectives(entrants), 0, generation, axis=1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import moocore
 import numpy as np
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.evolution.state import Evaluated, objectives
 
 _OPPONENTS = 5
@@ -15,11 +15,11 @@ _OPPONENTS = 5
 class Ranking(NamedTuple):
     """`order` lists candidates from the first to survive; `badness` is what benefits compare."""
 
-    order: Longs
-    badness: Doubles
+    order: Int64Array
+    badness: Float64Array
 
 
-def rank_by_tournament(fitness: Doubles, rng: np.random.Generator) -> Ranking:
+def rank_by_tournament(fitness: Float64Array, rng: np.random.Generator) -> Ranking:
     """EP-style tournament: a candidate wins against each random opponent that is no fitter."""
     count = len(fitness)
     opponents = (np.arange(count)[:, None] + rng.integers(1, count, (count, _OPPONENTS))) % count
@@ -42,13 +42,13 @@ def rank_by_nsga2(candidates: Sequence[Evaluated], rng: np.random.Generator) -> 
     return Ranking(order, ranks.astype(np.float64))
 
 
-def pareto_ranks(points: Doubles) -> Longs:
+def pareto_ranks(points: Float64Array) -> Int64Array:
     """0 for the points that none dominates, 1 for those that only these dominate, and so on."""
-    ranks: Longs = moocore.pareto_rank(points).astype(np.int64)
+    ranks: Int64Array = moocore.pareto_rank(points).astype(np.int64)
     return ranks - int(ranks.min())  # moocore's first rank depends on its version
 
 
-def crowding_distances(front: Doubles) -> Doubles:
+def crowding_distances(front: Float64Array) -> Float64Array:
     """The edges of the box between a point's neighbours, as shares of the front's extent."""
     distances = np.zeros(len(front))
     for objective in front.T:

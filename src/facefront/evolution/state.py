@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.evolution.adaptation import Adaptation
 
@@ -34,9 +34,9 @@ class History:
     so its rows up to any generation have that generation's hypervolume.
     """
 
-    probabilities: Doubles
-    iterations: Longs
-    archived: Doubles
+    probabilities: Float64Array
+    iterations: Int64Array
+    archived: Float64Array
 
     def __post_init__(self) -> None:
         tables = (self.probabilities, self.iterations, self.archived)
@@ -47,8 +47,8 @@ class History:
 
 
 @dataclass(frozen=True, eq=False)
-class State(Generic[Member]):
-    """All that an evolution needs to go on, and so its checkpoint: read it as `State[Individual]`.
+class EvolutionState(Generic[Member]):
+    """All that an evolution needs to go on, and so its checkpoint: read it as `EvolutionState[Individual]`.
 
     `founders` are generation 0. `archive` is the front of all parents so far, cheapest first.
     """
@@ -73,7 +73,7 @@ class State(Generic[Member]):
         return len(self.history.iterations)
 
 
-def objectives(individuals: Sequence[Evaluated]) -> Doubles:
+def objectives(individuals: Sequence[Evaluated]) -> Float64Array:
     """A row of (cost, error) for each."""
     return np.array([(one.cost, one.error) for one in individuals], np.float64).reshape(-1, 2)
 
@@ -82,7 +82,7 @@ def pareto_front(individuals: Sequence[Member]) -> tuple[Member, ...]:
     return tuple(individuals[index] for index in non_dominated(objectives(individuals)))
 
 
-def non_dominated(points: Doubles) -> list[int]:
+def non_dominated(points: Float64Array) -> list[int]:
     """Which (cost, error) rows form the Pareto front, cheapest first; of equal rows, the first."""
     order = np.lexsort((points[:, 1], points[:, 0]))
     least_before = np.minimum.accumulate(np.append(np.inf, points[order[:-1], 1]))

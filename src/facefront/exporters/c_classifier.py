@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from facefront.base.arrays import Array, Ints
+from facefront.base.arrays import Array, Int32Array
 from facefront.base.errors import InputError
-from facefront.exporters.c_network import network_arrays, window_normalizing
-from facefront.exporters.c_source import Program, array, defines, part
+from facefront.codegen.c_source import Program, array, defines, part
 from facefront.exporters.chain import Exported, Normalising, Standardising
 from facefront.network import int8
+from facefront.network.c_export import network_arrays, window_normalizing
 from facefront.network.costs import int8_bytes
 from facefront.network.genome import Network
 from facefront.vision.normalization import oval_mask, plane_basis
@@ -175,7 +175,7 @@ def _class_notes(model: Exported) -> list[str]:
     ]
 
 
-def _names(model: Exported, used: Ints) -> list[str]:
+def _names(model: Exported, used: Int32Array) -> list[str]:
     """What each of these features is, with what a table's encoding makes of text and blanks."""
     names = [model.feature_names[k] if model.feature_names else f"feature {k}" for k in used]
     if model.inputs is None or (encoding := model.inputs.encoding) is None:

@@ -8,9 +8,9 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
-from facefront.base.arrays import Array, Doubles
+from facefront.base.arrays import Array, Float64Array
 from facefront.base.errors import InputError
-from facefront.base.names import listed
+from facefront.base.names import format_names
 from facefront.classify.classifier import Classifier, Inputs
 from facefront.classify.framing import AsGiven
 from facefront.detection.detector import Detector
@@ -18,8 +18,8 @@ from facefront.network.estimator import ParetoNetClassifier
 from facefront.network.front import RatedNetwork
 from facefront.network.genome import Network
 from facefront.svm.estimators import NestedDE
-from facefront.svm.model import Machine
-from facefront.vision.gabor import Design
+from facefront.svm.model import SVMModel
+from facefront.vision.gabor import GaborDesign
 from facefront.vision.transformers import GaborFeatures, WindowNormalizer
 
 _LEAST_WEIGHT = 1e-15  # as good as 0, yet its inverse is finite
@@ -29,15 +29,15 @@ _LEAST_WEIGHT = 1e-15  # as good as 0, yet its inverse is finite
 class Standardising:
     """Each feature becomes (value - mean) / scale."""
 
-    mean: Doubles
-    scale: Doubles
+    mean: Float64Array
+    scale: Float64Array
 
 
 @dataclass(frozen=True)
 class Projecting:
     """Each row is multiplied by this (features, new features) matrix."""
 
-    matrix: Doubles
+    matrix: Float64Array
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Normalising:
     shape: tuple[int, int]
 
 
-Step: TypeAlias = Standardising | Projecting | Normalising | Design
+Step: TypeAlias = Standardising | Projecting | Normalising | GaborDesign
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Exported:
     shape: tuple[int, ...]  # of one row that enters the steps: (features,) or (height, width)
     feature_names: tuple[str, ...]  # of a table's features once encoded, if they have names
     steps: tuple[Step, ...]
-    predictor: Network | Machine
+    predictor: Network | SVMModel
     classes: Array  # empty for a regression
     inputs: Inputs | None = None  # of a `Classifier`
     rated: RatedNetwork | None = None  # a network's errors, if no other step comes before it
@@ -64,7 +64,9 @@ class Exported:
     def meaning(self) -> str:
         """What a row that enters the steps must hold."""
         if self.feature_names:
-            return f"the unscaled columns in the order of training, {listed(self.feature_names)}"
+            return (
+                f"the unscaled columns in the order of training, {format_names(self.feature_names)}"
+            )
         if len(self.shape) == 1:
             return "the unscaled features in the order of training"
         if self.inputs is None or isinstance(self.inputs.framing, AsGiven):
@@ -93,7 +95,7 @@ def flatten(model: Any) -> Exported:
         raise InputError("cannot export a model that is not fitted: call fit first")
     steps = [step for transformer in transformers for step in _steps(transformer)]
     shapes = [getattr(step, "shape", None) for step in steps]
-    predictor: Network | Machine
+    predictor: Network | SVMModel
     if isinstance(last, ParetoNetClassifier):
         predictor, preprocessing = last._fitted.network, last._fitted.preprocessing
         shapes.append(preprocessing.shape)
@@ -113,7 +115,7 @@ def flatten(model: Any) -> Exported:
     return Exported(shape, names, tuple(steps), predictor, classes, inputs, rated)
 
 
-def _weighting(weights: Doubles) -> Standardising:
+def _weighting(weights: Float64Array) -> Standardising:
     return Standardising(np.zeros(len(weights)), 1 / np.maximum(weights, _LEAST_WEIGHT))
 
 

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from facefront.base.atomic import replacing
+from facefront.base.atomic import atomic_write
 from facefront.base.errors import InputError
-from facefront.detection.cascade.model import Cascade
-from facefront.detection.convnet.model import ConvNet
+from facefront.cascade import c_export as c_cascade
+from facefront.cascade.model import Cascade
+from facefront.codegen.c_source import DEFAULT_PREFIX
+from facefront.convnet.model import ConvNet
 from facefront.detection.detector import Detector, as_detector, load_model
-from facefront.exporters import c_cascade
 from facefront.exporters.c_classifier import classifier_source
-from facefront.exporters.c_source import DEFAULT_PREFIX
 from facefront.exporters.chain import flatten
 from facefront.exporters.libsvm import write_libsvm
 from facefront.network.genome import Network
@@ -71,7 +71,7 @@ def export(
     if out.suffix == ".safetensors" or (source and out.resolve() == source.resolve()):
         raise InputError(f"`out` would take the place of a model, {out}: name another file")
     model = model if source is None else load_model(source)
-    network = as_detector(model, positive)._fitted if isinstance(model, Detector) else None
+    network = as_detector(model, positive).model if isinstance(model, Detector) else None
     if size is not None and not (to == "onnx" and isinstance(network, ConvNet)):
         raise InputError("`size` is for the ONNX of a convolutional detector: leave it out here")
     if isinstance(network, ConvNet) and to != "libsvm":
@@ -94,8 +94,8 @@ def _convnet_to(
     size: tuple[int, int] | None,
 ) -> str:
     # These load ONNX Runtime, which other exports do without.
-    from facefront.exporters.c_convnet import convnet_source
-    from facefront.exporters.onnx_convnet import convnet_onnx
+    from facefront.convnet.c_export import convnet_source
+    from facefront.convnet.onnx_export import convnet_onnx
 
     if to == "c":
         convnet_source(network, int8=int8).write(out, prefix)
@@ -105,7 +105,7 @@ def _convnet_to(
             "boxes; the top of the file says how."
         )
     contents, description = convnet_onnx(network, size)
-    with replacing(out) as draft:
+    with atomic_write(out) as draft:
         draft.write_bytes(contents)
     return description
 
@@ -114,7 +114,7 @@ def _to_onnx(model: Any, out: Path) -> str:
     from facefront.exporters.onnx_model import onnx_bytes  # slow to import
 
     contents, description = onnx_bytes(flatten(model))
-    with replacing(out) as draft:
+    with atomic_write(out) as draft:
         draft.write_bytes(contents)
     return description
 
@@ -138,7 +138,7 @@ def _to_c(model: Any, out: Path, prefix: str | None, int8: bool, positive: str |
             return description
     if int8:
         raise InputError("`int8` is for a classifier's network, and this is a detector")
-    fitted = as_detector(model, positive)._fitted
+    fitted = as_detector(model, positive).model
     assert not isinstance(fitted, ConvNet)
     if isinstance(fitted, Cascade):
         c_cascade.cascade_source(fitted).write(out, prefix)

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from facefront.base.arrays import Array, Doubles
-from facefront.base.atomic import replacing
+from facefront.base.arrays import Array, Float64Array
+from facefront.base.atomic import atomic_write
 from facefront.base.errors import InputError
 from facefront.data.output import write_csv
 from facefront.exporters.chain import Exported, Projecting, Standardising
-from facefront.svm.model import Machine
+from facefront.svm.model import SVMModel
 
 
 def write_libsvm(exported: Exported, out: Path) -> str:
     """Write the model and the files beside it, all or none. Returns how to use them."""
     machine = exported.predictor
-    if not isinstance(machine, Machine):
+    if not isinstance(machine, SVMModel):
         raise InputError("LIBSVM's format holds only SVMs: export a network to onnx or c")
     first = 0 if exported.feature_names[:1] == ("0",) else 1
     scaling, matrix = _scaling_and_matrix(exported)
@@ -29,7 +29,7 @@ def write_libsvm(exported: Exported, out: Path) -> str:
     with ExitStack() as drafts:
 
         def draft(suffix: str) -> Path:
-            return drafts.enter_context(replacing(Path(f"{out}{suffix}")))
+            return drafts.enter_context(atomic_write(Path(f"{out}{suffix}")))
 
         if scaling and any(isinstance(step, Standardising) for step in exported.steps):
             if first == 0:
@@ -58,7 +58,7 @@ def write_libsvm(exported: Exported, out: Path) -> str:
     return "\n".join(notes)
 
 
-def _scaling_and_matrix(exported: Exported) -> tuple[Standardising | None, Doubles | None]:
+def _scaling_and_matrix(exported: Exported) -> tuple[Standardising | None, Float64Array | None]:
     """The steps as a scaling and then a matrix, either of which may be absent."""
     steps, metric = exported.steps, getattr(exported.predictor, "metric", None)
     if (scaling := exported.scaling()) is not None:
@@ -71,7 +71,7 @@ def _scaling_and_matrix(exported: Exported) -> tuple[Standardising | None, Doubl
 
 
 def _model_lines(
-    machine: Machine, labels: Array, first_index: int, shift: Doubles
+    machine: SVMModel, labels: Array, first_index: int, shift: Float64Array
 ) -> Iterator[Iterable[object]]:
     """`labels` are integers. The support vectors are moved by `shift`."""
     yield "svm_type", "epsilon_svr" if machine.regression else "c_svc"

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from facefront.exporters.onnx_graph import Graph
-from facefront.vision.gabor import QUIET, TINY, Bank, Design, Scale
+from facefront.codegen.onnx_graph import Graph
+from facefront.vision.gabor import QUIET, TINY, GaborBank, GaborDesign, GaborScale
 from facefront.vision.normalization import TIE, oval_mask, plane_basis
 
 _IMAGE_AXES = [2, 3]
@@ -36,9 +36,9 @@ def _count(op: Graph, ladder: str, size: int, comparison: str, limits: str) -> s
     return counts
 
 
-def gabor_features(op: Graph, rows: str, design: Design) -> str:
+def gabor_features(op: Graph, rows: str, design: GaborDesign) -> str:
     """As `Bank.extract`."""
-    bank = Bank(design)
+    bank = GaborBank(design)
     images = op("Reshape", rows, [0, 1, *design.shape])
     images = op("Sqrt", op("Sub", images, op("ReduceMin", images, axes=_IMAGE_AXES)))
     images = op("Sub", images, op("ReduceMean", images, axes=_IMAGE_AXES))
@@ -50,7 +50,7 @@ def gabor_features(op: Graph, rows: str, design: Design) -> str:
     return op("Flatten", op("Sqrt", op("Mul", pooled, gain)))
 
 
-def _pooled_responses(op: Graph, images: str, scale: Scale) -> str:
+def _pooled_responses(op: Graph, images: str, scale: GaborScale) -> str:
     """One wavelength's (n, channels, grid, grid), with a mean of 1."""
     channels = []
     for orientation in range(scale.orientations):

@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from facefront.base.names import listed
+from facefront.base.names import format_names
+from facefront.codegen.onnx_graph import INPUT, Graph, Output
 from facefront.data.cells import BLANKS
 from facefront.data.encoding import Categories, Encoding
 from facefront.exporters.chain import Exported, Normalising, Projecting, Standardising, Step
-from facefront.exporters.onnx_graph import INPUT, Graph, Output
 from facefront.exporters.onnx_images import gabor_features, normalized_windows
 from facefront.exporters.onnx_network import network_answers
 from facefront.exporters.onnx_svm import machine_answers, pair_decisions
 from facefront.network.genome import Network
-from facefront.svm.model import Machine
+from facefront.svm.model import SVMModel
 
 TEXT_INPUT = "text"
 
@@ -25,7 +25,7 @@ def onnx_bytes(model: Exported) -> tuple[bytes, str]:
     rows, description = _encoded_rows(op, model, precision)
     for step in model.steps:
         rows = _apply(op, rows, step, precision)
-    if isinstance(model.predictor, Machine) and model.predictor.regression:
+    if isinstance(model.predictor, SVMModel) and model.predictor.regression:
         label = op("Gather", pair_decisions(op, rows, model.predictor), 0, axis=1)
         return op.serialise({"label": Output(label)}, description), description
     if isinstance(model.predictor, Network):
@@ -43,7 +43,7 @@ def _precision(model: Exported) -> DTypeLike:
     offsets = [np.zeros(1)]
     if model.steps and isinstance(first := model.steps[0], Standardising) and len(model.shape) == 1:
         offsets.append(first.mean / first.scale)
-    if isinstance(machine := model.predictor, Machine) and machine.vectors.centre is not None:
+    if isinstance(machine := model.predictor, SVMModel) and machine.vectors.centre is not None:
         offsets.append(machine.vectors.centre * machine.gamma**0.5)
     return np.float64 if np.abs(np.concatenate(offsets)).max() > _FLOAT32_REACH else np.float32
 
@@ -61,7 +61,7 @@ def _encoded_rows(op: Graph, model: Exported, precision: DTypeLike) -> tuple[str
     names, parts, lines = model.inputs.feature_names, [], []
     if numeric := [names[column] for column in encoding.numeric]:
         parts += _filled(op, op.input(INPUT, precision, [len(numeric)]), encoding, precision)
-        meaning = f"the unscaled columns {listed(numeric)}, with NaN for a blank"
+        meaning = f"the unscaled columns {format_names(numeric)}, with NaN for a blank"
         lines.append(described(INPUT, floats, (len(numeric),), meaning))
     if texts := [names[text.column] for text in encoding.categories]:
         cells = op.input(TEXT_INPUT, object, [len(texts)])
@@ -69,7 +69,7 @@ def _encoded_rows(op: Graph, model: Exported, precision: DTypeLike) -> tuple[str
             indicators = _indicators(op, op("Gather", cells, [index], axis=1), text)
             parts.append(op.cast(indicators, precision))
         lines.append(
-            described(TEXT_INPUT, "strings", (len(texts),), f"the columns {listed(texts)}")
+            described(TEXT_INPUT, "strings", (len(texts),), f"the columns {format_names(texts)}")
         )
     return op("Concat", *parts, axis=1), "\n".join(lines)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from facefront.exporters.onnx_graph import Graph, Output
+from facefront.codegen.onnx_graph import Graph, Output
 from facefront.network.genome import Network
 
 

@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from facefront.exporters.onnx_graph import Graph, Output
-from facefront.svm.model import Machine
+from facefront.codegen.onnx_graph import Graph, Output
+from facefront.svm.model import SVMModel
 
 _LEAST_PROBABILITY = 1e-7  # as in `svm.probabilities`
 
 
-def machine_answers(op: Graph, rows: str, machine: Machine) -> tuple[str, dict[str, Output]]:
+def machine_answers(op: Graph, rows: str, machine: SVMModel) -> tuple[str, dict[str, Output]]:
     """The index of each row's class, and the outputs `score` and `probability`."""
     decisions, classes = pair_decisions(op, rows, machine), machine.classes
     wins = op.cast(op("Greater", decisions, 0.0), np.float32)
@@ -29,7 +29,7 @@ def machine_answers(op: Graph, rows: str, machine: Machine) -> tuple[str, dict[s
     }
 
 
-def _kernel(op: Graph, rows: str, machine: Machine) -> str:
+def _kernel(op: Graph, rows: str, machine: SVMModel) -> str:
     """(n, support vectors), in the precision that the machine itself computes distances in."""
     points, dtype = machine.vectors, machine.vectors.matrix.dtype
     rows = op.cast(rows, dtype)
@@ -40,7 +40,7 @@ def _kernel(op: Graph, rows: str, machine: Machine) -> str:
     return op("Exp", op("Mul", op("Add", products, norms), op.constant(-machine.gamma, dtype)))
 
 
-def pair_decisions(op: Graph, rows: str, machine: Machine) -> str:
+def pair_decisions(op: Graph, rows: str, machine: SVMModel) -> str:
     """(n, pairs of classes). The one value of a regression is its prediction."""
     kernel, classes, dtype = (
         _kernel(op, rows, machine),

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from facefront.base.arrays import Bytes, Doubles, Longs
-from facefront.media.picture_writer import encoded, write_bytes
+from facefront.base.arrays import Float64Array, Int64Array, UInt8Array
+from facefront.media.image_writer import encode_image, write_bytes
 
 FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP", ".bmp": "BMP"}
 
@@ -17,12 +17,12 @@ _font = cache(ImageFont.load_default)
 
 
 def draw_boxes(
-    rgb: Bytes,
-    boxes: Doubles,
+    rgb: UInt8Array,
+    boxes: Float64Array,
     captions: Sequence[str],
-    classes: Longs,
-    landmarks: Doubles | None = None,
-) -> Bytes:
+    classes: Int64Array,
+    landmarks: Float64Array | None = None,
+) -> UInt8Array:
     """A copy of the picture with each box outlined in its class's colour, under its caption."""
     image = Image.fromarray(rgb)
     canvas, line = ImageDraw.Draw(image), max(2, round(max(image.size) / 500))
@@ -42,7 +42,7 @@ def numbered_key(names: Iterable[str]) -> dict[str, str]:
     return {name: f"[{number}]" for number, name in enumerate(unshown, 1)}
 
 
-def write_picture(path: Path, rgb: Bytes) -> None:
+def write_image(path: Path, rgb: UInt8Array) -> None:
     """Write in the one of `FORMATS` that the suffix names."""
     file_format = FORMATS[path.suffix.lower()]
-    write_bytes(path, encoded(Image.fromarray(rgb), file_format, quality=90, compress_level=3))
+    write_bytes(path, encode_image(Image.fromarray(rgb), file_format, quality=90, compress_level=3))

@@ -14,11 +14,11 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from facefront.base.arrays import Array, Bytes, Doubles
+from facefront.base.arrays import Array, Float64Array, UInt8Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.media.containers import check_whole, demux, open_container, video_stream
+from facefront.media.images import check_pixels
 from facefront.media.orientation import Orientation
-from facefront.media.pictures import check_pixels
 
 _FRAMES_AHEAD = 4
 _USUAL_RATE = Fraction(25)
@@ -43,12 +43,12 @@ class Frame:
     video_duration: float | None  # in seconds, if the file tells
 
     @property
-    def grey(self) -> Bytes:
+    def grey(self) -> UInt8Array:
         """(height, width), as displayed: upright, and with square pixels."""
         return self._displayed("gray")
 
     @property
-    def rgb(self) -> Bytes:
+    def rgb(self) -> UInt8Array:
         """(height, width, 3), as displayed: upright, and with square pixels."""
         return self._displayed("rgb24")
 
@@ -59,13 +59,13 @@ class Frame:
         return (width, height) if self.orientation.swap else (height, width)
 
     @property
-    def stretch(self) -> Doubles:
+    def stretch(self) -> Float64Array:
         """The displayed pixels for each stored one, across and down the upright frame."""
         width, height = self._displayed_size
         stretch = np.array([width / self.stored.width, height / self.stored.height])
         return stretch[::-1] if self.orientation.swap else stretch
 
-    def upright(self, pixel_format: str, width: int = 0, height: int = 0) -> Bytes:
+    def upright(self, pixel_format: str, width: int = 0, height: int = 0) -> UInt8Array:
         """The pixels turned upright, after scaling to `width` and `height` if they are given."""
         scaled = reformatted(self.stored, width or None, height or None, pixel_format)
         pixels: Array = scaled.to_ndarray()
@@ -79,7 +79,7 @@ class Frame:
         width, height, aspect = self.stored.width, self.stored.height, self.pixel_aspect
         return (round(width * aspect), height) if aspect >= 1 else (width, round(height / aspect))
 
-    def _displayed(self, pixel_format: str) -> Bytes:
+    def _displayed(self, pixel_format: str) -> UInt8Array:
         return self.upright(pixel_format, *self._displayed_size)
 
 

@@ -16,8 +16,8 @@ from av.container import InputContainer, OutputContainer
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange
 
-from facefront.base.arrays import Bytes
-from facefront.base.atomic import replacing
+from facefront.base.arrays import UInt8Array
+from facefront.base.atomic import atomic_write
 from facefront.media.containers import demux, moving_pictures, open_container, video_stream
 from facefront.media.orientation import Orientation
 from facefront.media.planes import Edit, Plane
@@ -76,7 +76,7 @@ class VideoWriter:
         """Add the frame. Pixels that `edit` leaves alone are not converted on their way."""
         self._submit(frame, frame.stored, edit)
 
-    def add_rgb(self, frame: Frame, rgb: Bytes) -> None:
+    def add_rgb(self, frame: Frame, rgb: UInt8Array) -> None:
         """Add upright pixels, of `frame.shape`, in the frame's place."""
         pixels = np.ascontiguousarray(frame.orientation.stored(rgb))
         self._submit(frame, av.VideoFrame.from_ndarray(pixels, format="rgb24"), None)
@@ -91,7 +91,7 @@ class VideoWriter:
 
 
 @contextmanager
-def writing_video(
+def open_video_writer(
     path: Path, source: Path, *, keep_metadata: bool = False, threads: int = 1
 ) -> Iterator[VideoWriter]:
     """Give a writer for the frames of `source`, in the format that the suffix of `path` names.
@@ -107,7 +107,7 @@ def writing_video(
         options["movflags"] = "+faststart" + "+use_metadata_tags" * keep_metadata
     elif path.suffix.lower() in (".mts", ".m2ts"):
         options["mpegts_m2ts_mode"] = "1"
-    with open_container(source) as original, replacing(path) as draft:
+    with open_container(source) as original, atomic_write(path) as draft:
         try:
             with (
                 av.open(str(draft), "w", container, container_options=options) as output,

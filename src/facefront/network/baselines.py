@@ -7,8 +7,8 @@ import numpy as np
 from facefront.evolution.state import pareto_front
 from facefront.network.genome import Network
 from facefront.network.patterns import Patterns
-from facefront.network.problem import Individual, Problem
-from facefront.network.training import Learning, descend
+from facefront.network.problem import EvolutionProblem, Individual
+from facefront.network.training import RpropSettings, descend
 
 
 class LongTraining(NamedTuple):
@@ -16,7 +16,7 @@ class LongTraining(NamedTuple):
 
     train: Patterns
     watched: Patterns
-    learning: Learning
+    learning: RpropSettings
 
 
 def train_long(training: LongTraining, start: Network) -> tuple[int, Network]:
@@ -26,7 +26,7 @@ def train_long(training: LongTraining, start: Network) -> tuple[int, Network]:
     return best.watched.mistakes, start.with_parameters(best.parameters.copy())
 
 
-def prune(problem: Problem, start: Network) -> tuple[Individual, ...]:
+def prune(problem: EvolutionProblem, start: Network) -> tuple[Individual, ...]:
     """Train, delete the unit with the smallest output weight, and so on until none is left.
 
     Gives the front of those `start.hidden + 1` trainings, each like that of an evolved child.

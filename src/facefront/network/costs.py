@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from facefront.base.arrays import Longs
+from facefront.base.arrays import Int64Array
 from facefront.network.genome import Network
 
 Cost = Literal["hidden", "connections", "bytes", "inputs"]
@@ -13,7 +13,7 @@ COSTS: tuple[Cost, ...] = get_args(Cost)
 _BYTES_A_UNIT = 3  # its bias, and the scale of its weights
 
 
-def cost_of(network: Network, cost: Cost, columns: Longs | None = None) -> int:
+def cost_of(network: Network, cost: Cost, columns: Int64Array | None = None) -> int:
     """Inputs that come from one of the `columns`, as a category's indicators do, count once."""
     match cost:
         case "hidden":

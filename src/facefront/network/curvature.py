@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import dger
 
-from facefront.base.arrays import Bools, Doubles, Floats, Longs
+from facefront.base.arrays import BoolArray, Float32Array, Float64Array, Int64Array
 from facefront.network.genome import Network
 from facefront.network.lbfgs import KNEE
 
@@ -24,8 +24,8 @@ _FLOAT32_RIDGE = 1e-6  # of the diagonal, which keeps a rounded Hessian positive
 class Sample(NamedTuple):
     """Training rows as (inputs, n), their targets as (outputs, n), and the weight decay."""
 
-    inputs: Floats
-    targets: Floats
+    inputs: Float32Array
+    targets: Float32Array
     decay: float
 
 
@@ -56,8 +56,8 @@ class Curvature:
         self.deltas = np.vstack([slopes * (to_outputs @ errors), errors]) / count
         curvatures = np.vstack([slopes**2 * of_hidden, of_outputs])
         self.curvatures = np.maximum(curvatures, 1e-9) / count  # subnormal products are slow
-        self.weights: Doubles = matrix.astype(np.float64)
-        self._inverses: dict[int, tuple[Longs, Doubles]] = {}
+        self.weights: Float64Array = matrix.astype(np.float64)
+        self._inverses: dict[int, tuple[Int64Array, Float64Array]] = {}
 
     @property
     def units(self) -> range:
@@ -66,7 +66,7 @@ class Curvature:
     def network(self) -> Network:
         return Network.from_matrix(self.weights[:, :-1], self.weights[:, -1], self.inputs)
 
-    def saliencies(self, unit: int) -> Doubles:
+    def saliencies(self, unit: int) -> Float64Array:
         """For each feature, how much the loss would rise without it; infinite if it is absent."""
         read, inverse = self._inverse(unit)
         weights, rises = self.weights[unit, read], np.full(len(self.features), np.inf)
@@ -84,7 +84,7 @@ class Curvature:
         dger(-inverse[place, place], shares, shares, a=inverse.T, overwrite_a=True)  # in place
         inverse[place] = inverse[:, place] = 0
 
-    def gains(self, unit: int) -> tuple[Doubles, Doubles]:
+    def gains(self, unit: int) -> tuple[Float64Array, Float64Array]:
         """For each feature, how much the loss would fall with a new connection, and its weight."""
         gains, steps = np.zeros((2, len(self.features) - 1))
         absent = np.flatnonzero(self.absent(unit))
@@ -101,7 +101,7 @@ class Curvature:
         gains[absent[best]] = -slopes[best] * steps[absent[best]] / 2
         return gains, steps
 
-    def absent(self, unit: int) -> Bools:
+    def absent(self, unit: int) -> BoolArray:
         """The features that a unit could come to read."""
         absent = self.weights[unit, :-1] == 0
         has_room = np.count_nonzero(~absent) < MOST_FAN_IN
@@ -109,14 +109,14 @@ class Curvature:
         return np.asarray(absent & has_room)
 
     @cached_property
-    def _gradients(self) -> Floats:
+    def _gradients(self) -> Float32Array:
         return np.asarray(self.deltas @ self.features.T)
 
-    def _weighted(self, unit: int, features: Longs) -> Floats:
+    def _weighted(self, unit: int, features: Int64Array) -> Float32Array:
         """Rows whose products with one another are the unit's Hessian."""
         return np.asarray(self.features[features] * np.sqrt(self.curvatures[unit]))
 
-    def _inverse(self, unit: int) -> tuple[Longs, Doubles]:
+    def _inverse(self, unit: int) -> tuple[Int64Array, Float64Array]:
         """The features that a unit reads, and the inverse of its Hessian over them."""
         if unit not in self._inverses:
             read = np.append(np.flatnonzero(self.weights[unit, :-1]), len(self.features) - 1)

@@ -12,11 +12,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from facefront.base.arrays import Array, Doubles
+from facefront.base.arrays import Array, Float64Array
 from facefront.base.checks import check_features
 from facefront.network.costs import Cost
 from facefront.network.experiment import Samples, experiment_for
-from facefront.network.front import Fitted, RatedNetwork, choose
+from facefront.network.front import FittedFront, RatedNetwork, choose
 from facefront.network.passes import probabilities, winners
 from facefront.network.problem import Selection
 from facefront.network.recipe import Recipe, check_limits
@@ -95,7 +95,7 @@ class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     True
     """
 
-    _fitted: Fitted
+    _fitted: FittedFront
 
     def __init__(
         self,
@@ -183,7 +183,7 @@ class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         selected._fitted = replace(self._fitted, chosen=chosen)
         return selected
 
-    def decision_function(self, X: ArrayLike) -> Doubles:
+    def decision_function(self, X: ArrayLike) -> Float64Array:
         """The outputs' sums as (n, classes); for two classes (n,), and over 0 means the second."""
         check_is_fitted(self)
         rows, _ = _flattened(X, self._fitted.preprocessing.shape)
@@ -194,7 +194,7 @@ class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         best = winners(self.decision_function(X))
         return np.asarray(self.classes_[best])
 
-    def predict_proba(self, X: ArrayLike) -> Doubles:
+    def predict_proba(self, X: ArrayLike) -> Float64Array:
         """The network's own probabilities, as (n, classes). They are not calibrated further."""
         return probabilities(self.decision_function(X))
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from facefront.compute.pool import Pool, open_pool
-from facefront.evolution.loop import Birth, Evolution
+from facefront.evolution.loop import Evolution, OffspringPlan
 from facefront.evolution.selection import Ranking, rank_by_nsga2, rank_by_tournament
-from facefront.evolution.state import State
+from facefront.evolution.state import EvolutionState
 from facefront.network.genome import Network
 from facefront.network.mutation import operators_for
-from facefront.network.problem import Individual, Problem
+from facefront.network.problem import EvolutionProblem, Individual
 from facefront.network.training import learn
 
-NetworkState = State[Individual]
+NetworkState = EvolutionState[Individual]
 
 # For the trained reference topology these give about 30, 2.6 and 2.9 beside a mean squared
 # error of 0.2: the paper's order of importance, with a factor of ten for each ">>".
@@ -25,7 +25,7 @@ _CONNECTION_WEIGHT = 0.001
 
 def evolve(
     starts: Sequence[Network],
-    problem: Problem,
+    problem: EvolutionProblem,
     *,
     seed: int,
     jobs: int | None = None,
@@ -46,13 +46,13 @@ def evolve(
 
 
 def first_generation(
-    starts: Sequence[Network], problem: Problem, seed: int, pool: Pool[Problem]
+    starts: Sequence[Network], problem: EvolutionProblem, seed: int, pool: Pool[EvolutionProblem]
 ) -> NetworkState:
-    return _evolution(problem).start(pool.map(Problem.train_network, starts), seed)
+    return _evolution(problem).start(pool.map(EvolutionProblem.train_network, starts), seed)
 
 
 def generations(
-    state: NetworkState, problem: Problem, pool: Pool[Problem]
+    state: NetworkState, problem: EvolutionProblem, pool: Pool[EvolutionProblem]
 ) -> Iterator[NetworkState]:
     """This state, and each later one up to the last generation."""
     evolution = _evolution(problem)
@@ -73,7 +73,7 @@ def scalar_fitness(individual: Individual) -> float:
     )
 
 
-def _evolution(problem: Problem) -> Evolution[Individual]:
+def _evolution(problem: EvolutionProblem) -> Evolution[Individual]:
     return Evolution(
         operators_for(problem.shape),
         problem.settings.population,
@@ -86,7 +86,9 @@ def _rank_by_fitness(candidates: Sequence[Individual], rng: np.random.Generator)
     return rank_by_tournament(np.array([scalar_fitness(one) for one in candidates]), rng)
 
 
-def _raise_child(problem: Problem, birth: Birth[Individual]) -> tuple[Individual, int]:
+def _raise_child(
+    problem: EvolutionProblem, birth: OffspringPlan[Individual]
+) -> tuple[Individual, int]:
     child = birth.mutate(birth.parent.network.to_dense(), operators_for(problem.shape))
     trained = learn(child.to_sparse(), problem.train, problem.val, problem.settings.learning)
     return problem.judge(trained), trained.iterations

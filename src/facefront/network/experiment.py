@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from facefront.base.arrays import Array, Floats, Longs
+from facefront.base.arrays import Array, Float32Array, Int64Array
 from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError
 from facefront.compute.threads import single_threaded_blas
 from facefront.evolution.loop import Operator
-from facefront.evolution.state import State, pareto_front
+from facefront.evolution.state import EvolutionState, pareto_front
 from facefront.network.costs import cost_of
 from facefront.network.evolution import NetworkState, evolve
-from facefront.network.front import ERROR_NAMES, Fitted, RatedNetwork, choose
+from facefront.network.front import ERROR_NAMES, FittedFront, RatedNetwork, choose
 from facefront.network.genome import Network
 from facefront.network.guided_evolution import (
     FOLDS,
@@ -30,12 +30,17 @@ from facefront.network.mutation import operators_for
 from facefront.network.passes import brier_scores, scores, winners
 from facefront.network.patterns import ClassPatterns, Patterns
 from facefront.network.preprocessing import Preprocessing
-from facefront.network.problem import Problem, Settings
+from facefront.network.problem import EvolutionProblem, EvolutionSettings
 from facefront.network.recipe import Recipe
-from facefront.network.splits import GUIDED_SHARES, PAPER_SHARES, complete_split, deal
+from facefront.network.splits import (
+    GUIDED_SHARES,
+    PAPER_SHARES,
+    complete_split,
+    stratified_group_split,
+)
 from facefront.network.topologies import dense_network, reference_network
-from facefront.network.training import Learning
-from facefront.vision.augmentation import Jitter, draw_copies
+from facefront.network.training import RpropSettings
+from facefront.vision.augmentation import Jitter, sample_jitter_transforms
 from facefront.vision.warping import cut_windows
 
 MAX_CONNECTIONS = 10_000_000  # of a starting network, counted as if it were dense
@@ -58,7 +63,7 @@ class Samples:
     shape: tuple[int, int] | None
     split: Array | None = None
     groups: Array | None = None
-    columns: Longs | None = None
+    columns: Int64Array | None = None
 
     def __post_init__(self) -> None:
         for name, values in (("y", self.labels), ("split", self.split), ("groups", self.groups)):
@@ -101,7 +106,7 @@ class Experiment(ABC):
     def __init__(self, samples: Samples, recipe: Recipe, seed: int) -> None:
         self.samples, self.recipe, self.seed = samples, recipe, seed
         self.classes = classes_in(samples.labels, recipe)
-        self.labels: Longs = np.searchsorted(self.classes, samples.labels)
+        self.labels: Int64Array = np.searchsorted(self.classes, samples.labels)
         self._check_size()
         self.split = draw_split(self.labels, samples.split, samples.groups, recipe, seed)
         if recipe.preprocess:
@@ -117,15 +122,15 @@ class Experiment(ABC):
     def operators(self) -> Sequence[Operator[Any]]: ...
 
     @abstractmethod
-    def evolve(self, **how: Any) -> State[Any]:
+    def evolve(self, **how: Any) -> EvolutionState[Any]:
         """The search's last state. It takes `jobs`, `scheduler`, `resume` and `on_step`."""
 
     @abstractmethod
-    def front(self, state: State[Any]) -> list[RatedNetwork]:
+    def front(self, state: EvolutionState[Any]) -> list[RatedNetwork]:
         """The outcome of a search, cheapest first."""
 
     @abstractmethod
-    def start(self, state: State[Any]) -> dict[str, Any]:
+    def start(self, state: EvolutionState[Any]) -> dict[str, Any]:
         """The summary of what the search started from."""
 
     def rate(self, network: Network) -> RatedNetwork:
@@ -140,7 +145,7 @@ class Experiment(ABC):
         columns = cost_of(network, "inputs", self.samples.columns)
         return RatedNetwork(network, float(cost), error, int8_error, columns)
 
-    def conclude(self, front: Sequence[RatedNetwork]) -> Fitted:
+    def conclude(self, front: Sequence[RatedNetwork]) -> FittedFront:
         """Choose from a front on `test`."""
         recipe = self.recipe
         chosen = choose(front, recipe.max_cost, recipe.max_error, recipe.limited)
@@ -151,17 +156,17 @@ class Experiment(ABC):
                 f"its commonest class ({guessing:.1%}): give more rows, or better balanced classes",
                 stacklevel=2,
             )
-        return Fitted(self.classes, self.preprocessing, tuple(front), chosen)
+        return FittedFront(self.classes, self.preprocessing, tuple(front), chosen)
 
     def guessing_error(self, part: str) -> float:
         labels = self.labels[self.split == part]
         return float((len(labels) - np.bincount(labels).max()) / len(labels))
 
-    def _part(self, *parts: str) -> tuple[Floats, Longs]:
+    def _part(self, *parts: str) -> tuple[Float32Array, Int64Array]:
         rows = np.isin(self.split, parts)
         return self.preprocessing.apply(self.samples.rows[rows]), self.labels[rows]
 
-    def _with_copies(self, *parts: str) -> tuple[Floats, Longs]:
+    def _with_copies(self, *parts: str) -> tuple[Float32Array, Int64Array]:
         """The parts' preprocessed rows, then their moved copies; and the row that each is of."""
         copies, shape = self.recipe.augment, self.samples.shape
         numbers = np.flatnonzero(np.isin(self.split, parts))
@@ -174,7 +179,9 @@ class Experiment(ABC):
                 np.random.default_rng([self.seed, _COPIES]),
             )
             moved = [
-                cut_windows(row.reshape(shape), draw_copies(jitter, copies, shape, rng), shape)
+                cut_windows(
+                    row.reshape(shape), sample_jitter_transforms(jitter, copies, shape, rng), shape
+                )
                 for row in rows
             ]
             rows = np.concatenate([rows, np.reshape(moved, (-1, rows.shape[1]))])
@@ -203,12 +210,12 @@ class PaperExperiment(Experiment):
     def __init__(self, samples: Samples, recipe: Recipe, seed: int) -> None:
         super().__init__(samples, recipe, seed)
         rows, numbers = self._with_copies("train")
-        learning = Learning(recipe.iterations, recipe.weight_decay or 0.0)
-        settings = Settings(
+        learning = RpropSettings(recipe.iterations, recipe.weight_decay or 0.0)
+        settings = EvolutionSettings(
             recipe.population, recipe.generations, recipe.selection, recipe.cost, learning=learning
         )
         train = Patterns(rows, self.labels[numbers] == 1)
-        self.problem = Problem(train, self.patterns("val"), samples.shape, settings)
+        self.problem = EvolutionProblem(train, self.patterns("val"), samples.shape, settings)
 
     @property
     def operators(self) -> Sequence[Operator[Any]]:
@@ -252,7 +259,9 @@ class GuidedExperiment(Experiment):
         rng = np.random.default_rng([seed, _FOLDS])
         originals, of_original = np.unique(numbers, return_inverse=True)
         groups = originals if samples.groups is None else samples.groups[originals]
-        folds = deal(self.labels[originals], groups, [1] * FOLDS, rng)[of_original]
+        folds = stratified_group_split(self.labels[originals], groups, [1] * FOLDS, rng)[
+            of_original
+        ]
         order = rng.permutation(len(rows))
         self.problem = GuidedProblem(
             ClassPatterns(rows[order], self.labels[numbers[order]], len(self.classes)),

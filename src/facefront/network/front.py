@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from facefront.base.arrays import Array, Floats
+from facefront.base.arrays import Array, Float32Array
 from facefront.base.errors import InputError
 from facefront.network.costs import Cost, cost_of, int8_bytes
 from facefront.network.genome import Network
@@ -76,7 +76,7 @@ class RatedNetwork:
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedFront:
     """All that prediction needs."""
 
     classes: Array
@@ -99,11 +99,11 @@ class Fitted:
     def network(self) -> Network:
         return self.front[self.chosen].network
 
-    def scores(self, rows: Array) -> Floats:
+    def scores(self, rows: Array) -> Float32Array:
         """The chosen network's scores for rows of features or of pixels, as `passes.scores`."""
         return scores(self.network, self.preprocessing.apply(rows))
 
-    def only(self, index: int) -> "Fitted":
+    def only(self, index: int) -> "FittedFront":
         """The model of one network of the front."""
         return replace(self, front=(self.front[index],), chosen=0)
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from facefront.base.arrays import Array, Bools, Floats, Ints
+from facefront.base.arrays import Array, BoolArray, Float32Array, Int32Array
 from facefront.base.errors import InputError
 
 
@@ -28,11 +28,11 @@ class Network:
     """
 
     inputs: int
-    starts: Ints
-    sources: Ints
-    input_weights: Floats
-    biases: Floats
-    output_weights: Floats
+    starts: Int32Array
+    sources: Int32Array
+    input_weights: Float32Array
+    biases: Float32Array
+    output_weights: Float32Array
 
     def __post_init__(self) -> None:
         self._check_arrays()
@@ -53,27 +53,27 @@ class Network:
         return len(self.input_weights) + len(self.biases) + int(to_outputs)
 
     @property
-    def targets(self) -> Ints:
+    def targets(self) -> Int32Array:
         """The unit that each input connection leads to."""
         return np.repeat(np.arange(len(self.biases), dtype=np.int32), np.diff(self.starts))
 
     @property
-    def used_inputs(self) -> Ints:
+    def used_inputs(self) -> Int32Array:
         """The inputs that any unit reads, ascending."""
         return np.unique(self.sources)
 
-    def parameters(self) -> Floats:
+    def parameters(self) -> Float32Array:
         """A new vector of the input weights, then the biases, then the output weights."""
         return np.concatenate([self.input_weights, self.biases, self.output_weights.ravel()])
 
-    def with_parameters(self, parameters: Floats) -> "Network":
+    def with_parameters(self, parameters: Float32Array) -> "Network":
         weights, biases, output_weights = np.split(
             parameters, np.cumsum([len(self.input_weights), len(self.biases)])
         )
         output_weights = output_weights.reshape(self.output_weights.shape)
         return replace(self, input_weights=weights, biases=biases, output_weights=output_weights)
 
-    def matrix(self) -> Floats:
+    def matrix(self) -> Float32Array:
         """(units, inputs + hidden): each unit's weights for the inputs and the hidden units."""
         matrix = np.zeros((len(self.biases), self.inputs + self.hidden), np.float32)
         matrix[self.targets, self.sources] = self.input_weights
@@ -137,10 +137,10 @@ class Network:
 class DenseNetwork:
     """A network open for editing. `weights` and `mask` are (units, inputs)."""
 
-    weights: Floats
-    mask: Bools
-    biases: Floats
-    output_weights: Floats
+    weights: Float32Array
+    mask: BoolArray
+    biases: Float32Array
+    output_weights: Float32Array
 
     @property
     def hidden(self) -> int:

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from facefront.base.arrays import Longs
+from facefront.base.arrays import Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import Pool, open_pool
-from facefront.evolution.loop import Birth, Evolution, Operator
+from facefront.evolution.loop import Evolution, OffspringPlan, Operator
 from facefront.evolution.selection import Ranking, rank_by_nsga2
-from facefront.evolution.state import State, pareto_front
+from facefront.evolution.state import EvolutionState, pareto_front
 from facefront.network import guided_mutation
 from facefront.network.costs import cost_of
 from facefront.network.curvature import MOST_FAN_IN, Sample
@@ -58,7 +58,7 @@ class Candidate:
             raise InputError("a candidate's cost, loss or weight decay is out of range")
 
 
-GuidedState = State[Candidate]
+GuidedState = EvolutionState[Candidate]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +69,8 @@ class GuidedProblem:
     """
 
     patterns: ClassPatterns
-    folds: Longs
-    columns: Longs
+    folds: Int64Array
+    columns: Int64Array
     shape: tuple[int, int] | None
     recipe: Recipe
 
@@ -226,7 +226,7 @@ def _narrowed(network: Network) -> Network:
     return Network.from_matrix(matrix, network.biases, network.inputs)
 
 
-def _raise_child(problem: GuidedProblem, birth: Birth[Candidate]) -> tuple[Candidate, int]:
+def _raise_child(problem: GuidedProblem, birth: OffspringPlan[Candidate]) -> tuple[Candidate, int]:
     parent = birth.parent
     child = birth.mutate(parent.network, problem.operators(parent.decay))
     return problem.train(child, parent.decay, problem.recipe.iterations)

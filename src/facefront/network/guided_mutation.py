@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.evolution.loop import Operator
 from facefront.network.curvature import Curvature, Sample
 from facefront.network.genome import Network
@@ -20,7 +20,7 @@ _FIRST_STEP = 0.1  # of Newton's step, for a new weight: several that come at on
 _UNIT_CANDIDATES = 32
 
 
-def guided_operators(sample: Sample, columns: Longs | None) -> tuple[Operator[Network], ...]:
+def guided_operators(sample: Sample, columns: Int64Array | None) -> tuple[Operator[Network], ...]:
     """Five operators; and two for whole columns, given the column that each input comes from."""
     basic = (
         Operator("add-connections", "add", partial(add_connections, sample)),
@@ -97,7 +97,7 @@ def delete_node(sample: Sample, network: Network, rng: Generator, count: int = 1
     return _without_groups(model, model.units[network.hidden :], owners, count, rng)
 
 
-def add_input(sample: Sample, columns: Longs, network: Network, rng: Generator) -> Network:
+def add_input(sample: Sample, columns: Int64Array, network: Network, rng: Generator) -> Network:
     """Connect the units to the unread column that promises most."""
     model = Curvature(network, sample)
     gains, steps = (values[:, : network.inputs] for values in _gains(model))
@@ -109,7 +109,7 @@ def add_input(sample: Sample, columns: Longs, network: Network, rng: Generator) 
 
 
 def delete_inputs(
-    sample: Sample, columns: Longs, network: Network, rng: Generator, count: int = 1
+    sample: Sample, columns: Int64Array, network: Network, rng: Generator, count: int = 1
 ) -> Network:
     """Stop reading the `count` columns that are missed least."""
     model = Curvature(network, sample)
@@ -118,7 +118,7 @@ def delete_inputs(
 
 
 def _without_groups(
-    model: Curvature, units: range, owners: Longs, count: int, rng: Generator
+    model: Curvature, units: range, owners: Int64Array, count: int, rng: Generator
 ) -> Network:
     """Cut `units` off from `count` groups of features. `owners` has each one's group, or -1."""
     for _ in range(count):
@@ -133,11 +133,11 @@ def _without_groups(
     return model.network()
 
 
-def _saliencies(model: Curvature) -> Doubles:
+def _saliencies(model: Curvature) -> Float64Array:
     return np.array([model.saliencies(unit) for unit in model.units])
 
 
-def _gains(model: Curvature) -> tuple[Doubles, Doubles]:
+def _gains(model: Curvature) -> tuple[Float64Array, Float64Array]:
     """Each absent connection's gain and first weight, as (units, features)."""
     gains, steps = np.stack([model.gains(unit) for unit in model.units], axis=1)
     return gains, _FIRST_STEP * steps.clip(-1, 1)
@@ -148,5 +148,5 @@ def _draw_count(network: Network, rng: Generator) -> int:
     return int((2 + _LARGEST_CHANGE * network.connections) ** rng.random())
 
 
-def _doubts(shape: tuple[int, ...], rng: Generator) -> Doubles:
+def _doubts(shape: tuple[int, ...], rng: Generator) -> Float64Array:
     return rng.lognormal(0, _DOUBT, shape)

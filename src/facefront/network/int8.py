@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from facefront.base.arrays import Array, Bools, Doubles, Ints, Longs
+from facefront.base.arrays import Array, BoolArray, Float64Array, Int32Array, Int64Array
 from facefront.network.curvature import Curvature, Sample
 from facefront.network.genome import Network
 
@@ -36,15 +36,15 @@ class Int8Network:
     `matrix` is (units, inputs + hidden), with 0 for no connection.
     """
 
-    used: Ints
-    origins: Doubles
-    factors: Doubles
+    used: Int32Array
+    origins: Float64Array
+    factors: Float64Array
     matrix: NDArray[np.int8]
     scales: NDArray[np.uint8]
     biases: NDArray[np.int16]
 
     @classmethod
-    def of(cls, network: Network, mean: Doubles, deviation: Doubles) -> "Int8Network":
+    def of(cls, network: Network, mean: Float64Array, deviation: Float64Array) -> "Int8Network":
         """Round a network that reads (value - mean) / deviation."""
         factors, used = _factors(deviation), network.used_inputs
         matrix = network.matrix() * _ratios(deviation, network.hidden)
@@ -70,7 +70,7 @@ class Int8Network:
         return int(self.matrix.shape[1] - len(self.used))
 
     @property
-    def possible(self) -> Bools:
+    def possible(self) -> BoolArray:
         """Which entries of `matrix` may be weights: hidden units do not read one another."""
         possible = np.ones(self.matrix.shape, np.bool_)
         possible[: self.hidden, len(self.used) :] = False
@@ -81,20 +81,22 @@ class Int8Network:
         scaled = (rows[:, self.used] - self.origins) * self.factors
         return np.asarray(np.rint(scaled).clip(-_INT16, _INT16), np.int16)
 
-    def scores(self, inputs: NDArray[np.int16]) -> Longs:
+    def scores(self, inputs: NDArray[np.int16]) -> Int64Array:
         """(n, outputs) or (n,), in units of 1 / `SUM_ONE`."""
         activities = _tanh(self._sums(slice(self.hidden), inputs))
         scores = self._sums(slice(self.hidden, None), np.hstack([inputs, activities]))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def _sums(self, units: slice, values: Array) -> Longs:
+    def _sums(self, units: slice, values: Array) -> Int64Array:
         weights, scales = self.matrix[units, : values.shape[1]], self.scales[units]
         sums = (values @ weights.T.astype(np.float64)).astype(np.int64) >> _SHIFTS[scales]
         sums = sums.clip(-LARGEST_SHIFTED_SUM, LARGEST_SHIFTED_SUM) * _GAINS[scales]
         return np.asarray(sums + self.biases[units].astype(np.int64) * (SUM_ONE // BIAS_ONE))
 
 
-def snapped(network: Network, sample: Sample, mean: Doubles, deviation: Doubles) -> Network:
+def snapped(
+    network: Network, sample: Sample, mean: Float64Array, deviation: Float64Array
+) -> Network:
     """A network that `Int8Network.of` keeps exactly, so that C and Python agree.
 
     A unit's weights are rounded one by one, largest first, and the rest make up for each change.
@@ -113,41 +115,41 @@ def snapped(network: Network, sample: Sample, mean: Doubles, deviation: Doubles)
     return model.network()
 
 
-def _factors(deviation: Doubles) -> Doubles:
+def _factors(deviation: Float64Array) -> Float64Array:
     """Powers of two, so that a sensor's integer reading needs only a shift."""
     return np.asarray(2 ** np.floor(np.log2(INPUT_ONE / deviation)))
 
 
-def _origins(mean: Doubles, deviation: Doubles) -> Doubles:
+def _origins(mean: Float64Array, deviation: Float64Array) -> Float64Array:
     """Short numbers near the means."""
     steps = 2 ** np.floor(np.log2(deviation / 4))
     return np.asarray(np.rint(mean / steps) * steps + 0.0)  # never -0
 
 
-def _offsets(mean: Doubles, deviation: Doubles) -> Doubles:
+def _offsets(mean: Float64Array, deviation: Float64Array) -> Float64Array:
     """The standardised origins, which the biases take up."""
     return (_origins(mean, deviation) - mean) / deviation
 
 
-def _ratios(deviation: Doubles, hidden: int) -> Doubles:
+def _ratios(deviation: Float64Array, hidden: int) -> Float64Array:
     """For each input and hidden unit, what its weights must be multiplied by."""
     return np.append(INPUT_ONE / (_factors(deviation) * deviation), np.ones(hidden))
 
 
-def _least_steps(matrix: Doubles) -> Doubles:
+def _least_steps(matrix: Float64Array) -> Float64Array:
     sizes = np.abs(matrix)
     steps = np.maximum(sizes.max(axis=1, initial=0) / 127, sizes.sum(axis=1) / _LARGEST_TOTAL)
     return np.asarray(steps)
 
 
-def _scales(matrix: Doubles) -> Longs:
+def _scales(matrix: Float64Array) -> Int64Array:
     """For each unit, the finest scale that holds its weights."""
     ascending = np.argsort(_STEPS)
     places = np.searchsorted(_STEPS[ascending], _least_steps(matrix) * (1 - 1e-5))
     return np.asarray(ascending[places.clip(max=255)])
 
 
-def _tanh(sums: Longs) -> Longs:
+def _tanh(sums: Int64Array) -> Int64Array:
     between = SUM_ONE // 16
     entry, rest = np.divmod(np.minimum(np.abs(sums), 4 * SUM_ONE - 1), between)
     rise = ((TANH[entry + 1] - TANH[entry]) * rest + between // 2) // between

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from facefront.base.arrays import Floats
+from facefront.base.arrays import Float32Array
 from facefront.compute.jit import inline, kernel
 from facefront.compute.simd import (
     LANES,
@@ -54,13 +54,13 @@ class Workspace(NamedTuple):
     """A topology, with the memory to run it in. Not to be shared between threads."""
 
     schedule: Schedule
-    units: Floats
-    gradient_lanes: Floats
+    units: Float32Array
+    gradient_lanes: Float32Array
 
 
 @kernel
 def compute_scores(
-    workspace: Workspace, parameters: Floats, blocks: Floats, scores: Floats
+    workspace: Workspace, parameters: Float32Array, blocks: Float32Array, scores: Float32Array
 ) -> None:
     """Write `scores`, which is [block][output][pattern]."""
     schedule, units, _ = workspace
@@ -74,7 +74,11 @@ def compute_scores(
 
 @kernel
 def compute_errors(
-    workspace: Workspace, parameters: Floats, blocks: Floats, targets: Floats, gradient: Floats
+    workspace: Workspace,
+    parameters: Float32Array,
+    blocks: Float32Array,
+    targets: Float32Array,
+    gradient: Float32Array,
 ) -> tuple[float, int]:
     """The sum of squared errors and the number of mistakes.
 
@@ -99,11 +103,11 @@ def compute_errors(
 @inline
 def cross_entropy(
     workspace: Workspace,
-    parameters: Floats,
-    blocks: Floats,
-    targets: Floats,
-    shares: Floats,
-    gradient: Floats,
+    parameters: Float32Array,
+    blocks: Float32Array,
+    targets: Float32Array,
+    shares: Float32Array,
+    gradient: Float32Array,
 ) -> float:
     """The sum of the patterns' cross-entropies, each times its share. Also writes its gradient.
 
@@ -137,7 +141,7 @@ def cross_entropy(
 
 
 @inline
-def _logistic(units: Floats, at: int, target: Vector, share: Vector) -> tuple[Vector, Vector]:
+def _logistic(units: Float32Array, at: int, target: Vector, share: Vector) -> tuple[Vector, Vector]:
     """`_softmax` over the score and its negative."""
     score = load(units, at)
     smaller = exp(min(abs(score), 15.0) * -2.0)
@@ -148,7 +152,7 @@ def _logistic(units: Floats, at: int, target: Vector, share: Vector) -> tuple[Ve
 
 @inline
 def _softmax(
-    units: Floats, at: int, targets: Floats, lane: int, share: Vector
+    units: Float32Array, at: int, targets: Float32Array, lane: int, share: Vector
 ) -> tuple[Vector, Vector]:
     """m and d of the loss m + log d. Replaces the scores by their error derivatives."""
     top = load(units, at)
@@ -169,7 +173,7 @@ def _softmax(
 
 
 @inline
-def _gather(schedule: Schedule, lanes: Floats, gradient: Floats) -> None:
+def _gather(schedule: Schedule, lanes: Float32Array, gradient: Float32Array) -> None:
     for position in range(len(gradient)):
         total = np.float32(0)
         for lane in range(REGISTER):
@@ -178,7 +182,7 @@ def _gather(schedule: Schedule, lanes: Floats, gradient: Floats) -> None:
 
 
 @inline
-def _scheduled(schedule: Schedule, parameters: Floats) -> Floats:
+def _scheduled(schedule: Schedule, parameters: Float32Array) -> Float32Array:
     weights = np.empty(len(parameters), np.float32)
     for position in range(len(parameters)):
         weights[position] = parameters[schedule.parameter_order[position]]
@@ -186,7 +190,9 @@ def _scheduled(schedule: Schedule, parameters: Floats) -> Floats:
 
 
 @inline
-def _forward(schedule: Schedule, weights: Floats, block: Floats, units: Floats) -> None:
+def _forward(
+    schedule: Schedule, weights: Float32Array, block: Float32Array, units: Float32Array
+) -> None:
     """Leave the hidden units' activities and the outputs' scores."""
     hidden, outputs = schedule.hidden, len(units) - schedule.hidden
     biases = len(schedule.input_offsets)
@@ -214,7 +220,7 @@ def _forward(schedule: Schedule, weights: Floats, block: Floats, units: Floats) 
 
 
 @inline
-def _compare(targets: Floats, first: int, units: Floats) -> tuple[Vector, Vector]:
+def _compare(targets: Float32Array, first: int, units: Float32Array) -> tuple[Vector, Vector]:
     """Squared errors and mistakes by lane. Replaces the score by its error derivative."""
     output = (len(units) - 1) * BLOCK
     squares, mistakes = splat(np.float32(0)), splat(np.int32(0))
@@ -230,7 +236,9 @@ def _compare(targets: Floats, first: int, units: Floats) -> tuple[Vector, Vector
 
 
 @inline
-def _backward_to_hidden(schedule: Schedule, weights: Floats, units: Floats, lanes: Floats) -> None:
+def _backward_to_hidden(
+    schedule: Schedule, weights: Float32Array, units: Float32Array, lanes: Float32Array
+) -> None:
     """Add the gradients of biases and output weights. Replaces activities by error derivatives."""
     hidden, outputs = schedule.hidden, len(units) - schedule.hidden
     biases = len(schedule.input_offsets)
@@ -261,7 +269,12 @@ def _backward_to_hidden(schedule: Schedule, weights: Floats, units: Floats, lane
 
 @inline
 def _backward_from_one(
-    weights: Floats, units: Floats, lanes: Floats, unit: int, bias: int, output_weight: int
+    weights: Float32Array,
+    units: Float32Array,
+    lanes: Float32Array,
+    unit: int,
+    bias: int,
+    output_weight: int,
 ) -> None:
     """For one hidden unit of a network with one output, in a single sweep."""
     of_bias = of_weight = splat(np.float32(0))
@@ -276,7 +289,9 @@ def _backward_from_one(
 
 
 @inline
-def _backward_to_inputs(schedule: Schedule, block: Floats, units: Floats, lanes: Floats) -> None:
+def _backward_to_inputs(
+    schedule: Schedule, block: Float32Array, units: Float32Array, lanes: Float32Array
+) -> None:
     for run, target in enumerate(schedule.run_units):
         for at in range(0, BLOCK, STRIP):
             delta = load_strip(units, target * BLOCK + at)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Floats, Ints
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array
 from facefront.compute.jit import inline, kernel
 from facefront.compute.threads import raise_if_cancelled
 from facefront.network.genome import Network
@@ -70,7 +70,7 @@ def train(
             return Trained(network.with_parameters(parameters), loss, done)
 
 
-def _adjacent_weights(network: Network, shape: tuple[int, int] | None) -> Ints:
+def _adjacent_weights(network: Network, shape: tuple[int, int] | None) -> Int32Array:
     """(pairs, 2) of indices into the parameters, where -1 stands for an absent weight."""
     if shape is None:
         return np.empty((0, 2), np.int32)
@@ -84,19 +84,19 @@ def _adjacent_weights(network: Network, shape: tuple[int, int] | None) -> Ints:
 
 class _Objective(NamedTuple):
     workspace: Workspace
-    blocks: Floats
-    targets: Floats
-    shares: Floats
+    blocks: Float32Array
+    targets: Float32Array
+    shares: Float32Array
     patterns: int
-    strengths: Doubles
+    strengths: Float64Array
     knee: float
-    pairs: Ints
+    pairs: Int32Array
     pair_strength: float
 
 
 @kernel
 def _minimize(
-    objective: _Objective, parameters: Floats, history: Doubles, first: int, steps: int
+    objective: _Objective, parameters: Float32Array, history: Float64Array, first: int, steps: int
 ) -> tuple[float, int]:
     """Move `parameters` by the steps from `first` on. Gives their loss, and the steps taken.
 
@@ -130,7 +130,7 @@ def _minimize(
 
 
 @kernel
-def _evaluate(objective: _Objective, parameters: Floats, gradient: Doubles) -> float:
+def _evaluate(objective: _Objective, parameters: Float32Array, gradient: Float64Array) -> float:
     workspace, blocks, targets, shares, patterns, strengths, knee, pairs, pair_strength = objective
     sums = np.empty(len(parameters), np.float32)
     loss = cross_entropy(workspace, parameters, blocks, targets, shares, sums) / patterns
@@ -158,7 +158,9 @@ def _penalty(weight: float, strength: float, knee: float) -> tuple[float, float]
 
 
 @inline
-def _find_direction(history: Doubles, step: int, gradient: Doubles, direction: Doubles) -> None:
+def _find_direction(
+    history: Float64Array, step: int, gradient: Float64Array, direction: Float64Array
+) -> None:
     """The two-loop recursion. It passes over steps along which the loss curved downwards."""
     moves, changes = history[0], history[1]
     curvatures, shares, scale = np.empty(_MEMORY), np.empty(_MEMORY), 0.0
@@ -182,7 +184,7 @@ def _find_direction(history: Doubles, step: int, gradient: Doubles, direction: D
 
 
 @inline
-def _dot(first: Doubles, second: Doubles) -> float:
+def _dot(first: Float64Array, second: Float64Array) -> float:
     even = odd = 0.0  # two sums halve the wait for each addition
     for i in range(1, len(first), 2):
         even += first[i - 1] * second[i - 1]
@@ -191,6 +193,6 @@ def _dot(first: Doubles, second: Doubles) -> float:
 
 
 @inline
-def _add_scaled(total: Doubles, factor: float, values: Doubles) -> None:
+def _add_scaled(total: Float64Array, factor: float, values: Float64Array) -> None:
     for i in range(len(total)):
         total[i] += factor * values[i]

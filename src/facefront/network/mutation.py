@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from facefront.base.arrays import Bools, Floats
+from facefront.base.arrays import BoolArray, Float32Array
 from facefront.evolution.loop import Operator
 from facefront.network.genome import DenseNetwork
-from facefront.network.topologies import Field, new_weights
+from facefront.network.topologies import ReceptiveField, new_weights
 
 Shape = tuple[int, int]
 
@@ -72,7 +72,7 @@ def delete_node(net: DenseNetwork, rng: Generator) -> DenseNetwork:
 
 
 def jog_weights(net: DenseNetwork, rng: Generator) -> DenseNetwork:
-    def noise(count: int) -> Floats:
+    def noise(count: int) -> Float32Array:
         jogged = rng.random(count) < _JOG_PROBABILITY
         return (jogged * rng.normal(0, _JOG_DEVIATION, count)).astype(np.float32)
 
@@ -117,7 +117,7 @@ def draw_rank(count: int, rng: Generator) -> int:
     return math.floor(count * (eta - root) / (2 * (eta - 1)))  # (1)
 
 
-def _pick(eligible: Bools, rng: Generator) -> tuple[int, int] | None:
+def _pick(eligible: BoolArray, rng: Generator) -> tuple[int, int] | None:
     """The unit and the source of one of the eligible connections, each as likely."""
     candidates = np.flatnonzero(eligible)
     if len(candidates) == 0:
@@ -125,32 +125,32 @@ def _pick(eligible: Bools, rng: Generator) -> tuple[int, int] | None:
     return divmod(int(candidates[rng.integers(len(candidates))]), int(eligible.shape[1]))
 
 
-def _pick_weak(weights: Floats, rng: Generator) -> int:
+def _pick_weak(weights: Float32Array, rng: Generator) -> int:
     rank = draw_rank(len(weights), rng)
     magnitudes = np.abs(weights)
     return int(np.argmax(magnitudes == np.partition(magnitudes, rank)[rank]))
 
 
-def _removable(net: DenseNetwork) -> Bools:
+def _removable(net: DenseNetwork) -> BoolArray:
     can_spare = net.mask.sum(axis=1) > 1
     can_spare[net.hidden :] = True
     return np.asarray(net.mask & can_spare[:, None])
 
 
-def _connect(net: DenseNetwork, unit: int, sources: Bools, rng: Generator) -> None:
+def _connect(net: DenseNetwork, unit: int, sources: BoolArray, rng: Generator) -> None:
     new = sources & ~net.mask[unit]
     net.weights[unit, new] = new_weights(int(new.sum()), rng)
     net.mask[unit] |= new
 
 
-def _with_unit(net: DenseNetwork, sources: Bools, rng: Generator) -> DenseNetwork:
+def _with_unit(net: DenseNetwork, sources: BoolArray, rng: Generator) -> DenseNetwork:
     bias, output_weight = new_weights(2, rng)
     net = net.with_unit(bias, output_weight)
     _connect(net, net.hidden - 1, sources, rng)
     return net
 
 
-def _field_around(source: int, shape: Shape, rng: Generator) -> Bools:
+def _field_around(source: int, shape: Shape, rng: Generator) -> BoolArray:
     """A field over that pixel: each allowed size is as likely, and then each position."""
     heights, widths = np.indices(shape).reshape(2, -1) + 1
     areas, pixels = heights * widths, math.prod(shape)
@@ -162,10 +162,10 @@ def _field_around(source: int, shape: Shape, rng: Generator) -> Bools:
     corner = rng.integers(
         np.maximum(pixel - size + 1, 0), np.minimum(pixel, shape - size), endpoint=True
     )
-    return Field(*corner, *size).mask(shape)
+    return ReceptiveField(*corner, *size).mask(shape)
 
 
-def _clear_run(line: Bools, position: int) -> None:
+def _clear_run(line: BoolArray, position: int) -> None:
     gaps = np.flatnonzero(~line)
     first, last = gaps[gaps < position].max(initial=0), gaps[gaps > position].min(initial=len(line))
     line[first:last] = False

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Floats, Longs
+from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.simd import aligned_zeros
 from facefront.network.genome import Network
@@ -49,7 +49,7 @@ class Passes:
         self._workspace = workspace_for(network)
 
     def errors(
-        self, parameters: Floats, patterns: Patterns, gradient: Floats = _NO_GRADIENT
+        self, parameters: Float32Array, patterns: Patterns, gradient: Float32Array = _NO_GRADIENT
     ) -> Errors:
         """If `gradient` is given, it receives that of half the sum of squared errors."""
         check_inputs(self._inputs, patterns.blocks)
@@ -63,7 +63,7 @@ def errors(network: Network, patterns: Patterns) -> Errors:
     return Passes(network).errors(network.parameters(), patterns)
 
 
-def scores(network: Network, rows: Array) -> Floats:
+def scores(network: Network, rows: Array) -> Float32Array:
     """For preprocessed rows or windows: (n, outputs), or (n,) where over 0 means positive."""
     shape = (len(rows), *network.output_weights.shape[1:])
     if len(rows) == 0:
@@ -75,19 +75,19 @@ def scores(network: Network, rows: Array) -> Floats:
     return result.transpose(0, 2, 1).reshape(-1, *shape[1:])[: len(rows)]
 
 
-def winners(scores: Array) -> Longs:
+def winners(scores: Array) -> Int64Array:
     """The index of the class that each row of scores speaks for."""
     return np.asarray(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1), np.int64)
 
 
-def probabilities(scores: Array) -> Doubles:
+def probabilities(scores: Array) -> Float64Array:
     """(n, classes)."""
     logits = np.outer(scores, [-1.0, 1.0]) if scores.ndim == 1 else scores.astype(np.float64)
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
-def brier_scores(scores: Array, labels: Longs) -> Doubles:
+def brier_scores(scores: Array, labels: Int64Array) -> Float64Array:
     """Each row's squared distance from its class: smoother than mistakes, and bounded."""
     gaps = probabilities(scores)
     gaps[np.arange(len(labels)), labels] -= 1
@@ -116,6 +116,6 @@ def _schedule(network: Network) -> Schedule:
     )
 
 
-def check_inputs(inputs: int, blocks: Floats) -> None:
+def check_inputs(inputs: int, blocks: Float32Array) -> None:
     if blocks.shape[1] != inputs:
         raise InputError(f"the network has {inputs} inputs, but the data has {blocks.shape[1]}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Floats
+from facefront.base.arrays import Array, Float32Array, Float64Array
 from facefront.base.errors import InputError
 from facefront.vision.normalization import normalize_windows
 
@@ -21,8 +21,8 @@ class Preprocessing:
     inputs: int
     shape: tuple[int, int] | None
     normalize: bool = False
-    mean: Doubles | None = None
-    scale: Doubles | None = None
+    mean: Float64Array | None = None
+    scale: Float64Array | None = None
 
     def __post_init__(self) -> None:
         if self.shape is None and self.normalize:
@@ -54,13 +54,13 @@ class Preprocessing:
         varies = train.max(axis=0) > train.min(axis=0)
         return cls(train.shape[1], None, mean=mean, scale=np.where(varies, deviation, 1.0))
 
-    def standardising(self) -> tuple[Doubles, Doubles]:
+    def standardising(self) -> tuple[Float64Array, Float64Array]:
         """`mean` and `scale`, which are 0 and 1 where there are none."""
         if self.mean is None or self.scale is None:
             return np.zeros(self.inputs), np.ones(self.inputs)
         return self.mean, self.scale
 
-    def apply(self, rows: Array) -> Floats:
+    def apply(self, rows: Array) -> Float32Array:
         """Rows of features or of pixels, as (n, inputs)."""
         if self.shape is not None and self.normalize:
             return normalize_windows(rows.reshape(-1, *self.shape)).reshape(-1, self.inputs)

@@ -8,7 +8,7 @@ from facefront.base.errors import InputError
 from facefront.network.costs import Cost
 from facefront.network.genome import Network
 from facefront.network.patterns import Patterns
-from facefront.network.training import Learning, Trained, learn
+from facefront.network.training import RpropSettings, Trained, learn
 
 Selection = Literal["nsga2", "scalar"]
 
@@ -28,7 +28,7 @@ class Individual:
 
 
 @dataclass(frozen=True)
-class Settings:
+class EvolutionSettings:
     """The paper's by default. A hidden unit adds `hidden_price` to a cost in connections."""
 
     population: int = 25
@@ -36,7 +36,7 @@ class Settings:
     selection: Selection = "nsga2"
     cost: Cost = "hidden"
     hidden_price: float = 0.0
-    learning: Learning = field(default_factory=Learning)
+    learning: RpropSettings = field(default_factory=RpropSettings)
 
     def __post_init__(self) -> None:
         if self.population < 1:
@@ -59,13 +59,13 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Problem:
+class EvolutionProblem:
     """`train` fits weights and `val` stops learning. `shape` is the window's; None for a table."""
 
     train: Patterns
     val: Patterns
     shape: tuple[int, int] | None
-    settings: Settings
+    settings: EvolutionSettings
 
     def __post_init__(self) -> None:
         if self.shape is not None and math.prod(self.shape) != self.train.inputs:

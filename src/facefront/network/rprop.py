@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Floats
+from facefront.base.arrays import Float32Array, Float64Array
 from facefront.compute.jit import kernel
 
 _FIRST_STEP = 0.0125
@@ -17,19 +17,19 @@ _LARGEST_STEP = np.float32(50)
 class Rprop(NamedTuple):
     """The parameters, and what is remembered of the last step. `take_step` changes all in place."""
 
-    parameters: Floats
-    steps: Floats
-    signs: Floats
-    error: Doubles  # one number
+    parameters: Float32Array
+    steps: Float32Array
+    signs: Float32Array
+    error: Float64Array  # one number
 
     @classmethod
-    def start(cls, parameters: Floats) -> "Rprop":
+    def start(cls, parameters: Float32Array) -> "Rprop":
         steps, signs = np.full_like(parameters, _FIRST_STEP), np.zeros_like(parameters)
         return cls(parameters, steps, signs, np.array([np.inf]))
 
 
 @kernel
-def take_step(rprop: Rprop, error: float, gradient: Floats) -> None:
+def take_step(rprop: Rprop, error: float, gradient: Float32Array) -> None:
     """Move, given the error and its gradient at the current parameters."""
     parameters, steps, signs, last_error = rprop
     rose, zero = error > last_error[0], np.float32(0)

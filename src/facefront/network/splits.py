@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from facefront.base.arrays import Array, Longs
+from facefront.base.arrays import Array, Int64Array
 from facefront.base.errors import InputError
 
 PAPER_SHARES = {"train": 3000, "val": 1400, "test": 2000, "extern": 2200}  # the paper's sizes
@@ -29,7 +29,9 @@ def complete_split(
         takers = [part for part in missing if donor == "train" or part == "extern"]
         if takers and (rows := split == donor).any():
             parts = [donor, *takers]
-            drawn = deal(labels[rows], groups[rows], [shares[part] for part in parts], rng)
+            drawn = stratified_group_split(
+                labels[rows], groups[rows], [shares[part] for part in parts], rng
+            )
             split[rows] = np.array(parts)[drawn]
             missing = [part for part in missing if part not in takers]
     if empty := [part for part in shares if part not in split]:
@@ -51,7 +53,9 @@ def _checked(given: Array) -> Array:
     return names.astype("U6")
 
 
-def deal(labels: Array, groups: Array, shares: Sequence[float], rng: np.random.Generator) -> Longs:
+def stratified_group_split(
+    labels: Array, groups: Array, shares: Sequence[float], rng: np.random.Generator
+) -> Int64Array:
     """Each row's part. Each group, largest first, goes to the part that most lacks its classes."""
     classes, class_of = np.unique(labels, return_inverse=True)
     names, group_of = np.unique(groups, return_inverse=True)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Bools, Floats
+from facefront.base.arrays import BoolArray, Float32Array
 from facefront.network.genome import DenseNetwork, Network
 
 _NEW_WEIGHT_LIMIT = 0.05
 
 
-class Field(NamedTuple):
+class ReceptiveField(NamedTuple):
     """A rectangle of a window's pixels."""
 
     top: int
@@ -20,18 +20,18 @@ class Field(NamedTuple):
     height: int
     width: int
 
-    def mask(self, shape: tuple[int, int]) -> Bools:
+    def mask(self, shape: tuple[int, int]) -> BoolArray:
         """Which inputs of a window of that shape lie in the field."""
         inside = np.zeros(shape, np.bool_)
         inside[self.top : self.top + self.height, self.left : self.left + self.width] = True
         return inside.ravel()
 
 
-def new_weights(shape: int | tuple[int, ...], rng: np.random.Generator) -> Floats:
+def new_weights(shape: int | tuple[int, ...], rng: np.random.Generator) -> Float32Array:
     return rng.uniform(-_NEW_WEIGHT_LIMIT, _NEW_WEIGHT_LIMIT, shape).astype(np.float32)
 
 
-def network_from_mask(hidden_mask: Bools, rng: np.random.Generator) -> Network:
+def network_from_mask(hidden_mask: BoolArray, rng: np.random.Generator) -> Network:
     """A hidden unit for each row of the mask, one output, and no direct connections."""
     hidden, inputs = hidden_mask.shape
     mask = np.vstack([hidden_mask, np.zeros(inputs, np.bool_)])
@@ -41,7 +41,7 @@ def network_from_mask(hidden_mask: Bools, rng: np.random.Generator) -> Network:
 
 
 def scaled_network(
-    hidden_mask: Bools, classes: int, rng: np.random.Generator, *, direct: bool
+    hidden_mask: BoolArray, classes: int, rng: np.random.Generator, *, direct: bool
 ) -> Network:
     """A hidden unit for each row of the mask, with weights scaled by fan-in so that tanh bends.
 
@@ -58,7 +58,7 @@ def scaled_network(
 
 
 def network_from_fields(
-    fields: Sequence[Field], shape: tuple[int, int], rng: np.random.Generator
+    fields: Sequence[ReceptiveField], shape: tuple[int, int], rng: np.random.Generator
 ) -> Network:
     """A hidden unit for each field."""
     return network_from_mask(np.array([field.mask(shape) for field in fields]), rng)
@@ -74,18 +74,18 @@ def reference_network(shape: tuple[int, int], rng: np.random.Generator) -> Netwo
     return network_from_fields(2 * reference_fields(shape), shape, rng)
 
 
-def reference_fields(shape: tuple[int, int]) -> list[Field]:
+def reference_fields(shape: tuple[int, int]) -> list[ReceptiveField]:
     """Four quarters, sixteen sixteenths and six overlapping horizontal stripes."""
     height, width = shape
     stripe = math.ceil(height / 4)
-    stripes = [Field(round(i * (height - stripe) / 5), 0, stripe, width) for i in range(6)]
+    stripes = [ReceptiveField(round(i * (height - stripe) / 5), 0, stripe, width) for i in range(6)]
     return grid_fields(shape, 2) + grid_fields(shape, 4) + stripes
 
 
-def grid_fields(shape: tuple[int, int], parts: int) -> list[Field]:
+def grid_fields(shape: tuple[int, int], parts: int) -> list[ReceptiveField]:
     """A `parts` x `parts` tiling; fields overlap by a pixel where a side does not divide."""
     return [
-        Field(top, left, height, width)
+        ReceptiveField(top, left, height, width)
         for top, height in _spans(shape[0], parts)
         for left, width in _spans(shape[1], parts)
     ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Floats
+from facefront.base.arrays import Float32Array, Float64Array
 from facefront.base.errors import InputError
 from facefront.compute.jit import kernel
 from facefront.compute.threads import raise_if_cancelled
@@ -24,7 +24,7 @@ _SHORT_ITERATION = 10**9  # connections times patterns; well under a tenth of a 
 
 
 @dataclass(frozen=True)
-class Learning:
+class RpropSettings:
     """At most `iterations` steps on the mean squared error + `weight_decay` x squared weights."""
 
     iterations: int = 100
@@ -45,12 +45,12 @@ class Trained(NamedTuple):
 
 
 class Iterate(NamedTuple):
-    parameters: Floats
+    parameters: Float32Array
     train: Errors
     watched: Errors
 
 
-def learn(network: Network, train: Patterns, val: Patterns, learning: Learning) -> Trained:
+def learn(network: Network, train: Patterns, val: Patterns, learning: RpropSettings) -> Trained:
     """Train, and keep the weights met on the way with the least train + val mean squared error."""
     least_sum = least_val = math.inf
     for iteration, now in enumerate(descend(network, train, val, learning)):
@@ -67,7 +67,7 @@ def learn(network: Network, train: Patterns, val: Patterns, learning: Learning) 
 
 
 def descend(
-    network: Network, train: Patterns, watched: Patterns, learning: Learning
+    network: Network, train: Patterns, watched: Patterns, learning: RpropSettings
 ) -> Iterator[Iterate]:
     """The network as it is, and then after each step down the training error."""
     check_inputs(network.inputs, train.blocks)
@@ -96,13 +96,13 @@ def descend(
 def _iterate(
     workspace: Workspace,
     rprop: Rprop,
-    train: Floats,
-    train_targets: Floats,
-    watched: Floats,
-    watched_targets: Floats,
+    train: Float32Array,
+    train_targets: Float32Array,
+    watched: Float32Array,
+    watched_targets: Float32Array,
     decay: np.float32,
-    trail: Floats,
-    totals: Doubles,
+    trail: Float32Array,
+    totals: Float64Array,
 ) -> None:
     """For each row of `trail`: note the parameters and their errors, then take a step."""
     parameters = rprop.parameters

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from facefront.reports.page import data_uri
 
-BLUE, ORANGE, GREEN, GREY, INK = "#1f6fb8", "#d9700f", "#23875f", "#98a2ad", "#1c2530"
+BLUE, ORANGE, GREEN, GRAY, INK = "#1f6fb8", "#d9700f", "#23875f", "#98a2ad", "#1c2530"
 
 # Margins are fixed, because a layout engine would draw each chart twice.
 _STYLE = {
@@ -20,7 +20,7 @@ _STYLE = {
     "figure.subplot.bottom": 0.13,
     "figure.subplot.top": 0.89,
     "axes.axisbelow": True,
-    "axes.edgecolor": GREY,
+    "axes.edgecolor": GRAY,
     "axes.grid": True,
     "axes.labelcolor": INK,
     "axes.spines.right": False,
@@ -38,7 +38,7 @@ _STYLE = {
 Arguments = ParamSpec("Arguments")
 
 
-def chart(
+def render_chart(
     draw: Callable[Concatenate[Axes, Arguments], None],
     *args: Arguments.args,
     **kwargs: Arguments.kwargs,

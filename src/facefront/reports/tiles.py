@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from facefront.base.arrays import Bools, Bytes, Floats
+from facefront.base.arrays import BoolArray, Float32Array, UInt8Array
 from facefront.reports.page import data_uri
 
 _BLUE, _WHITE, _RED = (24, 84, 160), (255, 255, 255), (184, 28, 44)
@@ -21,14 +21,14 @@ class Tile(NamedTuple):
     detail: str = ""
 
 
-def png(pixels: Bytes) -> str:
+def png_data_uri(pixels: UInt8Array) -> str:
     """Grey or RGB pixels, as the address of an image."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PNG")
     return data_uri("image/png", file.getvalue())
 
 
-def weight_colours(weights: Floats, connected: Bools) -> Bytes:
+def weight_colors(weights: Float32Array, connected: BoolArray) -> UInt8Array:
     """RGB from blue through white to red, for weights of which some are connected."""
     strong = np.quantile(np.abs(weights[connected]), 0.95)  # one outlier would bleach the rest
     channels = [

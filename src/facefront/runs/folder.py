@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from filelock import FileLock, Timeout
 
-from facefront.base.atomic import UNFINISHED_SUFFIX, write_text
+from facefront.base.atomic import TEMPORARY_SUFFIX, write_text
 from facefront.base.errors import InputError
 from facefront.runs.models import MODEL_FILE
 from facefront.runs.plain import from_plain, to_plain
@@ -133,7 +133,7 @@ def open_run(
             )
         else:
             start = replace(start, state=earlier.state)
-        for draft in folder.rglob(f".*{UNFINISHED_SUFFIX}"):  # left by a run that was killed
+        for draft in folder.rglob(f".*{TEMPORARY_SUFFIX}"):  # left by a run that was killed
             draft.unlink()
         run = Run(folder, start)
         try:

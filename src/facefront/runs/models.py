@@ -120,7 +120,7 @@ def _take_apart(model: Any) -> _Saved:
         )
     match name:
         case "Detector":
-            return _Saved(name, fitted=model._fitted)
+            return _Saved(name, fitted=model.model)
         case "Classifier":
             return _Saved(name, fitted=model.inputs, parts={"model": _take_apart(model.model)})
         case "Pipeline":
@@ -144,7 +144,7 @@ def _put_together(saved: _Saved) -> Any:
     cls = _class_named(saved.type)
     match saved.type:
         case "Detector":
-            return cls(_fitted_record(saved, cls, "_fitted"))
+            return cls(_fitted_record(saved, cls, "model"))
         case "Classifier":
             inputs = _fitted_record(saved, cls, "inputs")
             model = _put_together(saved.parts["model"])

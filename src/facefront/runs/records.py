@@ -4,6 +4,7 @@ Numeric arrays become tensors. All else goes into one JSON document, in which an
 single `$` key stands for what JSON cannot hold.
 """
 
+import hashlib
 import json
 import math
 import zlib
@@ -16,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from facefront.base.arrays import Array
-from facefront.base.atomic import replacing
+from facefront.base.atomic import atomic_write
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_RECORD_BYTES, check_limit
 from facefront.runs.plain import from_plain, to_plain
@@ -39,7 +40,7 @@ def write_record(path: Path, kind: str, record: object) -> None:
     size = sum(tensor.nbytes for tensor in tensors.values())
     check_limit(size, MAX_RECORD_BYTES, "bytes", f"the {kind}", "use fewer rows or features")
     header = {"format": FORMAT, "kind": kind, "crc32": _checksum(value, tensors), "value": value}
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.touch()
         usual_mode = draft.stat().st_mode
         try:
@@ -69,6 +70,15 @@ def read_record(path: Path, kind: str, record_type: type[Record]) -> Record:
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     return record
+
+
+def record_digest(record: object) -> str:
+    """Hash all the values and arrays of a record, and return 16 hexadecimal digits."""
+    tensors: Tensors = {}
+    digest = hashlib.sha256(json.dumps(_take_tensors(to_plain(record), "", tensors)).encode())
+    for tensor in tensors.values():
+        digest.update(tensor.reshape(-1).data)
+    return digest.hexdigest()[:16]
 
 
 def _read_file(path: Path, kind: str) -> tuple[dict[str, Any], Tensors]:

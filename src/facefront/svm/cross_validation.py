@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.svm.distances import Distances, WholeMatrix
 from facefront.svm.folds import Targets
 from facefront.svm.scoring import Scoring
@@ -20,16 +20,16 @@ from facefront.svm.trials import Clock
 _DENSE_BYTES = 70 * 10**6  # for the kernels of one `DenseSolver`
 
 
-def by_class(targets: Targets, rows: Longs) -> Longs:
+def by_class(targets: Targets, rows: Int64Array) -> Int64Array:
     """`rows` in the solver's order: a class is a run, in which copies lie beside their original."""
     return rows[np.lexsort((targets.origin[rows], targets.labels[rows]))]
 
 
 def pose(
     targets: Targets,
-    order: Longs,
+    order: Int64Array,
     weights: Array,
-    held_out: Sequence[Longs],
+    held_out: Sequence[Int64Array],
     tolerance: float,
     epsilon: float,
 ) -> Problem:
@@ -72,9 +72,9 @@ def open_solver(
 class Outcome(NamedTuple):
     """Of one pair of C and gamma, on some folds."""
 
-    scores: Doubles
+    scores: Float64Array
     converged: bool
-    decisions: Doubles
+    decisions: Float64Array
     effort: float  # steps of SMO for each coefficient
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 
 _F = 0.8
 _CR = 0.95
@@ -18,13 +18,13 @@ class DifferentialEvolution:
         self._fitness = np.full(size, -np.inf)
         self._tried = np.empty((0, dimensions))
 
-    def ask(self) -> Doubles:
+    def ask(self) -> Float64Array:
         size, dimensions = self._population.shape
         if len(self._tried) == 0:  # uniform, but one to a stratum: few points must cover the range
             strata = np.tile(np.arange(size)[:, None], dimensions)
             jitter = self._generator.random(strata.shape)
             return np.asarray((self._generator.permuted(strata, axis=0) + jitter) / size)
-        children: Doubles = np.empty((0, dimensions))
+        children: Float64Array = np.empty((0, dimensions))
         for target in range(size):
             child = self._offspring(target)
             if np.abs(np.vstack([self._tried, children]) - child).max(axis=1).min() < _SAME_POINT:
@@ -32,16 +32,16 @@ class DifferentialEvolution:
             children = np.vstack([children, child])
         return children
 
-    def tell(self, points: Doubles, scores: Doubles) -> None:
+    def tell(self, points: Float64Array, scores: Float64Array) -> None:
         wins = scores >= self._fitness  # equation 8, for a maximum
         self._population[wins], self._fitness[wins] = points[wins], scores[wins]
         self._tried = np.vstack([self._tried, points])
 
-    def _offspring(self, target: int) -> Doubles:
+    def _offspring(self, target: int) -> Float64Array:
         others = np.delete(self._population, target, axis=0)
         base, plus, minus = self._generator.choice(others, 3, replace=False)
         mutant = np.clip(base + _F * (plus - minus), 0, 1)  # equation 6
         crossed = self._generator.random(len(mutant)) <= _CR
         crossed[self._generator.integers(len(mutant))] = True
-        child: Doubles = np.where(crossed, mutant, self._population[target])  # equation 7
+        child: Float64Array = np.where(crossed, mutant, self._population[target])  # equation 7
         return child

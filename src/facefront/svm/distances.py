@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from facefront.base.arrays import Floats, Ints, Longs
+from facefront.base.arrays import Float32Array, Int32Array, Int64Array
 from facefront.base.errors import InputError
-from facefront.compute.memory import free_bytes
+from facefront.compute.memory import available_memory
 from facefront.compute.simd import LANES, aligned_zeros
 from facefront.compute.threads import ThreadGroup
 from facefront.svm.one_vs_one import count_pairs
@@ -29,7 +29,7 @@ class Rows(Protocol):
     capacity: int  # the most rows that one fetch may ask for
     threads: ThreadGroup
 
-    def fetch(self, rows: Ints) -> tuple[Floats, Ints]:
+    def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
         """An array that holds these rows of distances until the next fetch, and where."""
 
     def reserved(self) -> AbstractContextManager[None]:
@@ -57,7 +57,7 @@ class WholeMatrix(Rows):
         threads.map(fill, [(top, left) for top in edges for left in edges if left <= top])
         np.fill_diagonal(matrix, 0)
 
-    def fetch(self, rows: Ints) -> tuple[Floats, Ints]:
+    def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
         return self.matrix, rows
 
     def reserved(self) -> AbstractContextManager[None]:
@@ -85,7 +85,7 @@ class RowCache(Rows):
             self._last_use[:] = 0
             yield
 
-    def fetch(self, rows: Ints) -> tuple[Floats, Ints]:
+    def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
         now = self._last_use.max() + 1
         slots = self._slot_of_row[rows]
         self._last_use[slots[slots >= 0]] = now
@@ -98,7 +98,7 @@ class RowCache(Rows):
             self._last_use[freed] = now
         return self._cache, self._slot_of_row[rows]
 
-    def _compute(self, rows: Ints, slots: Longs) -> None:
+    def _compute(self, rows: Int32Array, slots: Int64Array) -> None:
         points = self._points
 
         def fill(left: int) -> None:
@@ -155,7 +155,7 @@ _GB = 1e9
 
 def default_memory_gb() -> float:
     """Most of what is free now."""
-    return _SHARE_OF_FREE * free_bytes() / _GB
+    return _SHARE_OF_FREE * available_memory() / _GB
 
 
 def choose_cache_rows(

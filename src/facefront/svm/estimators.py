@@ -11,10 +11,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer
 from sklearn.utils.validation import validate_data
 
-from facefront.base.arrays import Array, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.checks import check_features
 from facefront.svm.folds import check_targets
-from facefront.svm.model import Fitted
+from facefront.svm.model import FittedSVM
 from facefront.svm.one_vs_one import class_scores, winners
 from facefront.svm.points import Features
 from facefront.svm.probabilities import probabilities
@@ -29,7 +29,7 @@ _ACCEPTED = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_
 class NestedDE(BaseEstimator):  # type: ignore[misc]
     """What the classifier and the regressor share."""
 
-    _fitted: Fitted
+    _fitted: FittedSVM
     scoring: Any
     n_jobs: int | None
     # For pickles from before these were parameters.
@@ -74,14 +74,14 @@ class NestedDE(BaseEstimator):  # type: ignore[misc]
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(scorer(plain, X, y, **weights))
 
-    def _respond(self, X: Any, answer: Callable[[Doubles, int], Array]) -> Array:
+    def _respond(self, X: Any, answer: Callable[[Float64Array, int], Array]) -> Array:
         machine = self._model.machine
         X = validate_data(self, X, reset=False, **_ACCEPTED)
         check_features(X, getattr(self, "feature_names_in_", None))
         return machine.respond(X, answer, self.n_jobs)
 
     @property
-    def _model(self) -> Fitted:
+    def _model(self) -> FittedSVM:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         return self._fitted
@@ -121,17 +121,17 @@ class NestedDE(BaseEstimator):  # type: ignore[misc]
         }
 
     @property
-    def metric_(self) -> Doubles | None:
+    def metric_(self) -> Float64Array | None:
         return self._model.machine.metric
 
     @property
-    def feature_importances_(self) -> Doubles:
+    def feature_importances_(self) -> Float64Array:
         if self._model.importances is None:
             raise AttributeError("feature_importances_ needs `learn_metric=True`")
         return self._model.importances
 
     @property
-    def support_(self) -> Longs:
+    def support_(self) -> Int64Array:
         return self._model.machine.support
 
     @property
@@ -140,11 +140,11 @@ class NestedDE(BaseEstimator):  # type: ignore[misc]
         return vectors.matrix if vectors.centre is None else vectors.matrix + vectors.centre
 
     @property
-    def dual_coef_(self) -> Doubles:
+    def dual_coef_(self) -> Float64Array:
         return self._orientation * self._model.machine.coefficients
 
     @property
-    def intercept_(self) -> Doubles:
+    def intercept_(self) -> Float64Array:
         return self._orientation * self._model.machine.intercepts
 
     @property
@@ -237,7 +237,7 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
     array([0, 1, 2])
     """
 
-    _fitted: Fitted
+    _fitted: FittedSVM
 
     def __init__(
         self,
@@ -284,11 +284,11 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
         """The class that wins most of the one-against-one votes."""
         return np.asarray(self.classes_[self._respond(X, winners)])
 
-    def decision_function(self, X: Any) -> Doubles:
+    def decision_function(self, X: Any) -> Float64Array:
         """For two classes the margin in favour of the second; for more, a score for each class."""
         return self._respond(X, class_scores)
 
-    def predict_proba(self, X: Any) -> Doubles:
+    def predict_proba(self, X: Any) -> Float64Array:
         """Probabilities, from sigmoids fitted to the best pair's out-of-fold decision values.
 
         They follow the classes' true shares, so near the boundary, and more so under
@@ -302,7 +302,7 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
         return np.asarray(self._model.classes)
 
     @property
-    def n_support_(self) -> Longs:
+    def n_support_(self) -> Int64Array:
         return np.diff(self._model.machine.class_starts)
 
 
@@ -340,7 +340,7 @@ class NestedDESVR(RegressorMixin, NestedDE):  # type: ignore[misc]
     True
     """
 
-    _fitted: Fitted
+    _fitted: FittedSVM
 
     def __init__(
         self,
@@ -383,7 +383,7 @@ class NestedDESVR(RegressorMixin, NestedDE):  # type: ignore[misc]
 
     score = NestedDE.score
 
-    def predict(self, X: Any) -> Doubles:
+    def predict(self, X: Any) -> Float64Array:
         """The predicted value of y for each row."""
         return self._respond(X, lambda values, _: values[:, 0])
 

@@ -16,8 +16,8 @@ from sklearn.model_selection import (
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from facefront.base.arrays import Array, Doubles, Floats, Longs
-from facefront.base.checks import LARGEST_VALUE, MAX_CLASSES
+from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
+from facefront.base.checks import MAX_CLASSES, MAX_FEATURE_VALUE
 from facefront.base.errors import InputError
 from facefront.svm.points import Features
 
@@ -28,10 +28,10 @@ class Targets:
 
     y: Array
     classes: Array | None  # None for regression
-    labels: Longs  # indices into `classes`; zeros for regression
-    weights: Doubles
+    labels: Int64Array  # indices into `classes`; zeros for regression
+    weights: Float64Array
     groups: Array | None
-    origin: Longs  # the row that each is an augmented copy of, or itself
+    origin: Int64Array  # the row that each is an augmented copy of, or itself
 
     @property
     def class_count(self) -> int:
@@ -48,8 +48,8 @@ class Targets:
 class Folds:
     """The folds, and after them the refit, which trains on every row and holds none out."""
 
-    weights: Floats  # each row's multiple of C, which is zero where it is left out
-    held_out: list[Longs]
+    weights: Float32Array  # each row's multiple of C, which is zero where it is left out
+    held_out: list[Int64Array]
 
     def __len__(self) -> int:
         """The number of folds, without the refit."""
@@ -95,7 +95,7 @@ def make_folds(targets: Targets, cv: Any, features: Features, class_weight: Any)
     return Folds(np.array(weights, np.float32), [*(test for _, test in splits), originals[:0]])
 
 
-def weigh(targets: Targets, uses: Longs, class_weight: Any) -> Doubles:
+def weigh(targets: Targets, uses: Int64Array, class_weight: Any) -> Float64Array:
     """Each row's multiple of C, if it is trained on `uses` times. "balanced" counts those uses."""
     if class_weight is None:
         return uses * targets.weights
@@ -145,20 +145,22 @@ def _stratified(folds: int, y: Array, groups: Array | None) -> Any:
     return (StratifiedKFold if groups is None else StratifiedGroupKFold)(min(folds, most))
 
 
-def _check_values(y: Array, weights: Doubles) -> Doubles:
+def _check_values(y: Array, weights: Float64Array) -> Float64Array:
     try:
         values = y.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"a regression needs numbers in y: {error}") from error
-    if not (sound := np.abs(values) <= LARGEST_VALUE).all():
+    if not (sound := np.abs(values) <= MAX_FEATURE_VALUE).all():
         row = sound.argmin()
-        raise InputError(f"y has {values[row]:g} in row {row}: it must be within {LARGEST_VALUE:g}")
+        raise InputError(
+            f"y has {values[row]:g} in row {row}: it must be within {MAX_FEATURE_VALUE:g}"
+        )
     if not weights.any():
         raise InputError("every sample weight is zero")
     return values
 
 
-def _check_classes(y: Array, weights: Doubles) -> tuple[Array, Longs]:
+def _check_classes(y: Array, weights: Float64Array) -> tuple[Array, Int64Array]:
     check_classification_targets(y)
     classes, labels = np.unique(y, return_inverse=True)
     if len(classes) == 1:
@@ -183,19 +185,19 @@ def _one_for_each_row(values: Any, name: str, count: int) -> Array:
     return array
 
 
-def _check_weights(sample_weight: Any, count: int) -> Doubles:
+def _check_weights(sample_weight: Any, count: int) -> Float64Array:
     if sample_weight is None:
         return np.ones(count)
     weights = _one_for_each_row(sample_weight, "sample_weight", count).astype(np.float64)
-    if not (sound := (weights >= 0) & (weights <= LARGEST_VALUE)).all():
+    if not (sound := (weights >= 0) & (weights <= MAX_FEATURE_VALUE)).all():
         row = sound.argmin()
         raise InputError(
-            f"sample_weight must be from 0 to {LARGEST_VALUE:g}, but row {row} has {weights[row]}"
+            f"sample_weight must be from 0 to {MAX_FEATURE_VALUE:g}, but row {row} has {weights[row]}"
         )
     return weights
 
 
-def _check_origin(origin: Any, count: int) -> Longs:
+def _check_origin(origin: Any, count: int) -> Int64Array:
     if origin is None:
         return np.arange(count)
     rows = _one_for_each_row(origin, "origin", count).astype(np.int64)

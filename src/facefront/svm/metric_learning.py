@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.compute.threads import raise_if_cancelled
 from facefront.svm.folds import Targets
-from facefront.svm.model import Machine
+from facefront.svm.model import SVMModel
 from facefront.svm.one_vs_one import each_pair
 from facefront.svm.points import Features, dense_rows, map_rows, sample_rows
 
@@ -26,8 +26,8 @@ def metric_shapes(features: int) -> tuple[bool, ...]:
 
 
 def learn_metric(
-    machine: Machine, features: Features, labels: Longs, weights: Array, diagonal: bool
-) -> Doubles:
+    machine: SVMModel, features: Features, labels: Int64Array, weights: Array, diagonal: bool
+) -> Float64Array:
     """A factor for each feature if `diagonal`, else a matrix, from the rows that have weight.
 
     It keeps the rows' total variance, so that a range of gamma keeps its meaning.
@@ -45,25 +45,27 @@ def learn_metric(
     return np.asarray(metric * np.sqrt(X.var(axis=0).sum() / variance))
 
 
-def feature_importances(machine: Machine, features: Features, targets: Targets) -> Doubles:
+def feature_importances(machine: SVMModel, features: Features, targets: Targets) -> Float64Array:
     """Each feature's mean squared gradient times its variance, as a share of the sum."""
     X, labels = _sample(features, targets.labels, targets.weights)
     effects = _mean_squares(machine, X, labels) * X.var(axis=0)
     return effects / effects.sum() if effects.any() else np.full(len(effects), 1 / len(effects))
 
 
-def _sample(features: Features, labels: Longs, weights: Array) -> tuple[Doubles, Longs]:
+def _sample(
+    features: Features, labels: Int64Array, weights: Array
+) -> tuple[Float64Array, Int64Array]:
     rows = np.flatnonzero(weights)
     rows = rows[sample_rows(len(rows), _SAMPLE)]
     return dense_rows(features, rows).astype(np.float64), labels[rows]
 
 
-def _mean_squares(machine: Machine, X: Doubles, labels: Longs) -> Doubles:
+def _mean_squares(machine: SVMModel, X: Float64Array, labels: Int64Array) -> Float64Array:
     squares = [np.square(gradients).sum(axis=0) for gradients in _gradients(machine, X, labels)]
     return np.asarray(np.sum(squares, axis=0) / len(X))
 
 
-def _gradients(machine: Machine, X: Doubles, labels: Longs) -> Iterator[Doubles]:
+def _gradients(machine: SVMModel, X: Float64Array, labels: Int64Array) -> Iterator[Float64Array]:
     """For each pair of classes, its decision's gradients at its own rows, but for a factor."""
     points = machine.place(X, np.arange(len(X)))
     values = machine.kernel_values(points)

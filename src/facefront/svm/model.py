@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Floats, Longs
-from facefront.base.checks import LARGEST_VALUE
+from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
+from facefront.base.checks import MAX_FEATURE_VALUE
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
 from facefront.svm.one_vs_one import count_pairs, decide
@@ -26,7 +26,7 @@ _PAIRS_AT_ONCE = 2**21  # over those rows; with many classes, this is the limit
 
 
 @dataclass(frozen=True, eq=False)
-class Machine:
+class SVMModel:
     """An RBF support vector machine, in the layout of `one_vs_one.py`.
 
     A regression has one pair, whose second class is empty and whose decision is the prediction.
@@ -34,13 +34,13 @@ class Machine:
 
     gamma: float
     vectors: Points  # by class
-    support: Longs  # their rows in the training data
-    class_starts: Longs
-    coefficients: Doubles
-    intercepts: Doubles
-    sigmoids: Doubles
+    support: Int64Array  # their rows in the training data
+    class_starts: Int64Array
+    coefficients: Float64Array
+    intercepts: Float64Array
+    sigmoids: Float64Array
     regression: bool = False
-    metric: Doubles | None = None  # maps rows to the space of `vectors`, by `map_rows`
+    metric: Float64Array | None = None  # maps rows to the space of `vectors`, by `map_rows`
 
     def __post_init__(self) -> None:
         starts, count = self.class_starts, len(self.vectors)
@@ -62,7 +62,11 @@ class Machine:
         if not all(np.isfinite(part).all() for part in numbers) or self.gamma <= 0:
             raise InputError("the machine holds a number that is not finite, or a gamma below 0")
         centre = self.vectors.centre
-        if self.metric is None and centre is not None and (abs(centre) > 2 * LARGEST_VALUE).any():
+        if (
+            self.metric is None
+            and centre is not None
+            and (abs(centre) > 2 * MAX_FEATURE_VALUE).any()
+        ):
             raise InputError("the machine's centre lies beyond any row that it could have seen")
         if self.regression and starts[1:].tolist() != [count, count]:
             raise InputError("the machine is a regression, but has classes")
@@ -80,7 +84,7 @@ class Machine:
         return len(self.class_starts) - 1
 
     def respond(
-        self, X: Features, answer: Callable[[Doubles, int], Array], jobs: int | None
+        self, X: Features, answer: Callable[[Float64Array, int], Array], jobs: int | None
     ) -> Array:
         """`answer(the pairs' decision values, the number of classes)`, a tile of rows at a time."""
         if X.shape[1] != (width := self.vectors.matrix.shape[1]):
@@ -96,13 +100,13 @@ class Machine:
         with open_pool(None, jobs=jobs) as pool:
             return np.concatenate(pool.map(task, range(0, X.shape[0], stride)))
 
-    def place(self, X: Features, rows: Longs) -> Points:
+    def place(self, X: Features, rows: Int64Array) -> Points:
         """These rows of `X`, in the space of the vectors."""
         if self.metric is not None:
             X, rows = map_rows(dense_rows(X, rows), self.metric), np.arange(len(rows))
         return take_points(X, rows, self.vectors.centre)
 
-    def kernel_values(self, points: Points, others: Points | None = None) -> Floats:
+    def kernel_values(self, points: Points, others: Points | None = None) -> Float32Array:
         """K - 1 from `points` to the vectors, or to `others`. Rows are padded to whole vectors."""
         others = self.vectors if others is None else others
         products = points.products(slice(None), others, slice(None))
@@ -111,22 +115,22 @@ class Machine:
         exponentiate(values, self.gamma)
         return values
 
-    def _decide(self, X: Features, rows: Longs) -> Doubles:
+    def _decide(self, X: Features, rows: Int64Array) -> Float64Array:
         values = self.kernel_values(self.place(X, rows))
         coefficients = np.ascontiguousarray(self.coefficients)
         return decide(values, coefficients, self.class_starts, self.intercepts)
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedSVM:
     """All that a fitted estimator keeps."""
 
     classes: Array | None  # None for regression
-    machine: Machine
+    machine: SVMModel
     search: SearchState
     baseline_score: float  # of always guessing the commonest class, or the mean
     epsilon: float = 0.0
-    importances: Doubles | None = None
+    importances: Float64Array | None = None
 
     def __post_init__(self) -> None:
         machine = self.machine

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.compute.jit import inline, kernel
 from facefront.compute.simd import LANES, convert, fma, lane_sum, load, splat
 
@@ -18,7 +18,9 @@ def count_pairs(classes: int) -> int:
     return classes * (classes - 1) // 2
 
 
-def each_pair(coefficients: Doubles, starts: Longs) -> Iterator[tuple[int, int, Longs, Doubles]]:
+def each_pair(
+    coefficients: Float64Array, starts: Int64Array
+) -> Iterator[tuple[int, int, Int64Array, Float64Array]]:
     """Each pair's two classes, their vectors, and the coefficients that these have in the pair."""
     for first, second in combinations(range(len(starts) - 1), 2):
         own, other = (np.arange(starts[label], starts[label + 1]) for label in (first, second))
@@ -27,7 +29,7 @@ def each_pair(coefficients: Doubles, starts: Longs) -> Iterator[tuple[int, int, 
 
 
 @inline
-def _dot(values: Array, coefficients: Doubles, start: int, stop: int) -> float:
+def _dot(values: Array, coefficients: Float64Array, start: int, stop: int) -> float:
     whole = stop - (stop - start) % LANES
     lanes = splat(0.0)
     for at in range(start, whole, LANES):
@@ -39,7 +41,9 @@ def _dot(values: Array, coefficients: Doubles, start: int, stop: int) -> float:
 
 
 @kernel
-def decide(values: Array, coefficients: Doubles, starts: Longs, intercepts: Doubles) -> Doubles:
+def decide(
+    values: Array, coefficients: Float64Array, starts: Int64Array, intercepts: Float64Array
+) -> Float64Array:
     """Equation 5, from rows of kernel `values`; class c has `starts[c]` to `starts[c + 1]`."""
     classes = len(starts) - 1
     decisions = np.empty((len(values), len(intercepts)))
@@ -57,7 +61,7 @@ def decide(values: Array, coefficients: Doubles, starts: Longs, intercepts: Doub
 
 
 @kernel
-def _tally(decisions: Doubles, classes: int) -> tuple[Longs, Doubles]:
+def _tally(decisions: Float64Array, classes: int) -> tuple[Int64Array, Float64Array]:
     votes = np.zeros((len(decisions), classes), np.int64)
     margins = np.zeros((len(decisions), classes))
     for row in range(len(decisions)):
@@ -72,12 +76,12 @@ def _tally(decisions: Doubles, classes: int) -> tuple[Longs, Doubles]:
     return votes, margins
 
 
-def winners(decisions: Doubles, classes: int) -> Array:
+def winners(decisions: Float64Array, classes: int) -> Array:
     """The class with the most votes; of equals, the first."""
     return np.asarray(_tally(decisions, classes)[0].argmax(axis=1))
 
 
-def class_scores(decisions: Doubles, classes: int) -> Doubles:
+def class_scores(decisions: Float64Array, classes: int) -> Float64Array:
     """What `SVC.decision_function` gives: votes, with the summed margins squeezed in between."""
     if classes == 2:
         return -decisions[:, 0]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from facefront.base.arrays import Array, Doubles, Floats, Longs
+from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.jit import kernel
 from facefront.compute.threads import raise_if_cancelled
@@ -26,9 +26,9 @@ _COPIED_AT_ONCE = 2**20  # elements
 class SparseRows:
     """A CSR matrix, as a record."""
 
-    values: Doubles
-    columns: Longs
-    starts: Longs
+    values: Float64Array
+    columns: Int64Array
+    starts: Int64Array
     width: int
 
     def __post_init__(self) -> None:
@@ -46,7 +46,7 @@ class Points:
     """Dense rows less a `centre`, without which float32 would cancel; or sparse rows and none."""
 
     rows: Array | SparseRows
-    centre: Doubles | None
+    centre: Float64Array | None
 
     def __post_init__(self) -> None:
         if isinstance(self.rows, SparseRows):
@@ -67,7 +67,7 @@ class Points:
         return self.rows.to_csr() if isinstance(self.rows, SparseRows) else self.rows
 
     @cached_property
-    def norms(self) -> Doubles:
+    def norms(self) -> Float64Array:
         """Each row's squared length."""
         if self.centre is None:
             return np.asarray(self.matrix.multiply(self.matrix).sum(axis=1), np.float64)
@@ -81,7 +81,7 @@ class Points:
         return np.ascontiguousarray(product.toarray() if self.centre is None else product)
 
 
-def map_rows(rows: Array, metric: Doubles) -> Array:
+def map_rows(rows: Array, metric: Float64Array) -> Array:
     """Rows in the space of a learned metric: a factor for each feature, or a square matrix."""
     return rows * metric if metric.ndim == 1 else rows @ metric
 
@@ -96,7 +96,7 @@ class PolynomialPoints:
     degree: int
 
     @cached_property
-    def norms(self) -> Doubles:
+    def norms(self) -> Float64Array:
         return (self.gamma * self.points.norms + self.coef0) ** self.degree
 
     def __len__(self) -> int:
@@ -112,15 +112,15 @@ class PolynomialPoints:
         return power
 
 
-def sample_rows(count: int, size: int) -> Longs:
+def sample_rows(count: int, size: int) -> Int64Array:
     return np.sort(np.random.default_rng(0).permutation(count)[:size])
 
 
-def dense_rows(features: Features, rows: Longs) -> Array:
+def dense_rows(features: Features, rows: Int64Array) -> Array:
     return np.asarray(features[rows].toarray() if sparse.issparse(features) else features[rows])
 
 
-def choose_centre(features: Features) -> Doubles | None:
+def choose_centre(features: Features) -> Float64Array | None:
     """The point to measure from: a median, which outliers cannot drag. None keeps rows sparse."""
     count, width = features.shape
     rows = sample_rows(count, _CENTRE_SAMPLE)
@@ -134,13 +134,16 @@ def _dense_type(width: int) -> np.dtype[Any]:
     return np.dtype(np.float64 if width <= _FEW_FEATURES else np.float32)
 
 
-def bytes_as_points(features: Features, centre: Doubles | None) -> int:
+def bytes_as_points(features: Features, centre: Float64Array | None) -> int:
     count, width = features.shape
     return int(16 * features.nnz if centre is None else count * width * _dense_type(width).itemsize)
 
 
 def take_points(
-    features: Features, rows: Longs, centre: Doubles | None, metric: Doubles | None = None
+    features: Features,
+    rows: Int64Array,
+    centre: Float64Array | None,
+    metric: Float64Array | None = None,
 ) -> Points:
     """These rows, measured from `centre`, and then mapped by `metric` if there is one."""
     width = features.shape[1]
@@ -161,7 +164,12 @@ def take_points(
 
 @kernel
 def write_distances(
-    products: Array, row_norms: Doubles, column_norms: Doubles, out: Floats, slots: Longs, left: int
+    products: Array,
+    row_norms: Float64Array,
+    column_norms: Float64Array,
+    out: Float32Array,
+    slots: Int64Array,
+    left: int,
 ) -> None:
     """Put each row of a tile's squared distances in its slot of `out`, from column `left` on."""
     for row, slot in enumerate(slots):

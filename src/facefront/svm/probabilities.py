@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import expit
 
-from facefront.base.arrays import Array, Doubles
+from facefront.base.arrays import Array, Float64Array
 from facefront.compute.threads import raise_if_cancelled
 
 _NEWTON_STEPS = 100
@@ -13,7 +13,9 @@ _HALVINGS = 30
 _LEAST_PROBABILITY = 1e-7  # keeps the coupling's equations regular
 
 
-def fit_sigmoids(decisions: Doubles, labels: Array, weights: Doubles, classes: int) -> Doubles:
+def fit_sigmoids(
+    decisions: Float64Array, labels: Array, weights: Float64Array, classes: int
+) -> Float64Array:
     """A slope and an offset for each pair, from the held-out rows of its two classes."""
     members = [np.flatnonzero((labels == label) & (weights > 0)) for label in range(classes)]
     sigmoids = []
@@ -28,12 +30,14 @@ def fit_sigmoids(decisions: Doubles, labels: Array, weights: Doubles, classes: i
     return np.array(sigmoids)
 
 
-def _fit_sigmoid(decisions: Doubles, targets: Doubles, weights: Doubles) -> Doubles:
+def _fit_sigmoid(
+    decisions: Float64Array, targets: Float64Array, weights: Float64Array
+) -> Float64Array:
     """Logistic regression by Newton's method, halving any step that fails to lower the loss."""
     inputs = np.stack([decisions, np.ones_like(decisions)])
     shares = weights / weights.sum()
 
-    def loss(sigmoid: Doubles) -> float:
+    def loss(sigmoid: Float64Array) -> float:
         logits = sigmoid @ inputs
         return float(shares @ (np.logaddexp(0, logits) - targets * logits))
 
@@ -54,7 +58,7 @@ def _fit_sigmoid(decisions: Doubles, targets: Doubles, weights: Doubles) -> Doub
     return sigmoid
 
 
-def probabilities(decisions: Doubles, sigmoids: Doubles, classes: int) -> Doubles:
+def probabilities(decisions: Float64Array, sigmoids: Float64Array, classes: int) -> Float64Array:
     """Those that best agree with the pairs' sigmoids (Wu, Lin and Weng's second method)."""
     wins = expit(decisions * sigmoids[:, 0] + sigmoids[:, 1])
     if classes == 2:

@@ -11,7 +11,7 @@ from math import ceil
 
 import numpy as np
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 from facefront.svm.cross_validation import Outcome, Validate
 from facefront.svm.trials import mean_scores
 
@@ -31,11 +31,13 @@ class Candidate:
     estimate: float = np.nan  # of its mean score, if it was dropped
 
     @property
-    def scores(self) -> Doubles:
+    def scores(self) -> Float64Array:
         return np.concatenate([outcome.scores for outcome in self.outcomes])
 
 
-def race(validate: Validate, Cs: Doubles, leader: Doubles, deadline: float) -> list[Candidate]:
+def race(
+    validate: Validate, Cs: Float64Array, leader: Float64Array, deadline: float
+) -> list[Candidate]:
     """Race `Cs`, which ascend, against the fold scores of the best pair so far.
 
     Returns those that ran at all. At the deadline, all that have not finished are dropped.
@@ -62,13 +64,15 @@ def race(validate: Validate, Cs: Doubles, leader: Doubles, deadline: float) -> l
     return candidates
 
 
-def standard_error(fold_scores: Doubles) -> float:
+def standard_error(fold_scores: Float64Array) -> float:
     """Of the mean over the folds on which the score is defined; 0 with fewer than two."""
     defined = fold_scores[np.isfinite(fold_scores)]
     return float(defined.std(ddof=1) / np.sqrt(len(defined))) if len(defined) > 1 else 0.0
 
 
-def _climb(validate: Validate, Cs: Doubles, folds: range, deadline: float) -> Iterator[Candidate]:
+def _climb(
+    validate: Validate, Cs: Float64Array, folds: range, deadline: float
+) -> Iterator[Candidate]:
     """The first stage. C rises until its fits are both slow and no better."""
     best, failures = -np.inf, 0
     for C in Cs.tolist():
@@ -82,7 +86,7 @@ def _climb(validate: Validate, Cs: Doubles, folds: range, deadline: float) -> It
             return
 
 
-def _lead(scores: Doubles, leader: Doubles) -> tuple[float, float]:
+def _lead(scores: Float64Array, leader: Float64Array) -> tuple[float, float]:
     """How far `scores` are ahead on the folds that they have, and the standard error of that."""
     differences = scores - leader[: len(scores)]
     if np.isnan(differences).all():
@@ -90,6 +94,6 @@ def _lead(scores: Doubles, leader: Doubles) -> tuple[float, float]:
     return float(mean_scores(differences)), standard_error(differences)
 
 
-def _trails(scores: Doubles, leader: Doubles) -> bool:
+def _trails(scores: Float64Array, leader: Float64Array) -> bool:
     lead, error = _lead(scores, leader)
     return lead < -_CONFIDENCE * error - 1e-12

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
-from facefront.base.arrays import Doubles, Longs
-from facefront.svm.model import Machine
+from facefront.base.arrays import Float64Array, Int64Array
+from facefront.svm.model import SVMModel
 from facefront.svm.one_vs_one import each_pair
 from facefront.svm.points import Points
 
@@ -21,7 +21,7 @@ _RIDGE = 1e-6  # of the kernel's range, which keeps the coefficients within floa
 _CHECKED = 2000  # support vectors, at which the machines are compared
 
 
-def reduce_vectors(machine: Machine, share: float) -> Machine:
+def reduce_vectors(machine: SVMModel, share: float) -> SVMModel:
     """A machine that decides nearly alike with `share` of the dense vectors."""
     kept = _starting_vectors(machine, share)
     if len(kept) == len(machine.vectors):
@@ -46,7 +46,7 @@ def reduce_vectors(machine: Machine, share: float) -> Machine:
     )
 
 
-def _starting_vectors(machine: Machine, share: float) -> Longs:
+def _starting_vectors(machine: SVMModel, share: float) -> Int64Array:
     """A random share of each class's vectors, with odds by the size of their coefficients."""
     generator, starts = np.random.default_rng(0), machine.class_starts
     keys = generator.exponential(size=starts[-1]) / np.abs(machine.coefficients).sum(axis=0)
@@ -58,12 +58,12 @@ def _starting_vectors(machine: Machine, share: float) -> Longs:
 class _Approximation:
     """The best machine on given vectors. `loss` sets its attributes."""
 
-    def __init__(self, machine: Machine, starts: Longs) -> None:
+    def __init__(self, machine: SVMModel, starts: Int64Array) -> None:
         self._machine, self.starts = machine, starts
         self._pairs = list(each_pair(machine.coefficients, machine.class_starts))
         self.unit = float(np.sqrt(machine.vectors.norms.mean())) or 1.0  # L-BFGS's first step
 
-    def loss(self, flat: Doubles) -> tuple[float, Doubles]:
+    def loss(self, flat: Float64Array) -> tuple[float, Float64Array]:
         """The squared distance between the machines, less a constant, and its gradient."""
         machine, old = self._machine, self._machine.vectors
         moved = (flat * self.unit).reshape(self.starts[-1], -1).astype(old.matrix.dtype)
@@ -95,7 +95,7 @@ class _Approximation:
         return loss, (4 * machine.gamma * self.unit * gradient).astype(np.float64).ravel()
 
 
-def _least_squares(values: Doubles, wanted: Doubles) -> tuple[Doubles, float]:
+def _least_squares(values: Float64Array, wanted: Float64Array) -> tuple[Float64Array, float]:
     """Coefficients that sum to zero, and a constant, that turn kernel `values` into `wanted`."""
     if len(values) == 0:
         return wanted, 0.0

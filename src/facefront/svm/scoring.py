@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing
 
-from facefront.base.arrays import Array, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.svm.folds import Targets
 from facefront.svm.one_vs_one import class_scores, winners
@@ -29,7 +29,7 @@ class Scoring:
         self,
         scoring: Any,
         targets: Targets,
-        held_out: Sequence[Longs],
+        held_out: Sequence[Int64Array],
         X: Any,
         *,
         calibrated: bool = True,
@@ -49,7 +49,7 @@ class Scoring:
         """Whether it is known to depend on the predicted labels alone."""
         return self._of_counts is not None
 
-    def fold_scores(self, decisions: Doubles, folds: range) -> Doubles:
+    def fold_scores(self, decisions: Float64Array, folds: range) -> Float64Array:
         """A score for each of `folds`; NaN where it is undefined, as for ROC on a single class."""
         first, last = self._starts[folds.start], self._starts[folds.stop]
         rows, targets, classes = self._rows[first:last], self._targets, self._targets.class_count
@@ -69,7 +69,7 @@ class Scoring:
         with config_context(assume_finite=True, skip_parameter_validation=True):
             return np.array([self._ask_scorer(*part, sigmoids) for part in parts])
 
-    def sigmoids(self, decisions: Doubles) -> Doubles:
+    def sigmoids(self, decisions: Float64Array) -> Float64Array:
         """Platt's sigmoids, from the decision values of all folds. Zeros for a regression."""
         if self._targets.classes is None:
             return np.zeros((1, 2))
@@ -93,14 +93,14 @@ class Scoring:
             )
         return float(np.nanmean(scores))
 
-    def _sigmoids(self, decisions: Doubles, rows: Longs) -> Doubles:
+    def _sigmoids(self, decisions: Float64Array, rows: Int64Array) -> Float64Array:
         targets = self._targets
         return fit_sigmoids(
             decisions, targets.labels[rows], targets.weights[rows], targets.class_count
         )
 
     def _ask_scorer(
-        self, rows: Longs, decisions: Doubles, sigmoids: Callable[[], Doubles]
+        self, rows: Int64Array, decisions: Float64Array, sigmoids: Callable[[], Float64Array]
     ) -> float:
         X = rows[:, None] if self._name else _safe_indexing(self._X, rows)  # named ones never look
         classes, y = self._targets.classes, self._targets.y[rows]
@@ -121,19 +121,19 @@ class _FoldModel(BaseEstimator):  # type: ignore[misc]
     """Stands in for a fold's model before a scorer, by repeating its held-out decisions."""
 
     def __init__(
-        self, X: Any, decisions: Doubles, classes: Any = None, sigmoids: Any = None
+        self, X: Any, decisions: Float64Array, classes: Any = None, sigmoids: Any = None
     ) -> None:
         self.X, self.decisions, self.sigmoids = X, decisions, sigmoids
         self.classes_ = self.classes = classes
 
-    def _decide(self, X: Any) -> Doubles:
+    def _decide(self, X: Any) -> Float64Array:
         if X is not self.X:
             raise InputError("a scorer may ask the model only about the X that it was given")
         return self.decisions
 
 
 class _FoldRegressor(RegressorMixin, _FoldModel):  # type: ignore[misc]
-    def predict(self, X: Any) -> Doubles:
+    def predict(self, X: Any) -> Float64Array:
         return self._decide(X)[:, 0]
 
 
@@ -141,22 +141,22 @@ class _FoldClassifier(ClassifierMixin, _FoldModel):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         return np.asarray(self.classes[winners(self._decide(X), len(self.classes))])
 
-    def decision_function(self, X: Any) -> Doubles:
+    def decision_function(self, X: Any) -> Float64Array:
         return class_scores(self._decide(X), len(self.classes))
 
 
 class _CalibratedFoldClassifier(_FoldClassifier):
-    def predict_proba(self, X: Any) -> Doubles:
+    def predict_proba(self, X: Any) -> Float64Array:
         return probabilities(self._decide(X), self.sigmoids(), len(self.classes))
 
 
-def _r2(y: Doubles, errors: Doubles) -> float:
+def _r2(y: Float64Array, errors: Float64Array) -> float:
     if len(y) < 2:
         return np.nan
     return float(1 - np.mean(errors**2) / spread if (spread := y.var()) else not errors.any())
 
 
-_SCORES_OF_ERRORS: dict[str, Callable[[Doubles, Doubles], float]] = {
+_SCORES_OF_ERRORS: dict[str, Callable[[Float64Array, Float64Array], float]] = {
     "r2": _r2,
     "neg_mean_squared_error": lambda _, errors: -float(np.mean(errors**2)),
     "neg_root_mean_squared_error": lambda _, errors: -np.sqrt(np.mean(errors**2)),
@@ -218,7 +218,7 @@ def _score_of_counts(name: str, classes: Array) -> _ScoreOfCounts | None:
     return known.get(name)
 
 
-def _area_under_roc(scores: Doubles, positive: Array) -> float:
+def _area_under_roc(scores: Float64Array, positive: Array) -> float:
     """The chance that a positive row outscores a negative one; a tie counts half."""
     positives, negatives = scores[positive], np.sort(scores[~positive])
     if len(positives) == 0 or len(negatives) == 0:

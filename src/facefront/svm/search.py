@@ -12,7 +12,7 @@ from math import ceil, inf
 
 import numpy as np
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import Pool
 from facefront.svm.cross_validation import CrossValidation, Outcome, Validate
@@ -84,7 +84,7 @@ class Sweep:
     deadline: float  # on the search's clock
     target_score: float
     obligatory: bool  # finishes one value even when late, so that every search has a result
-    leader: Doubles | None  # the fold scores to race against
+    leader: Float64Array | None  # the fold scores to race against
 
 
 class Search:
@@ -169,11 +169,11 @@ class Search:
 
     def _evaluate(
         self,
-        points: Doubles,
+        points: Float64Array,
         Cs: Sequence[tuple[float, ...]],
         count: int = 0,
-        leader: Doubles | None = None,
-    ) -> Doubles:
+        leader: Float64Array | None = None,
+    ) -> Float64Array:
         """The best score (step 2.3) under the gamma at each of `points`, which are from 0 to 1."""
         gammas = _from_unit(points, self._state.gamma_range).tolist()
         found = self._run(list(zip(gammas, Cs, strict=True)), count, leader)
@@ -185,7 +185,7 @@ class Search:
         self,
         wanted: Sequence[tuple[float, tuple[float, ...]]],
         count: int = 0,
-        leader: Doubles | None = None,
+        leader: Float64Array | None = None,
     ) -> dict[int, Trials]:
         """The trials of each sweep that is recorded or that the budget allows, by its place."""
         found: dict[int, Trials] = {}
@@ -215,7 +215,12 @@ class Search:
         return dict(sorted(found.items()))
 
     def _plan(
-        self, gamma: float, Cs: tuple[float, ...], count: int, leader: Doubles | None, first: bool
+        self,
+        gamma: float,
+        Cs: tuple[float, ...],
+        count: int,
+        leader: Float64Array | None,
+        first: bool,
     ) -> Sweep:
         state = self._state
         # The refit must be over in time too. It takes about half as long as the first trial did.
@@ -236,7 +241,7 @@ class Search:
     def _good_enough(self) -> bool:
         return bool((self._state.trials.scores >= self._target).any())
 
-    def _record(self, trials: Trials, decisions: Doubles | None) -> None:
+    def _record(self, trials: Trials, decisions: Float64Array | None) -> None:
         state = self._state
         trials = state.trials + trials
         improved = state.raced and trials.best_index >= state.evaluations
@@ -251,7 +256,9 @@ class Search:
             self._on_step(self._state)
 
 
-def _run_sweep(validation: CrossValidation, sweep: Sweep) -> tuple[Trials, Doubles | None] | None:
+def _run_sweep(
+    validation: CrossValidation, sweep: Sweep
+) -> tuple[Trials, Float64Array | None] | None:
     if validation.clock.now() >= sweep.deadline and not sweep.obligatory:
         return None
     with validation.opened(sweep.gamma) as validate:
@@ -260,7 +267,7 @@ def _run_sweep(validation: CrossValidation, sweep: Sweep) -> tuple[Trials, Doubl
 
 def try_values(
     sweep: Sweep, validate: Validate, clock: Clock
-) -> tuple[Trials, Doubles | None] | None:
+) -> tuple[Trials, Float64Array | None] | None:
     """A sweep's trials, and the held-out decisions of the best. None if time allowed no trial."""
     timed: list[tuple[Candidate, float]] = []
     if sweep.leader is None:
@@ -309,7 +316,7 @@ def _evolve_C(sweep: Sweep, validate: Validate) -> Iterator[Candidate]:
         inner.tell(points, scores)
 
 
-def _from_unit(points: Doubles | float, bounds: Range) -> Doubles:
+def _from_unit(points: Float64Array | float, bounds: Range) -> Float64Array:
     """Searches run in logarithms: 0 and 1 are the ends of the range."""
     low, high = np.log2(bounds)
     return np.asarray(np.clip(np.exp2(low + points * (high - low)), *bounds), np.float64)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from facefront.base.arrays import Bools, Doubles, Longs
+from facefront.base.arrays import BoolArray, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.threads import search_time
 from facefront.svm.distances import FEWEST_CACHE_ROWS
@@ -28,7 +28,7 @@ class Clock:
         return max(0.0, search_time() - self._start)
 
 
-def mean_scores(fold_scores: Doubles) -> Doubles:
+def mean_scores(fold_scores: Float64Array) -> Float64Array:
     """Over the folds on which the score is defined; minus infinity where there is none."""
     means = np.asarray(fold_scores.sum(axis=-1) / max(fold_scores.shape[-1], 1))
     if fold_scores.size and not np.isnan(means).any():  # the usual case, many times as fast
@@ -41,13 +41,13 @@ def mean_scores(fold_scores: Doubles) -> Doubles:
 class Trials:
     """Pairs of C and gamma with their outcome, one to a row."""
 
-    C: Doubles
-    gamma: Doubles
-    fold_scores: Doubles
-    converged: Bools
-    times: Doubles  # seconds into the search at which each was done
+    C: Float64Array
+    gamma: Float64Array
+    fold_scores: Float64Array
+    converged: BoolArray
+    times: Float64Array  # seconds into the search at which each was done
     # Of the mean score, for a trial that a race dropped before its last fold; else NaN.
-    estimates: Doubles | None = None
+    estimates: Float64Array | None = None
 
     def __post_init__(self) -> None:
         columns = self.C, self.gamma, self.converged, self.times, self._estimates
@@ -85,20 +85,20 @@ class Trials:
         )
 
     @property
-    def _estimates(self) -> Doubles:
+    def _estimates(self) -> Float64Array:
         return np.full(self.C.shape, np.nan) if self.estimates is None else self.estimates
 
     @property
-    def dropped(self) -> Bools:
+    def dropped(self) -> BoolArray:
         return ~np.isnan(self._estimates)
 
     @cached_property
-    def scores(self) -> Doubles:
+    def scores(self) -> Float64Array:
         """The mean over the folds, or a dropped trial's estimate, which is never the best."""
         return np.where(self.dropped, self._estimates, mean_scores(self.fold_scores))
 
     @property
-    def tied_for_best(self) -> Longs:
+    def tied_for_best(self) -> Int64Array:
         scores = np.where(self.dropped, -np.inf, self.scores)
         return np.flatnonzero(scores >= scores.max() - 1e-12)  # sums round by their order
 
@@ -118,9 +118,9 @@ class SearchState:
     planned: int | None  # how many pairs the budget allows; None if their number has no limit
     seconds: float
     trials: Trials
-    sweep_ends: Longs  # a sweep is one task: the trials of one gamma
+    sweep_ends: Int64Array  # a sweep is one task: the trials of one gamma
     raced: bool = False
-    best_decisions: Doubles | None = None  # a race's best held-out values, for the sigmoids
+    best_decisions: Float64Array | None = None  # a race's best held-out values, for the sigmoids
 
     def __post_init__(self) -> None:
         if not all(0 < low <= high < np.inf for low, high in (self.C_range, self.gamma_range)):

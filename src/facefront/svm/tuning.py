@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
 from facefront.compute.threads import single_threaded_blas
@@ -17,7 +17,7 @@ from facefront.svm.cross_validation import CrossValidation, by_class, pose
 from facefront.svm.distances import Distances, check_resumable, choose_cache_rows
 from facefront.svm.folds import Targets, make_folds
 from facefront.svm.metric_learning import feature_importances, learn_metric, metric_shapes
-from facefront.svm.model import Fitted, Machine
+from facefront.svm.model import FittedSVM, SVMModel
 from facefront.svm.points import Features, bytes_as_points, choose_centre, sample_rows, take_points
 from facefront.svm.reduced_set import reduce_vectors
 from facefront.svm.scoring import Scoring
@@ -38,7 +38,7 @@ class _Round:
     """A finished search, and its best pair's solutions: the folds', if wanted, then the refit's."""
 
     state: SearchState
-    metrics: Sequence[Doubles | None]  # one for all of them, or one for each
+    metrics: Sequence[Float64Array | None]  # one for all of them, or one for each
     solutions: list[Solution]
 
 
@@ -48,7 +48,7 @@ def tune(
     settings: Settings,
     resume: SearchState | None,
     on_step: OnStep,
-) -> Fitted:
+) -> FittedSVM:
     """Search for C and gamma, and for a metric if asked to; then fit all the rows."""
     clock = Clock(0.0 if resume is None else resume.seconds)
     tuner = _Tuner(features, targets, settings)
@@ -70,7 +70,7 @@ def tune(
     _warn_of_budget(best.state, settings, clock.now())
     _warn_of_doubts(best, baseline, targets)
     state = replace(best.state, best_decisions=None)
-    return Fitted(targets.classes, machine, state, baseline, tuner.epsilon, importances)
+    return FittedSVM(targets.classes, machine, state, baseline, tuner.epsilon, importances)
 
 
 class _Tuner:
@@ -99,7 +99,7 @@ class _Tuner:
     def search(
         self,
         settings: Settings,
-        metrics: Sequence[Doubles | None],
+        metrics: Sequence[Float64Array | None],
         clock: Clock,
         resume: SearchState | None = None,
         on_step: OnStep = None,
@@ -168,21 +168,21 @@ class _Tuner:
                 best = max(best, last, key=lambda found: found.state.best_score)
         return best
 
-    def refitted(self, found: _Round) -> Machine:
+    def refitted(self, found: _Round) -> SVMModel:
         """The machine of all the rows, as yet without sigmoids."""
         return self._machine(found, found.solutions[-1], -1, found.metrics[-1])
 
-    def _machines(self, found: _Round) -> Iterator[Machine]:
+    def _machines(self, found: _Round) -> Iterator[SVMModel]:
         for solution, metric in zip(found.solutions, found.metrics, strict=True):
             for fold in range(len(solution.intercepts)):
                 yield self._machine(found, solution, fold, metric)
 
     def _machine(
-        self, found: _Round, solution: Solution, fold: int, metric: Doubles | None
-    ) -> Machine:
+        self, found: _Round, solution: Solution, fold: int, metric: Float64Array | None
+    ) -> SVMModel:
         coefficients, intercepts = solution.coefficients[fold], solution.intercepts[fold]
         support = np.flatnonzero(coefficients.any(axis=0))
-        return Machine(
+        return SVMModel(
             gamma=found.state.best_pair[1],
             vectors=take_points(self._features, self._order[support], self._centre, metric),
             support=self._order[support],
@@ -195,7 +195,7 @@ class _Tuner:
         )
 
     def _first_state(
-        self, settings: Settings, metrics: Sequence[Doubles | None], resume: SearchState | None
+        self, settings: Settings, metrics: Sequence[Float64Array | None], resume: SearchState | None
     ) -> SearchState:
         rows, folds = len(self._order), len(self._folds)
         cache_rows = choose_cache_rows(

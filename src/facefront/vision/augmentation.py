@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facefront.base.arrays import Doubles
-from facefront.vision.alignment import similarities
+from facefront.base.arrays import Float64Array
+from facefront.vision.alignment import similarity_matrices
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,9 @@ class Jitter:
     mirror: bool = True
 
 
-def draw_copies(
+def sample_jitter_transforms(
     jitter: Jitter, copies: int, shape: tuple[int, int], generator: np.random.Generator
-) -> Doubles:
+) -> Float64Array:
     """Moves about the centre of a window of `shape`; the first and every second one also mirror.
 
     `placement @ moves` places the copies in the picture, so they are interpolated only once and
@@ -31,7 +31,7 @@ def draw_copies(
     turn = (1 + jitter.scale) ** scale * np.exp(1j * np.radians(jitter.degrees) * angle)
     centre = complex(width, height) / 2
     shift = jitter.shift * (width * shift_x + 1j * height * shift_y)
-    moves = similarities(turn, centre - turn * centre + shift)
+    moves = similarity_matrices(turn, centre - turn * centre + shift)
     if jitter.mirror:
         moves[::2] = moves[::2] @ np.array([[-1, 0, width], [0, 1, 0], [0, 0, 1]])
     return moves

@@ -7,7 +7,7 @@ band, so one kernel does them all.
 
 import numpy as np
 
-from facefront.base.arrays import Array, Floats, Longs
+from facefront.base.arrays import Array, Float32Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.jit import kernel
 from facefront.compute.simd import LANES, fma, load, splat, store
@@ -30,7 +30,7 @@ class Banded:
         band = self._starts[:, None] + np.arange(width)
         self._weights = np.take_along_axis(pairs, band[:, :, None], axis=1).astype(np.float32)
 
-    def multiply(self, block: Floats, memory: Floats) -> Floats:
+    def multiply(self, block: Float32Array, memory: Float32Array) -> Float32Array:
         """The transpose of `matrix @ block`, so that a second product filters the other axis.
 
         The result lies at the start of the flat array `memory`.
@@ -43,13 +43,15 @@ class Banded:
         return product
 
 
-def block_in(memory: Floats, rows: int, columns: int) -> Floats:
+def block_in(memory: Float32Array, rows: int, columns: int) -> Float32Array:
     """A block at the start of a flat array. Reusing one keeps the work in the cache."""
     return memory[: rows * columns * LANES].reshape(rows, columns, LANES)
 
 
 @kernel
-def _multiply(starts: Longs, weights: Floats, block: Floats, product: Floats) -> None:
+def _multiply(
+    starts: Int64Array, weights: Float32Array, block: Float32Array, product: Float32Array
+) -> None:
     """Two rows by four columns at a time, whose eight sums stay in registers."""
     columns, rows = product.shape[:2]
     for strip in range(0, columns, FEWEST_COLUMNS):

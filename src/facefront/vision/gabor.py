@@ -10,7 +10,7 @@ from math import ceil
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Floats, Longs
+from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.jit import inline, kernel
 from facefront.compute.simd import LANES, Vector, aligned_zeros, fma, load, sqrt, store
@@ -32,7 +32,7 @@ _MOST_FILTERS = 32
 
 
 @dataclass(frozen=True)
-class Design:
+class GaborDesign:
     """All that decides the features of an image of `shape` (height, width). Lengths are pixels."""
 
     shape: tuple[int, int]
@@ -63,13 +63,15 @@ class Design:
         return (len(self.wavelengths) * self.orientations + signed) * self.grid**2
 
 
-class Bank:
+class GaborBank:
     """The filters of a design, ready to apply."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: GaborDesign) -> None:
         self._design = design
-        self.scales = [Scale(design, length, signed=False) for length in design.wavelengths]
-        self.scales += [Scale(design, length, signed=True) for length in design.signed_wavelengths]
+        self.scales = [GaborScale(design, length, signed=False) for length in design.wavelengths]
+        self.scales += [
+            GaborScale(design, length, signed=True) for length in design.signed_wavelengths
+        ]
         self._ends = np.cumsum([scale.channels for scale in self.scales])
         cells = np.arange(design.grid)
         near = np.exp(-0.5 * ((cells[:, None] - cells) / _NEIGHBOURHOOD) ** 2)
@@ -77,7 +79,7 @@ class Bank:
         fade = np.exp(-_FADE * np.linspace(-1, 1, design.grid, dtype=np.float32) ** 2)
         self.fade = np.outer(fade, fade)[:, :, None]
 
-    def extract(self, images: Array, features: Floats) -> None:
+    def extract(self, images: Array, features: Float32Array) -> None:
         """Fill a row of `features` for each image, by channel, then row and column of the grid."""
         height, width = self._design.shape
         block = aligned_zeros((height, width | 1, LANES))  # rows 2^k apart would share cache sets
@@ -92,7 +94,7 @@ class Bank:
             self._normalize(pooled, parts)
             features[start : start + LANES] = pooled.reshape(-1, LANES).T[: len(batch)]
 
-    def _normalize(self, pooled: Floats, parts: list[Floats]) -> None:
+    def _normalize(self, pooled: Float32Array, parts: list[Float32Array]) -> None:
         """Give each scale a mean of 1, divide by the contrast nearby, fade, and take the root."""
         contrast = np.zeros_like(pooled[0])
         for part in parts:
@@ -105,10 +107,10 @@ class Bank:
         np.sqrt(pooled, out=pooled)
 
 
-class Scale:
+class GaborScale:
     """One wavelength's magnitudes or, if `signed`, its rectified real and imaginary parts."""
 
-    def __init__(self, design: Design, wavelength: float, *, signed: bool) -> None:
+    def __init__(self, design: GaborDesign, wavelength: float, *, signed: bool) -> None:
         self.signed = signed
         if signed:
             self.orientations, self._parts = _SIGNED_ORIENTATIONS, _SIGNED_PARTS
@@ -126,7 +128,7 @@ class Scale:
             pairs = zip(axes, waves, strict=True)
             self.filters.append([Banded(_convolution(*axis, wave)) for axis, wave in pairs])
 
-    def pool(self, images: Floats, memory: Floats, pooled: Floats) -> None:
+    def pool(self, images: Float32Array, memory: Float32Array, pooled: Float32Array) -> None:
         """Fill `pooled`, (channels, grid, grid, 16), from a block of images."""
         pooled = pooled.reshape(self.orientations, -1)
         responses = block_in(memory[0], self._size[0], self._size[1] * self._parts)
@@ -141,7 +143,7 @@ class Scale:
                 self.pools[1].multiply(strips, pooled[orientation])
 
 
-def _even_out(images: Array) -> Floats:
+def _even_out(images: Array) -> Float32Array:
     """The root of brightness above the darkest pixel, which lifts shadows, less its mean."""
     pixels = np.array(images, np.float32, order="C")
     pixels -= pixels.min(axis=(1, 2), keepdims=True)
@@ -150,7 +152,7 @@ def _even_out(images: Array) -> Floats:
     return pixels
 
 
-def _places(side: int, grid: int, spacing: float) -> Longs:
+def _places(side: int, grid: int, spacing: float) -> Int64Array:
     """Evenly spread pixels along a side: at most `spacing` apart, and at least one a cell."""
     count = min(side, max(grid, ceil(side / spacing)))
     return (2 * np.arange(count) + 1) * side // (2 * count)
@@ -169,7 +171,7 @@ def _waves(wavelength: float, sigma: float, angle: float, *, zero_sum: bool) -> 
     return [down, across]
 
 
-def _convolution(side: int, places: Longs, wave: Array) -> Doubles:
+def _convolution(side: int, places: Int64Array, wave: Array) -> Float64Array:
     """For each place, a real and an imaginary row that convolve a line reflected at its ends."""
     pixels = np.pad(np.arange(side), len(wave) // 2, mode="symmetric")
     matrix = np.zeros((len(places), side), np.complex128)
@@ -178,7 +180,7 @@ def _convolution(side: int, places: Longs, wave: Array) -> Doubles:
     return np.stack([matrix.real, matrix.imag], axis=1).reshape(-1, side)
 
 
-def _pooling(side: int, places: Longs, grid: int) -> Doubles:
+def _pooling(side: int, places: Int64Array, grid: int) -> Float64Array:
     """Each cell's average of the places, with weights that fall to 0 at its neighbours' centres."""
     distances = (places + 0.5) * grid / side - (np.arange(grid)[:, None] + 0.5)
     weights = np.maximum(1 - np.abs(distances), 0)
@@ -186,7 +188,7 @@ def _pooling(side: int, places: Longs, grid: int) -> Doubles:
 
 
 @kernel
-def _magnitudes(products: Floats, sign: np.float32, responses: Floats) -> None:
+def _magnitudes(products: Float32Array, sign: np.float32, responses: Float32Array) -> None:
     rows, columns = responses.shape[:2]
     for row in range(rows):
         for column in range(columns):
@@ -196,7 +198,7 @@ def _magnitudes(products: Floats, sign: np.float32, responses: Floats) -> None:
 
 
 @kernel
-def _signed_parts(products: Floats, sign: np.float32, responses: Floats) -> None:
+def _signed_parts(products: Float32Array, sign: np.float32, responses: Float32Array) -> None:
     rows, columns = len(responses), responses.shape[1] // _SIGNED_PARTS
     for row in range(rows):
         for column in range(columns):
@@ -208,7 +210,9 @@ def _signed_parts(products: Floats, sign: np.float32, responses: Floats) -> None
 
 
 @inline
-def _response(products: Floats, row: int, column: int, sign: np.float32) -> tuple[Vector, Vector]:
+def _response(
+    products: Float32Array, row: int, column: int, sign: np.float32
+) -> tuple[Vector, Vector]:
     """Join the four real products of two complex waves. A `sign` of -1 mirrors the wave across."""
     upper = 2 * (row * products.shape[1] + column) * LANES
     lower = upper + products.shape[1] * LANES

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from facefront.base.arrays import Array, Bools, Doubles, Floats
+from facefront.base.arrays import Array, BoolArray, Float32Array, Float64Array
 from facefront.compute.jit import inline, kernel
 
 # Corrected values closer than this share of a window's largest magnitude count as equal. They
@@ -11,7 +11,7 @@ TIE = 1e-6
 _BATCH_PIXELS = 1 << 15  # keeps the temporaries in the cache
 
 
-def normalize_windows(windows: Array) -> Floats:
+def normalize_windows(windows: Array) -> Float32Array:
     """For each of the (n, height, width) windows, subtract its plane and rank what is left.
 
     The least-squares plane and the histogram are fitted to the pixels under an oval. Every pixel
@@ -32,21 +32,23 @@ def normalize_windows(windows: Array) -> Floats:
     return ranks.reshape(windows.shape)
 
 
-def oval_mask(height: int, width: int) -> Bools:
+def oval_mask(height: int, width: int) -> BoolArray:
     """The pixels whose centres lie in the ellipse that touches the window's four sides."""
     rows, columns = np.indices((height, width))
     radii = np.hypot((2 * rows + 1 - height) / height, (2 * columns + 1 - width) / width)
     return np.asarray(radii <= 1)
 
 
-def plane_basis(height: int, width: int) -> Doubles:
+def plane_basis(height: int, width: int) -> Float64Array:
     """A constant, a vertical ramp and a horizontal ramp, as (3, pixels)."""
     rows, columns = np.indices((height, width)).reshape(2, -1)
     return np.stack([np.ones(height * width), rows - rows.mean(), columns - columns.mean()])
 
 
 @kernel
-def _rank(values: Floats, ascending: Floats, ties: Floats, ranks: Floats) -> None:
+def _rank(
+    values: Float32Array, ascending: Float32Array, ties: Float32Array, ranks: Float32Array
+) -> None:
     size = ascending.shape[1]
     below = np.empty(values.shape[1], np.uint32)
     for window in range(len(values)):
@@ -63,7 +65,7 @@ def _rank(values: Floats, ascending: Floats, ties: Floats, ranks: Floats) -> Non
 
 
 @inline
-def _count_below(ladder: Floats, limits: Floats, counts: Array) -> None:
+def _count_below(ladder: Float32Array, limits: Float32Array, counts: Array) -> None:
     """Binary searches, all advanced together so that none waits for its own last step."""
     counts[:] = 0
     remaining = len(ladder)

@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from facefront.base.arrays import Array, Floats
+from facefront.base.arrays import Array, Float32Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
-from facefront.vision.gabor import Bank, Design
+from facefront.vision.gabor import GaborBank, GaborDesign
 from facefront.vision.normalization import normalize_windows
 
 _IMAGES_A_TASK = 128
@@ -93,7 +93,7 @@ class GaborFeatures(ImageTransformer):
     (200, 640)
     """
 
-    _fitted: Design
+    _fitted: GaborDesign
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class GaborFeatures(ImageTransformer):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Check the settings against the shape of the images."""
         _, height, width = as_images(X, self.image_shape).shape
-        self._fitted = Design(
+        self._fitted = GaborDesign(
             shape=(height, width),
             wavelengths=tuple(map(float, self.wavelengths)),
             orientations=operator.index(self.orientations),
@@ -124,14 +124,14 @@ class GaborFeatures(ImageTransformer):
         )
         return self
 
-    def transform(self, X: ArrayLike) -> Floats:
+    def transform(self, X: ArrayLike) -> Float32Array:
         """A row for each image, which must have the shape seen by `fit`."""
         check_is_fitted(self)
         images = as_images(X, self._fitted.shape)
         features = np.empty((len(images), self._fitted.features), np.float32)
         starts = range(0, len(images), _IMAGES_A_TASK)
         tasks = [slice(start, start + _IMAGES_A_TASK) for start in starts]
-        with open_pool(Bank(self._fitted), jobs=self.n_jobs) as pool:
+        with open_pool(GaborBank(self._fitted), jobs=self.n_jobs) as pool:
             pool.map(lambda bank, rows: bank.extract(images[rows], features[rows]), tasks)
         return features
 
@@ -187,7 +187,7 @@ class WindowNormalizer(OneToOneFeatureMixin, ImageTransformer):  # type: ignore[
         self._fitted = _Window((height, width))
         return self
 
-    def transform(self, X: ArrayLike) -> Floats:
+    def transform(self, X: ArrayLike) -> Float32Array:
         """The normalised images, which must have the shape seen by `fit`."""
         check_is_fitted(self)
         given = check_array(X, accept_sparse=True, allow_nd=True)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Floats
+from facefront.base.arrays import Array, Float32Array, Float64Array
 from facefront.base.errors import InputError
 from facefront.compute.jit import inline, kernel
 
 _MOST_SAMPLES_A_SIDE = 32
 
 
-def cut_windows(picture: Array, placements: Array, shape: tuple[int, int]) -> Floats:
+def cut_windows(picture: Array, placements: Array, shape: tuple[int, int]) -> Float32Array:
     """One window of `shape` (height, width) from a grey picture for each placement.
 
     Interpolation is bilinear. A window's pixel that covers several of the picture's is their
@@ -25,7 +25,7 @@ def cut_windows(picture: Array, placements: Array, shape: tuple[int, int]) -> Fl
 
 
 @kernel
-def _cut(picture: Floats, placements: Doubles, windows: Floats) -> None:
+def _cut(picture: Float32Array, placements: Float64Array, windows: Float32Array) -> None:
     for index in range(len(windows)):
         (xx, xy, x0), (yx, yy, y0) = placements[index, 0], placements[index, 1]
         across, down = _samples(xx, yx), _samples(xy, yy)
@@ -48,7 +48,7 @@ def _samples(step_x: float, step_y: float) -> int:
 
 
 @inline
-def _bilinear(picture: Floats, x: float, y: float) -> float:
+def _bilinear(picture: Float32Array, x: float, y: float) -> float:
     last_row, last_column = picture.shape[0] - 1, picture.shape[1] - 1
     x = min(x - 0.5, last_column) if x > 0.5 else 0.0
     y = min(y - 0.5, last_row) if y > 0.5 else 0.0

@@ -4,7 +4,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from facefront.classify.tune.page import draw_pairs, draw_progress
-from facefront.reports.charts import chart
+from facefront.reports.charts import render_chart
 
 
 def search(scores, seconds):
@@ -41,7 +41,7 @@ def test_every_pair_is_on_the_plane():
 def test_a_chart_is_the_same_whatever_the_users_style_and_leaves_it_alone(scores):
     run = search(scores, seconds=[0, 0])
     for draw in (draw_pairs, draw_progress):
-        plain = chart(draw, run)
+        plain = render_chart(draw, run)
         with mpl.rc_context({"text.usetex": True, "lines.linewidth": 9}):
-            assert chart(draw, run) == plain
+            assert render_chart(draw, run) == plain
             assert mpl.rcParams["lines.linewidth"] == 9

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from facefront.reports.charts import BLUE, GREEN, GREY, INK, ORANGE, legend_above
+from facefront.reports.charts import BLUE, GRAY, GREEN, INK, ORANGE, legend_above
 from facefront.reports.page import Summary
 
 
@@ -24,7 +24,7 @@ METHODS = {
 }
 
 _PARTS = {
-    "fit": (GREY, "fit (trained on)"),
+    "fit": (GRAY, "fit (trained on)"),
     "test": (ORANGE, "test (chooses)"),
     "extern": (BLUE, "extern (unseen)"),
 }
@@ -34,7 +34,7 @@ _COSTS = {
     "bytes": ("bytes", "Bytes in int8"),
     "inputs": ("inputs", "Inputs read"),
 }
-_OPERATOR_COLOURS = (BLUE, ORANGE, GREEN, "#b8323f", GREY, "#8fbde6", "#f2b97e", "#8fd0b4")
+_OPERATOR_COLOURS = (BLUE, ORANGE, GREEN, "#b8323f", GRAY, "#8fbde6", "#f2b97e", "#8fd0b4")
 _RING: dict[str, Any] = {"marker": "o", "ms": 13, "ls": "", "mfc": "none", "mec": INK, "mew": 1.4}
 _HEADROOM = 2  # times the median error; a network that only guesses would squash the others
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from facefront.base.arrays import Array
 from facefront.base.errors import InputError, OnError
-from facefront.base.names import find, listed
+from facefront.base.names import format_names, match_name
 from facefront.base.progress import Progress
 from facefront.classify.classifier import Classifier, Inputs
 from facefront.classify.framing import AsGiven, read_windows
@@ -17,7 +17,7 @@ from facefront.classify.holdout import write_split
 from facefront.data.dataset import Dataset, require_readable
 from facefront.network.estimator import ParetoNetClassifier
 from facefront.network.experiment import Samples, classes_in, draw_split, experiment_for
-from facefront.network.front import Fitted, RatedNetwork
+from facefront.network.front import FittedFront, RatedNetwork
 from facefront.network.recipe import Recipe
 from facefront.runs.folder import Run
 from facefront.runs.models import save
@@ -135,7 +135,7 @@ class Prepared:
             "baseline_error": self.experiment.guessing_error("extern"),
         }
 
-    def _classifier(self, fitted: Fitted) -> Classifier:
+    def _classifier(self, fitted: FittedFront) -> Classifier:
         parameters = self._options.recipe.parameters()
         model = ParetoNetClassifier(**parameters, random_state=self._options.seed)
         model._fitted, model.n_features_in_ = fitted, fitted.preprocessing.inputs
@@ -151,14 +151,16 @@ def _positive_class(named: str | None, classes: Array, dataset: Dataset) -> str 
             )
         return None
     if named is not None:
-        if (found := find(named, names)) is None:
-            raise InputError(f"{dataset.source} has no class {named!r}; it has {listed(names)}")
+        if (found := match_name(named, names)) is None:
+            raise InputError(
+                f"{dataset.source} has no class {named!r}; it has {format_names(names)}"
+            )
         return found
     if names in (["0", "1"], ["-1", "1"]):
         return "1"
     if dataset.has_pictures:
         warnings.warn(
-            f"to use the model with detect, say with `positive` which of {listed(names)} to find",
+            f"to use the model with detect, say with `positive` which of {format_names(names)} to find",
             stacklevel=2,
         )
     return None

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from facefront.base.arrays import Array, Bytes
+from facefront.base.arrays import Array, UInt8Array
 from facefront.classify.evolve import charts as plots
 from facefront.network.genome import Network
-from facefront.reports.charts import chart
+from facefront.reports.charts import render_chart
 from facefront.reports.page import Summary, render
-from facefront.reports.tiles import Tile, png, weight_colours
+from facefront.reports.tiles import Tile, png_data_uri, weight_colors
 
 _MOST_FIELDS, _MOST_COLUMNS = 64, 20
 
@@ -24,13 +24,15 @@ class Mistakes:
     wrong: int
     usually_taken_for: int | None  # the index of a class
     places: list[str]
-    windows: Bytes | None  # None for a table
-    average: Bytes | None  # of all the class's windows
+    windows: UInt8Array | None  # None for a table
+    average: UInt8Array | None  # of all the class's windows
 
     @property
     def tiles(self) -> list[Tile]:
         windows = () if self.windows is None else self.windows
-        return [Tile(png(one), detail=self.places[rank]) for rank, one in enumerate(windows)]
+        return [
+            Tile(png_data_uri(one), detail=self.places[rank]) for rank, one in enumerate(windows)
+        ]
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Chosen:
 def evolve_page(run: Summary, folder: Path, chosen: Chosen) -> str:
     histories = {run["settings"]["recipe"]["selection"]: [run["history"]]}
     start = run["start"]
-    front = chart(plots.draw_front, run, start, "start")
+    front = render_chart(plots.draw_front, run, start, "start")
     return _page(run, folder, chosen, histories, reference=start, front_chart=front)
 
 
@@ -61,8 +63,8 @@ def study_page(run: Summary, folder: Path, chosen: Chosen) -> str:
         chosen,
         histories,
         reference=run["reference"],
-        front_chart=chart(plots.draw_front, run, run["reference"], "reference"),
-        trials_chart=chart(plots.draw_trials, run),
+        front_chart=render_chart(plots.draw_front, run, run["reference"], "reference"),
+        trials_chart=render_chart(plots.draw_trials, run),
     )
 
 
@@ -74,14 +76,15 @@ def _page(
     **values: Any,
 ) -> str:
     if run["settings"]["recipe"]["generations"]:
-        values["hypervolume_chart"] = chart(plots.draw_hypervolumes, histories)
+        values["hypervolume_chart"] = render_chart(plots.draw_hypervolumes, histories)
         values["operator_charts"] = {
-            method: chart(plots.draw_operators, trials) for method, trials in histories.items()
+            method: render_chart(plots.draw_operators, trials)
+            for method, trials in histories.items()
         }
     if window := run["window"]:
         values["fields"] = receptive_fields(chosen.network, (window["height"], window["width"]))
         values["averages"] = [
-            Tile(png(one.average), f"class {name}", f"the average of the class {name}")
+            Tile(png_data_uri(one.average), f"class {name}", f"the average of the class {name}")
             for name, one in zip(run["classes"], chosen.mistakes, strict=True)
             if one.average is not None
         ]
@@ -107,7 +110,9 @@ def receptive_fields(network: Network, shape: tuple[int, int]) -> list[Tile]:
 
     return [
         Tile(
-            png(weight_colours((says[unit] * dense.weights[unit]).reshape(shape), connected)),
+            png_data_uri(
+                weight_colors((says[unit] * dense.weights[unit]).reshape(shape), connected)
+            ),
             caption(unit),
             f"{connected.sum():,} of {connected.size:,} pixels",
         )

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from facefront.base.arrays import Longs
+from facefront.base.arrays import Int64Array
 from facefront.classify.evolve.folder import Prepared
 from facefront.classify.evolve.page import Chosen, Mistakes, evolve_page, study_page
-from facefront.network.front import Fitted
+from facefront.network.front import FittedFront
 from facefront.network.passes import probabilities, winners
 from facefront.reports.page import Summary
 from facefront.reports.writing import write_report
@@ -22,7 +22,7 @@ def report_networks(folder: Path, summary: Summary, prepared: Prepared) -> None:
 
 
 def _examine(folder: Path, prepared: Prepared) -> Chosen:
-    fitted: Fitted = load(folder).model._fitted
+    fitted: FittedFront = load(folder).model._fitted
     experiment = prepared.experiment
     extern = np.flatnonzero(experiment.split == "extern")
     mistakes = [
@@ -33,7 +33,7 @@ def _examine(folder: Path, prepared: Prepared) -> Chosen:
     return Chosen(fitted.network, source, columns, mistakes)
 
 
-def _mistakes(fitted: Fitted, prepared: Prepared, rows: Longs, label: int) -> Mistakes:
+def _mistakes(fitted: FittedFront, prepared: Prepared, rows: Int64Array, label: int) -> Mistakes:
     """Among `rows`, which are all of the class with the index `label`."""
     samples, dataset = prepared.experiment.samples, prepared.read
     scores = fitted.scores(samples.rows[rows])

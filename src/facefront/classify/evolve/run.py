@@ -13,9 +13,9 @@ from facefront.classify.evolve.folder import Options, Prepared
 from facefront.classify.evolve.report import report_networks
 from facefront.data.dataset import Names, Roles
 from facefront.data.reading import Data, read_data
-from facefront.evolution.indicators import Box, hypervolume_history
+from facefront.evolution.indicators import ObjectiveBounds, hypervolume_history
 from facefront.evolution.loop import Operator
-from facefront.evolution.state import History, State
+from facefront.evolution.state import EvolutionState, History
 from facefront.network.costs import Cost
 from facefront.network.problem import Individual, Selection
 from facefront.runs.folder import open_run, stored_settings
@@ -147,14 +147,14 @@ def evolve(
         prepared = Prepared(dataset, options, on_error, jobs, progress)
         experiment, last = prepared.experiment, options.recipe.generations
 
-        def on_step(state: State[Any]) -> None:
+        def on_step(state: EvolutionState[Any]) -> None:
             run.checkpoint(state)
             progress("Evolving", state.generation, last, best_so_far(state))
 
         progress("Evolving", 0, last)
         saved = run.saved_state(experiment.state_type)
         state = experiment.evolve(jobs=jobs, scheduler=scheduler, resume=saved, on_step=on_step)
-        box = Box.around([state.history.archived[:, 1:]])
+        box = ObjectiveBounds.around([state.history.archived[:, 1:]])
         history = describe_history(state.history, experiment.operators, box)
         written = prepared.write_front(run, experiment.front(state))
         results = written | {"start": experiment.start(state), "history": history}
@@ -163,7 +163,7 @@ def evolve(
         return summary
 
 
-def best_so_far(state: State[Any]) -> str:
+def best_so_far(state: EvolutionState[Any]) -> str:
     best = state.archive[-1]
     if isinstance(best, Individual):
         return f"{best.error:.2%} error on train and val with {best.network.hidden} hidden units"
@@ -171,7 +171,7 @@ def best_so_far(state: State[Any]) -> str:
 
 
 def describe_history(
-    history: History, operators: Sequence[Operator[Any]], box: Box
+    history: History, operators: Sequence[Operator[Any]], box: ObjectiveBounds
 ) -> dict[str, Any]:
     """Curves over the generations. Only the hypervolume has a value for generation 0."""
     chances = zip(operators, history.probabilities.T.round(4), strict=True)

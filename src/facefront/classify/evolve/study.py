@@ -22,7 +22,7 @@ from facefront.network.baselines import LongTraining, prune, train_long
 from facefront.network.evolution import first_generation, generations
 from facefront.network.experiment import PaperExperiment
 from facefront.network.front import RatedNetwork
-from facefront.network.problem import Individual, Problem
+from facefront.network.problem import EvolutionProblem, Individual
 from facefront.network.recipe import Recipe
 from facefront.runs.folder import open_run
 
@@ -180,7 +180,7 @@ class Runner:
                 self.progress("Training the reference", len(results), len(starts), note)
         return self.experiment.rate(best[1])
 
-    def trial(self, number: int, pool: Pool[Problem]) -> Trial:
+    def trial(self, number: int, pool: Pool[EvolutionProblem]) -> Trial:
         """The methods take turns, so that a study can be given more trials later."""
         repeat, turn = divmod(number, len(METHODS))
         method = METHODS[turn]
@@ -196,7 +196,7 @@ class Runner:
         front, start = self.experiment.front(state), self.experiment.start(state)
         return Trial(method, tuple(front), start["error"], state.history)
 
-    def _prune(self, seed: int, stage: str, pool: Pool[Problem]) -> Trial:
+    def _prune(self, seed: int, stage: str, pool: Pool[EvolutionProblem]) -> Trial:
         """As many independent prunings as take the trainings of one evolution."""
         recipe = self.experiment.recipe
         trainings = recipe.population * (recipe.generations + 1)

@@ -7,10 +7,10 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError
 from facefront.classify.evolve.run import describe_history
-from facefront.evolution.indicators import Box, Spread, standing
+from facefront.evolution.indicators import ObjectiveBounds, Spread, standing
 from facefront.evolution.state import History, non_dominated
 from facefront.network.front import RatedNetwork
 from facefront.network.mutation import operators_for
@@ -85,7 +85,7 @@ def _indicators(study: Study, part: str) -> dict[str, Any]:
         method: [_points(trial.front, part) for trial in study.trials if trial.method == method]
         for method in METHODS
     }
-    box = Box.around([front for method in METHODS for front in fronts[method]])
+    box = ObjectiveBounds.around([front for method in METHODS for front in fronts[method]])
     volumes = {method: [box.hypervolume(front) for front in fronts[method]] for method in METHODS}
     return {
         "box": box,
@@ -99,7 +99,9 @@ def _indicators(study: Study, part: str) -> dict[str, Any]:
 
 
 def _trials(study: Study, shape: tuple[int, int] | None) -> list[dict[str, Any]]:
-    box = Box.around([trial.history.archived[:, 1:] for trial in study.trials if trial.history])
+    box = ObjectiveBounds.around(
+        [trial.history.archived[:, 1:] for trial in study.trials if trial.history]
+    )
     return [
         {
             "method": trial.method,
@@ -111,5 +113,5 @@ def _trials(study: Study, shape: tuple[int, int] | None) -> list[dict[str, Any]]
     ]
 
 
-def _points(networks: Sequence[RatedNetwork], part: str) -> Doubles:
+def _points(networks: Sequence[RatedNetwork], part: str) -> Float64Array:
     return np.array([(one.cost, one.error[part]) for one in networks])

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, NullLocator, PercentFormatter
 
-from facefront.base.arrays import Doubles
-from facefront.reports.charts import BLUE, GREY, INK, chart, legend_above
+from facefront.base.arrays import Float64Array
+from facefront.reports.charts import BLUE, GRAY, INK, legend_above, render_chart
 from facefront.reports.page import Summary, render
 
 _SHARES = ("accuracy", "balanced_accuracy")  # the scores that read best as percentages
@@ -19,17 +19,17 @@ _POOR = 0.25  # the share of pairs whose low scores would stretch the scales
 
 def tune_page(run: Summary, folder: Path) -> str:
     values: dict[str, object] = {"as_percent": run["scoring"] in _SHARES}
-    values["pairs_chart"] = chart(draw_pairs, run)
-    values["progress_chart"] = chart(draw_progress, run)
+    values["pairs_chart"] = render_chart(draw_pairs, run)
+    values["progress_chart"] = render_chart(draw_progress, run)
     best, guessing = np.array([run["cv_score"], run["baseline_score"]], np.float64)
     values["regress"] = run["classes"] is None
     values["no_better_than_guessing"] = best <= guessing + 1e-12  # sums round by their order
     if (test := run["test"]) and values["regress"]:
-        values["predictions_chart"] = chart(draw_predictions, test)
+        values["predictions_chart"] = render_chart(draw_predictions, test)
     elif test:
         values["has_matrix"] = len(test["classes"]) <= _LARGEST_MATRIX
         values["confusions"] = commonest_confusions(test)
-        values["curves_chart"] = test["curves"] and chart(draw_curves, test)
+        values["curves_chart"] = test["curves"] and render_chart(draw_curves, test)
     return render(run, folder, data=Path(run["training"]["data"]).absolute(), **values)
 
 
@@ -45,11 +45,11 @@ def draw_pairs(axes: Axes, run: Summary) -> None:
         axis.set_minor_locator(NullLocator())
     axes.set(xlim=(left / 1.8, right * 1.8), ylim=(bottom / 1.8, top * 1.8))
     corners = [left, right, right, left, left], [bottom, bottom, top, top, bottom]
-    axes.plot(*corners, "--", color=GREY, lw=1, zorder=1, label="range searched")
+    axes.plot(*corners, "--", color=GRAY, lw=1, zorder=1, label="range searched")
 
     unscored = np.isnan(scores)
     if unscored.any():
-        axes.plot(C[unscored], gamma[unscored], "x", color=GREY, label="no score")
+        axes.plot(C[unscored], gamma[unscored], "x", color=GRAY, label="no score")
     if not unscored.all():
         order = np.argsort(scores)[: np.count_nonzero(~unscored)]  # the best are drawn on top
         low, high = _score_range(scores)
@@ -66,7 +66,7 @@ def draw_progress(axes: Axes, run: Summary) -> None:
     seconds, scores = _column(run, "seconds"), _column(run, "score")
     order = np.argsort(seconds, kind="stable")
     best = np.fmax.accumulate(scores[order])
-    axes.plot(seconds, scores, "o", color=GREY, ms=3.5, alpha=0.6, mew=0, label="each pair")
+    axes.plot(seconds, scores, "o", color=GRAY, ms=3.5, alpha=0.6, mew=0, label="each pair")
     axes.step(seconds[order], best, where="post", color=BLUE, lw=2, label="best so far")
     axes.plot(seconds[order][-1], best[-1], "o", color=BLUE)
     if not np.isnan(scores).all():
@@ -87,7 +87,7 @@ def draw_curves(roc: Axes, test: Summary) -> None:
     for curves in test["curves"].values():
         roc.plot("false_positive_rate", "recall", data=curves["roc"], **look)
         precision.step("recall", "precision", data=curves["precision_recall"], where="post", **look)
-    roc.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+    roc.plot([0, 1], [0, 1], "--", color=GRAY, lw=1)
     roc.set(title="ROC", xlabel="False positive rate", ylabel="Recall")
     precision.set(title="Precision and recall", xlabel="Recall", ylabel="Precision")
     for axes in (roc, precision):
@@ -100,7 +100,7 @@ def draw_predictions(axes: Axes, test: Summary) -> None:
     """A regression's predictions against the true values."""
     true, predicted = test["sample"]["true"], test["sample"]["predicted"]
     axes.plot(true, predicted, "o", color=BLUE, ms=4, alpha=0.5, mew=0, label="test rows")
-    axes.axline((true[0], true[0]), slope=1, color=GREY, ls="--", lw=1, label="exact")
+    axes.axline((true[0], true[0]), slope=1, color=GRAY, ls="--", lw=1, label="exact")
     axes.set(xlabel="True value", ylabel="Predicted")
     legend_above(axes)
 
@@ -114,12 +114,12 @@ def commonest_confusions(test: Summary) -> list[tuple[str, str, int]]:
     return [(names[i], names[j], int(wrong[i, j])) for i, j in cells if wrong[i, j]]
 
 
-def _column(run: Summary, name: str) -> Doubles:
+def _column(run: Summary, name: str) -> Float64Array:
     """NaN where the summary has None."""
     return np.array([trial[name] for trial in run["search"]["trials"]], np.float64)
 
 
-def _score_range(scores: Doubles) -> tuple[float, float]:
+def _score_range(scores: Float64Array) -> tuple[float, float]:
     """Up to the best score, from above the poor ones unless those are all that differ."""
     worst, poor, best = np.nanquantile(scores, (0, _POOR, 1)).tolist()
     return next(low for low in (poor, worst, best - 0.01) if low < best - 1e-9), best

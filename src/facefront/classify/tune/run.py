@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from facefront.base.arrays import Array, Longs
+from facefront.base.arrays import Array, Int64Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.progress import Progress, ignore_progress
 from facefront.classify.classifier import Classifier, Inputs
@@ -23,7 +23,7 @@ from facefront.classify.framing import (
     read_windows,
 )
 from facefront.classify.holdout import held_out, train_test_split, warn_of_leaks, write_split
-from facefront.classify.main_face import face_model, fingerprint
+from facefront.classify.main_face import face_model
 from facefront.classify.metrics import true_labels
 from facefront.classify.tune.page import tune_page
 from facefront.classify.tune.settings import BUDGETS, TuneSettings
@@ -31,6 +31,7 @@ from facefront.classify.tune.summary import Rows, summarise
 from facefront.data.dataset import Dataset, Names, Roles, require_readable
 from facefront.data.reading import Data, read_data, screen_labels
 from facefront.detection.detector import Detector
+from facefront.detection.model import weights_digest
 from facefront.reports.writing import write_report
 from facefront.runs.folder import Run, open_run, stored_settings
 from facefront.runs.models import save
@@ -213,7 +214,7 @@ def _began_with_cascade(folder: Path) -> bool:
     """Whether the run there has no other detector, as none of the first release has."""
     if (settings := stored_settings(folder, "tune")) is None:
         return False
-    return settings.get("detector") in (None, fingerprint(face_model("cascade")))
+    return settings.get("detector") in (None, weights_digest(face_model("cascade")))
 
 
 class _Tuning:
@@ -237,7 +238,7 @@ class _Tuning:
         classes = None if regress else np.unique(self.training.labels())
         self._inputs = self._learn_inputs(detector)
         if (stored := getattr(self._inputs.framing, "detector", None)) is not None:
-            self.settings = replace(settings, detector=fingerprint(stored))
+            self.settings = replace(settings, detector=weights_digest(stored))
         if test is None:
             self.testing = dataset.take(self.split == "test")
         else:
@@ -285,12 +286,12 @@ class _Tuning:
         """All the rows of a table, encoded at once so that one warning counts their blanks."""
         return self._inputs.prepare(self._dataset)[1]
 
-    def _test_inputs(self) -> tuple[Longs, Array]:
+    def _test_inputs(self) -> tuple[Int64Array, Array]:
         if self._inputs.framing is None and self._tests_on_own_rows:
             return np.arange(len(self.testing)), self._table[self.split == "test"]
         return self._inputs.prepare(self.testing, jobs=self._jobs, on_error=self._on_error)
 
-    def _features(self) -> tuple[dict[str, Any], Longs, Array]:
+    def _features(self) -> tuple[dict[str, Any], Int64Array, Array]:
         """The fitted step before the SVM by its name, the readable rows, and their features.
 
         Whole sets of augmented copies follow the features of those rows.

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 
 from facefront.base.arrays import Array
 from facefront.base.errors import InputError
-from facefront.base.names import find, listed
+from facefront.base.names import format_names, match_name
 from facefront.data.dataset import Dataset, Roles
 from facefront.svm.estimators import NestedDE, NestedDESVC, NestedDESVR
 
@@ -99,8 +99,10 @@ class TuneSettings:
         if self.positive is None:
             return None
         classes = np.unique(training.labels()).astype(str).tolist()
-        if (found := find(self.positive, classes)) is None or len(classes) > 2:
-            raise InputError(f"`positive` must be one of two classes; there are {listed(classes)}")
+        if (found := match_name(self.positive, classes)) is None or len(classes) > 2:
+            raise InputError(
+                f"`positive` must be one of two classes; there are {format_names(classes)}"
+            )
         return found
 
     def estimator(self, training: Dataset, **resources: Any) -> NestedDE:
@@ -119,7 +121,9 @@ class TuneSettings:
         name, known = str(self.scoring), metrics.get_scorer_names()
         if name not in known:
             near = difflib.get_close_matches(name, known) or ["accuracy", "f1", "r2"]
-            raise InputError(f"scikit-learn has no scorer {name!r}; it has {listed(near)} and more")
+            raise InputError(
+                f"scikit-learn has no scorer {name!r}; it has {format_names(near)} and more"
+            )
         if self.task == "regress" and not any(word in name for word in _WORDS_OF_REGRESSION_SCORES):
             raise InputError(
                 f"`scoring={name!r}` is for classes: try r2 or neg_mean_absolute_error"
@@ -131,7 +135,7 @@ class TuneSettings:
             raise InputError(f"`scoring={name!r}` is for two classes: with more, try f1_macro")
         names = classes.astype(str).tolist()
         if positive is None and "1" not in names:
-            raise InputError(f"`scoring={name!r}` needs `positive`, one of {listed(names)}")
+            raise InputError(f"`scoring={name!r}` needs `positive`, one of {format_names(names)}")
         score, response, options = _ONE_CLASS_SCORES[name]
         label = classes[names.index(positive or "1")].item()
         return metrics.make_scorer(score, response_method=response, pos_label=label, **options)

@@ -15,7 +15,7 @@ from facefront.classify.diagnostics import (
     score_interval,
     worst_rows,
 )
-from facefront.classify.metrics import measure, measure_by
+from facefront.classify.metrics import compute_metrics, compute_subgroup_metrics
 from facefront.data.dataset import Dataset
 from facefront.svm.trials import SearchState
 
@@ -85,7 +85,7 @@ def _describe_test(svm: Any, scoring: Any, testing: Rows, positive: str | None) 
     dataset, X, truth = testing
     answers = Answers(svm, X)
     predicted, classes = answers.predict(), getattr(svm, "classes_", None)
-    result = measure(truth, predicted, classes)
+    result = compute_metrics(truth, predicted, classes)
     score: float | None
     try:
         score = float(get_scorer(scoring)(answers, np.arange(len(truth)), truth))
@@ -105,7 +105,7 @@ def _describe_test(svm: Any, scoring: Any, testing: Rows, positive: str | None) 
         "interval": interval,
         **result,
         "subgroups": {
-            name: measure_by(cells, truth, predicted, classes)
+            name: compute_subgroup_metrics(cells, truth, predicted, classes)
             for name, cells in _subgroup_columns(dataset).items()
         },
         "worst": worst_rows(answers, truth, dataset),

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from facefront.base.errors import InputError
-from facefront.base.names import SPLITS, fold
-from facefront.media.pictures import PICTURE_SUFFIXES, list_pictures
+from facefront.base.names import SPLITS, normalize_name
+from facefront.media.images import IMAGE_SUFFIXES, list_images
 
 Box = tuple[float, float, float, float]  # x, y, width, height
 Point = tuple[float, float]
@@ -68,29 +68,33 @@ class PictureFinder:
     def __init__(self, root: Path, *, look_beside: bool = True) -> None:
         self.root = root
         # Pictures often lie beside a folder of labels.
-        is_inner = look_beside and fold(root.resolve().name) in _LABEL_FOLDERS
+        is_inner = look_beside and normalize_name(root.resolve().name) in _LABEL_FOLDERS
         self._outer = PictureFinder(root.resolve().parent, look_beside=False) if is_inner else None
 
     @cached_property
     def pictures(self) -> list[Path]:
         """Every picture under the root, but for masks."""
-        return [p for p in list_pictures(self.root) if fold(p.parent.name) not in _MASK_FOLDERS]
+        return [
+            p for p in list_images(self.root) if normalize_name(p.parent.name) not in _MASK_FOLDERS
+        ]
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
         stems = defaultdict(list)
         for path in self.pictures:
-            stems[fold(path.stem)].append(path)
+            stems[normalize_name(path.stem)].append(path)
         return stems
 
     def find(self, name: str, label_file: Path) -> Path | None:
         """The picture at `name`, else the one of that stem whose path is most like it."""
         written = PurePosixPath(name.replace("\\", "/"))
-        has_suffix = written.suffix.lower() in PICTURE_SUFFIXES
+        has_suffix = written.suffix.lower() in IMAGE_SUFFIXES
         if os.path.isfile(path := label_file.parent / written):  # noqa: PTH113  (never raises)
             return path
         stem = written.stem if has_suffix else written.name
-        candidates = self._by_stem.get(fold(stem)) or self._by_stem.get(fold(unquote(stem)))
+        candidates = self._by_stem.get(normalize_name(stem)) or self._by_stem.get(
+            normalize_name(unquote(stem))
+        )
         candidates = [p for p in candidates or () if self._may_be(p, written, label_file)]
         if not candidates:
             return self._outer.find(name, label_file) if self._outer else None
@@ -123,7 +127,9 @@ class PictureFinder:
 
 def _likeness(path: Path, written: PurePosixPath, label_file: Path) -> tuple[int, ...]:
     def shared(first: Iterable[str], second: Iterable[str]) -> int:
-        return sum(takewhile(bool, map(eq, map(fold, first), map(fold, second))))
+        return sum(
+            takewhile(bool, map(eq, map(normalize_name, first), map(normalize_name, second)))
+        )
 
     split = split_named(label_file.stem)
     return (
@@ -131,15 +137,18 @@ def _likeness(path: Path, written: PurePosixPath, label_file: Path) -> tuple[int
         shared(path.parent.parts, label_file.parent.parts),
         len(set(path.parent.parts) & set(label_file.parent.parts)),
         split is not None and split in map(split_named, path.parent.parts[-2:]),
-        fold(path.suffix) == fold(written.suffix),
-        fold(path.parent.name) in ("images", "jpegimages"),
+        normalize_name(path.suffix) == normalize_name(written.suffix),
+        normalize_name(path.parent.name) in ("images", "jpegimages"),
         path.stem in (written.stem, written.name),
     )
 
 
 def split_named(name: str) -> str | None:
     """The one split in a name such as "valid", "train2017" or "instances_Test"."""
-    named = {SPLITS.get(word) for word in re.findall("[a-z]+", fold(name))} - {None, "extern"}
+    named = {SPLITS.get(word) for word in re.findall("[a-z]+", normalize_name(name))} - {
+        None,
+        "extern",
+    }
     return named.pop() if len(named) == 1 else None
 
 
@@ -178,10 +187,10 @@ def read_text(path: Path) -> str:
 def text_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number."""
     lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
-    return [(number, line) for number, line in lines if line]
+    return [(parse_number, line) for parse_number, line in lines if line]
 
 
-def number(value: object, what: str, place: str) -> float:
+def parse_number(value: object, what: str, place: str) -> float:
     """`value` as a finite number. Text may have a decimal comma."""
     try:
         result = float(str(value).replace(",", "."))
@@ -194,7 +203,7 @@ def number(value: object, what: str, place: str) -> float:
 
 def is_true(value: object) -> bool:
     """Whether a flag such as `difficult` or `iscrowd` is set, however it is written."""
-    return fold(str(value)) in ("1", "1.0", "1,0", "true", "yes")
+    return normalize_name(str(value)) in ("1", "1.0", "1,0", "true", "yes")
 
 
 def bounding_box(xs: Sequence[float], ys: Sequence[float]) -> Box:

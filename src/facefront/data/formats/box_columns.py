@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from facefront.base.arrays import Doubles
-from facefront.base.names import fold
+from facefront.base.arrays import Float64Array
+from facefront.base.names import normalize_name
 
 # Spellings are in order of preference, in lower case, without spaces or punctuation.
 FILE_COLUMNS = (
@@ -53,7 +53,7 @@ class BoxColumns:
         unit = _UNIT.search(_spelled_out(self.names[0]))
         return _UNITS[unit[1]] if unit else None
 
-    def to_boxes(self, values: Doubles) -> Doubles:
+    def to_boxes(self, values: Float64Array) -> Float64Array:
         """The columns' (n, 4) values as x, y, width and height."""
         first, second = values[:, :2], values[:, 2:]
         if self.form == "corners":
@@ -79,7 +79,7 @@ def find_landmark_columns(header: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Each landmark's name, with its columns NAME_x and NAME_y. A box's columns are none."""
     box = find_box_columns(header)
     free = [name for name in header if not (box and name in box.names)]
-    columns = {fold(name).replace(" ", "_"): name for name in free}
+    columns = {normalize_name(name).replace(" ", "_"): name for name in free}
     points = [key[:-2] for key in columns if key.endswith("_x") and f"{key[:-1]}y" in columns]
     return {point: (columns[f"{point}_x"], columns[f"{point}_y"]) for point in points}
 
@@ -97,7 +97,7 @@ def _box_spellings() -> Iterator[tuple[Form, list[str]]]:
 
 
 def _spelled_out(name: str) -> str:
-    return fold(name).replace("%", " percent")
+    return normalize_name(name).replace("%", " percent")
 
 
 def _key(name: str) -> str:

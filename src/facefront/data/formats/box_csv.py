@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from facefront.base.errors import InputError
-from facefront.base.names import SPLITS, fold, listed
+from facefront.base.names import SPLITS, format_names, normalize_name
 from facefront.data.cells import is_blank
 from facefront.data.formats.annotations import (
     MISSING,
@@ -23,7 +23,7 @@ from facefront.data.formats.annotations import (
     Point,
     bounding_box,
     is_true,
-    number,
+    parse_number,
     split_named,
 )
 from facefront.data.formats.box_columns import (
@@ -74,7 +74,7 @@ def _read_file(
             raise InputError(
                 f"{path} has no {'boxes' if file_column else 'column of pictures'}: give it the "
                 "columns file,x,y,width,height or file,xmin,ymin,xmax,ymax; "
-                f"its first row has {listed(header, most=12)}"
+                f"its first row has {format_names(header, most=12)}"
             )
         read_class = _class_reader(header, label, path)
         rows = _placed_rows(sheet)
@@ -137,7 +137,7 @@ def _four_cells(columns: BoxColumns, cells: Cells, place: str) -> Box | None:
             f"{place}: a box needs {', '.join(columns.names)}; "
             "leave all four empty for a picture with none"
         )
-    values = [number(cells[name].removesuffix("%"), name, place) for name in columns.names]
+    values = [parse_number(cells[name].removesuffix("%"), name, place) for name in columns.names]
     x, y, width, height = columns.to_boxes(np.array([values]))[0].tolist()
     if min(width, height) < 0:
         raise InputError(f"{place}: a box needs a width and height above 0")
@@ -151,13 +151,13 @@ def _one_cell(cell: str, place: str) -> Box | None:
         return None
     if len(values) != 4:
         raise InputError(f"{place}: a box in one cell is [x, y, width, height], not {cell!r}")
-    x, y, width, height = (number(value, "each value of a box", place) for value in values)
+    x, y, width, height = (parse_number(value, "each value of a box", place) for value in values)
     return x, y, width, height
 
 
 def _via_region(cell: str, place: str) -> Box | None:
     def numbers(*values: object) -> list[float]:
-        return [number(value, "a coordinate", place) for value in values]
+        return [parse_number(value, "a coordinate", place) for value in values]
 
     match _json_object(cell, place):
         case {"x": x, "y": y, "width": width, "height": height}:
@@ -190,8 +190,12 @@ def _class_reader(
 ) -> Callable[[Cells, str], str]:
     if label is None:
         column = find_column(CLASS_COLUMNS, header)
-    elif (column := next((name for name in header if fold(name) == fold(label)), None)) is None:
-        raise InputError(f"{path} has no column {label!r}; it has {listed(header, most=20)}")
+    elif (
+        column := next(
+            (name for name in header if normalize_name(name) == normalize_name(label)), None
+        )
+    ) is None:
+        raise InputError(f"{path} has no column {label!r}; it has {format_names(header, most=20)}")
     attributes = find_column(_VIA_CLASS, header)
 
     def read(cells: Cells, place: str) -> str:
@@ -222,14 +226,14 @@ def _name_the_unnamed(files: Sequence[AnnotatedFile]) -> None:
 def _point(cells: Cells, columns: tuple[str, str] | None, place: str) -> Point:
     if columns is None or any(is_blank(cells[name]) for name in columns):
         return UNKNOWN_POINT
-    x, y = (number(cells[name], name, place) for name in columns)
+    x, y = (parse_number(cells[name], name, place) for name in columns)
     return UNKNOWN_POINT if x == y == -1 else (x, y)
 
 
 def _split_column(header: Sequence[str], rows: Sequence[Cells], path: Path) -> str | None:
     """The column of splits, if it names any. One of "easy" and "hard" is a column like others."""
     for column in filter(None, (find_column([key], header) for key in _SPLIT_COLUMNS)):
-        if any(fold(cells[column]) in SPLITS for cells in rows):
+        if any(normalize_name(cells[column]) in SPLITS for cells in rows):
             return column
     if rows and (unused := find_column(["split"], header)):
         warnings.warn(f"{path}: {unused!r} names no train, val or test split", stacklevel=2)
@@ -237,9 +241,9 @@ def _split_column(header: Sequence[str], rows: Sequence[Cells], path: Path) -> s
 
 
 def _split(cell: str, place: str) -> str:
-    if fold(cell) not in SPLITS:
+    if normalize_name(cell) not in SPLITS:
         raise InputError(f"{place}: the split {cell!r} is not train, val or test")
-    return SPLITS[fold(cell)].replace("extern", "test")
+    return SPLITS[normalize_name(cell)].replace("extern", "test")
 
 
 def _set_unit(files: Sequence[AnnotatedFile], columns: BoxColumns | None, path: Path) -> None:

@@ -15,7 +15,7 @@ from facefront.data.formats.yolo import (
     is_yolo_yaml,
     read_yolo,
 )
-from facefront.media.pictures import PICTURE_SUFFIXES, list_pictures
+from facefront.media.images import IMAGE_SUFFIXES, list_images
 
 _LABEL_SUFFIXES = frozenset(
     {".xml", ".json", ".txt", ".names", ".labels", ".csv", ".tsv", *YAML_SUFFIXES}
@@ -25,7 +25,7 @@ _LABEL_SUFFIXES = frozenset(
 def box_format(path: Path) -> str | None:
     """The format of the boxes at `path`: "Pascal VOC", "YOLO", "COCO", "CSV", or None."""
     if path.is_dir():
-        return _folder_format(path, list_pictures(path, _LABEL_SUFFIXES))[0]
+        return _folder_format(path, list_images(path, _LABEL_SUFFIXES))[0]
     by_suffix = {".json": "COCO"} | dict.fromkeys(YAML_SUFFIXES, "YOLO")
     return by_suffix.get(path.suffix.lower()) or ("CSV" if is_box_csv(path) else None)
 
@@ -38,12 +38,12 @@ def read_annotations(source: Path, label: str | None) -> Annotations:
     if source.is_dir():
         return _read_folder(source, label)
     if suffix in YAML_SUFFIXES:
-        return read_yolo(source.parent, list_pictures(source.parent, _LABEL_SUFFIXES), source)
+        return read_yolo(source.parent, list_images(source.parent, _LABEL_SUFFIXES), source)
     if suffix == ".json":
         return read_coco(source.parent, [source])
     if suffix in (".zip", ".tar", ".tgz"):
         raise InputError(f"{source} is an archive: unpack it, and name the folder")
-    if suffix in (".npz", *PICTURE_SUFFIXES):
+    if suffix in (".npz", *IMAGE_SUFFIXES):
         raise _no_boxes(source)
     if suffix in (".xml", ".names", ".data"):
         raise InputError(f"{source} is one file of a data set: name the folder that holds it all")
@@ -51,7 +51,7 @@ def read_annotations(source: Path, label: str | None) -> Annotations:
 
 
 def _read_folder(folder: Path, label: str | None) -> Annotations:
-    files = list_pictures(folder, _LABEL_SUFFIXES)
+    files = list_images(folder, _LABEL_SUFFIXES)
     match _folder_format(folder, files):
         case "YOLO", [config, *_]:
             inside = [path for path in files if config.parent in path.parents]
@@ -82,7 +82,7 @@ def _folder_format(folder: Path, files: Sequence[Path]) -> tuple[str | None, lis
         return "COCO", documents
     if any(map(is_voc, ending(".xml"))):
         return "Pascal VOC", []
-    pictures = list_pictures(folder)
+    pictures = list_images(folder)
     stems = {path.stem for path in pictures}
     if any(is_yolo_labels(path) for path in ending(".txt") if path.stem in stems):
         return "YOLO", []

@@ -18,7 +18,7 @@ from facefront.data.formats.annotations import (
     Point,
     bounding_box,
     is_true,
-    number,
+    parse_number,
     read_text,
     split_named,
     stated_size,
@@ -127,10 +127,14 @@ def _class_name(record: Record, names: dict[str, str], place: str) -> str:
 def _box(record: Record, place: str) -> Box:
     match record.get("bbox"), record.get("segmentation"):
         case [_, _, _, _] as values, _:
-            x, y, width, height = (number(value, "each value of bbox", place) for value in values)
+            x, y, width, height = (
+                parse_number(value, "each value of bbox", place) for value in values
+            )
             return bounding_box((x, x + width), (y, y + height))
         case None | [], [[_, _, *_], *_] as parts if all(isinstance(p, list) for p in parts):
-            values = [number(value, "a coordinate", place) for part in parts for value in part]
+            values = [
+                parse_number(value, "a coordinate", place) for part in parts for value in part
+            ]
             return bounding_box(values[0::2], values[1::2])
     raise InputError(f'{place}: "bbox" must be [x, y, width, height]')
 
@@ -139,6 +143,6 @@ def _landmarks(record: Record, count: int, place: str) -> list[Point]:
     written = record.get("keypoints")
     if not (isinstance(written, list) and len(written) == 3 * count):
         return []
-    values = [number(value, "each value of keypoints", place) for value in written]
+    values = [parse_number(value, "each value of keypoints", place) for value in written]
     triples = zip(values[0::3], values[1::3], values[2::3], strict=True)
     return [(x, y) if is_labelled else UNKNOWN_POINT for x, y, is_labelled in triples]

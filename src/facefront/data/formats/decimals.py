@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from facefront.base.arrays import Array, Doubles, Longs
+from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_ARRAY_BYTES, check_limit
-from facefront.base.names import listed
+from facefront.base.names import format_names
 from facefront.data.cells import as_number, as_text, is_blank
 from facefront.data.formats.sheet import Sheet
 
@@ -35,7 +35,7 @@ class NumberColumns:
         self._sheet = sheet
         self._blanks = blanks
         self._advice = advice
-        self._rows: list[Doubles] = []
+        self._rows: list[Float64Array] = []
         self._first_with: dict[str, str] = {}  # a mark, and the first cell that has it
         # The mark that separates thousands where this delimiter is used, until a cell disproves it.
         self._doubtful_mark: str | None = "." if sheet.delimiter == ";" else ","
@@ -57,7 +57,7 @@ class NumberColumns:
                 self._note_mark(mark, line, cells)
         self._rows.append(numbers)
 
-    def finish(self) -> Doubles:
+    def finish(self) -> Float64Array:
         """All the rows, as (rows, columns)."""
         path, ready = self._sheet.path, self._sheet.numbers
         if len(self._first_with) > 1:
@@ -102,7 +102,9 @@ class NumberColumns:
         )
 
 
-def read_rows(sheet: Sheet, numbers: NumberColumns) -> tuple[dict[str, Array], Doubles, Longs]:
+def read_rows(
+    sheet: Sheet, numbers: NumberColumns
+) -> tuple[dict[str, Array], Float64Array, Int64Array]:
     """Read to the end. Gives the other columns as text, the numbers, and each row's line."""
     skipped = set(numbers.names)
     texts: dict[int, list[str]] = {
@@ -117,7 +119,7 @@ def read_rows(sheet: Sheet, numbers: NumberColumns) -> tuple[dict[str, Array], D
         for index, column in texts.items():
             column.append(cells[index])
     if not lines:
-        raise InputError(f"{sheet.path} has no rows under its header, {listed(sheet.header)}")
+        raise InputError(f"{sheet.path} has no rows under its header, {format_names(sheet.header)}")
     columns = {
         (name := sheet.header[index]): as_text(sheet.numbers.get(name, column))
         for index, column in texts.items()

@@ -10,22 +10,22 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from facefront.base.arrays import Array, Bytes
+from facefront.base.arrays import Array, UInt8Array
 from facefront.base.checks import MAX_FEATURES
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_ARRAY_BYTES, MAX_PIXELS, check_limit
-from facefront.base.names import find, listed
+from facefront.base.names import format_names, match_name
 from facefront.data.cells import as_text
 from facefront.data.dataset import Dataset, Roles, numeric_table
-from facefront.media.pictures import to_bytes, to_grey
+from facefront.media.images import to_gray, to_uint8
 
 
 def read_npz(path: Path, roles: Roles, features: Sequence[str] | None, training: bool) -> Dataset:
     """`X` holds the pictures or features. Every other array with an entry a row is a column."""
     arrays = _load_arrays(path)
-    name = find("X", arrays)
+    name = match_name("X", arrays)
     if name is None:
-        raise InputError(f"{path} has no array 'X'; it has {listed(arrays)}")
+        raise InputError(f"{path} has no array 'X'; it has {format_names(arrays)}")
     X = arrays.pop(name)
     if X.dtype.kind not in "biuf" or not 2 <= X.ndim <= 4 or X.size == 0:
         raise InputError(
@@ -39,7 +39,7 @@ def read_npz(path: Path, roles: Roles, features: Sequence[str] | None, training:
         elif name in ("y", "split", "groups"):
             raise InputError(f"{path}: {name} has the shape {array.shape}, not ({len(X)},)")
     roles = roles.among(columns, path, required=training)
-    roles = replace(roles, group=roles.group or find("groups", columns))
+    roles = replace(roles, group=roles.group or match_name("groups", columns))
     if X.ndim > 2:
         return Dataset(path, roles, columns, stack=_grey_stack(path, X))
     check_limit(X.shape[1], MAX_FEATURES, "features", path, "keep fewer")
@@ -51,11 +51,11 @@ def read_npz(path: Path, roles: Roles, features: Sequence[str] | None, training:
     return numeric_table(path, roles, columns, X, names)
 
 
-def _grey_stack(path: Path, X: Array) -> Bytes:
+def _grey_stack(path: Path, X: Array) -> UInt8Array:
     check_limit(X.shape[1] * X.shape[2], MAX_PIXELS, "pixels a picture", path, "scale them down")
     try:
-        stack = to_bytes(X)
-        return stack if X.ndim == 3 else np.stack([to_grey(picture) for picture in stack])
+        stack = to_uint8(X)
+        return stack if X.ndim == 3 else np.stack([to_gray(picture) for picture in stack])
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.base.errors import InputError
-from facefront.base.names import fold
+from facefront.base.names import normalize_name
 from facefront.data.dataset import Dataset, Roles
 from facefront.data.formats.decimals import NumberColumns, read_rows
 from facefront.data.formats.sheet import Sheet
@@ -16,7 +16,7 @@ _BOX_COLUMNS = ("x", "y", "width", "height")
 
 def read_picture_list(sheet: Sheet, roles: Roles, file_column: str) -> Dataset:
     """The pictures that `file_column` names, relative to the sheet, with their other columns."""
-    spelling = {fold(name).replace(" ", "_"): name for name in sheet.header}
+    spelling = {normalize_name(name).replace(" ", "_"): name for name in sheet.header}
     points = [key[:-2] for key in spelling if key.endswith("_x") and f"{key[:-1]}y" in spelling]
     point_columns = [spelling[f"{point}_{axis}"] for point in points for axis in "xy"]
     has_boxes = all(name in spelling for name in _BOX_COLUMNS)
@@ -39,7 +39,7 @@ def read_picture_list(sheet: Sheet, roles: Roles, file_column: str) -> Dataset:
     )
 
 
-def _checked_boxes(path: Path, boxes: Doubles, lines: Longs) -> Doubles:
+def _checked_boxes(path: Path, boxes: Float64Array, lines: Int64Array) -> Float64Array:
     empty = np.isnan(boxes)
     sound = empty.all(axis=1) | (~empty.any(axis=1) & (boxes[:, 2:] > 0).all(axis=1))
     if not sound.all():

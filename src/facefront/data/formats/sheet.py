@@ -10,7 +10,7 @@ from pathlib import Path
 
 from facefront.base.arrays import Array
 from facefront.base.errors import InputError
-from facefront.base.names import fold
+from facefront.base.names import normalize_name
 from facefront.data.cells import is_blank
 from facefront.data.formats.arff import arff_rows
 from facefront.data.formats.compression import format_suffix, open_unpacked
@@ -77,7 +77,7 @@ def names_by_position(source: Path, width: int, layouts: Sequence[Sequence[str]]
 
 def check_header(place: str, header: Sequence[str]) -> None:
     """Refuse a header in which two columns have one name."""
-    for name, count in Counter(fold(name) for name in header if name).most_common(1):
+    for name, count in Counter(normalize_name(name) for name in header if name).most_common(1):
         if count > 1:
             raise InputError(
                 f"{place}: the header has {count} columns named {name!r}: give each a name of its "
@@ -113,7 +113,7 @@ def _header_index(rows: list[list[str]]) -> int:
     """Skip titles: rows that are mostly empty, or shorter than a row of words just below."""
     for index, (cells, below) in enumerate(pairwise(rows)):
         over_a_file = any(
-            fold(a) == "file" and "." in b for a, b in zip(cells, below, strict=False)
+            normalize_name(a) == "file" and "." in b for a, b in zip(cells, below, strict=False)
         )
         if over_a_file and not any(map(_is_number, cells)):
             return index

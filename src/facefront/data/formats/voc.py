@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from facefront.base.errors import InputError
-from facefront.base.names import SPLITS, fold
+from facefront.base.names import SPLITS, normalize_name
 from facefront.data.formats.annotations import (
     MISSING,
     AnnotatedFile,
@@ -16,7 +16,7 @@ from facefront.data.formats.annotations import (
     apply_split_lists,
     bounding_box,
     is_true,
-    number,
+    parse_number,
     stated_size,
     text_lines,
 )
@@ -62,12 +62,17 @@ def _split_lists(files: Sequence[Path]) -> list[tuple[str, Path]]:
     texts = [
         path
         for path in files
-        if path.suffix.lower() == ".txt" and fold(path.parent.name) in ("main", "imagesets")
+        if path.suffix.lower() == ".txt"
+        and normalize_name(path.parent.name) in ("main", "imagesets")
     ]
     names = {**SPLITS, "extern": "test", "external": "test"}
-    lists = [(names[fold(p.stem)], p) for p in texts if fold(p.stem) in names and text_lines(p)]
+    lists = [
+        (names[normalize_name(p.stem)], p)
+        for p in texts
+        if normalize_name(p.stem) in names and text_lines(p)
+    ]
     if not {"train", "val"} & {split for split, _ in lists}:
-        lists += [("train", path) for path in texts if fold(path.stem) == "trainval"]
+        lists += [("train", path) for path in texts if normalize_name(path.stem) == "trainval"]
     return lists
 
 
@@ -80,7 +85,9 @@ def _annotation(element: Element, path: Path) -> Annotation:
         child = element.find(f"bndbox/{tag}")
         if child is None:
             raise InputError(f"{place}: the <object> has no <bndbox> with <{tag}>")
-        return number((child.text or "").strip(), f"<{tag}>", f"{path}, line {child.get('line')}")
+        return parse_number(
+            (child.text or "").strip(), f"<{tag}>", f"{path}, line {child.get('line')}"
+        )
 
     xs, ys = ([coordinate(axis + end) for end in ("min", "max")] for axis in "xy")
     return Annotation(place, name, bounding_box(xs, ys), is_true(_text(element, "difficult")))

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 from facefront.base.errors import InputError
-from facefront.base.names import listed
+from facefront.base.names import format_names
 from facefront.data.cells import as_text
 from facefront.data.formats.csv import Row
 
@@ -32,7 +32,7 @@ def workbook_rows(path: Path) -> Iterator[Row]:
             sheet = sheets[widths.index(next((w for w in widths if w > 1), 1))]
             if others := [s.title for s, w in zip(sheets, widths, strict=True) if w and s != sheet]:
                 warnings.warn(
-                    f"{path}: the sheet {sheet.title!r} is read, and not {listed(others)}",
+                    f"{path}: the sheet {sheet.title!r} is read, and not {format_names(others)}",
                     stacklevel=2,
                 )
             yield from _rows(sheet)

@@ -11,7 +11,7 @@ import yaml
 
 from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError
-from facefront.base.names import SPLITS, fold
+from facefront.base.names import SPLITS, normalize_name
 from facefront.data.formats.annotations import (
     MISSING,
     UNKNOWN_POINT,
@@ -21,12 +21,12 @@ from facefront.data.formats.annotations import (
     PictureFinder,
     apply_split_lists,
     bounding_box,
-    number,
+    parse_number,
     read_text,
     split_named,
     text_lines,
 )
-from facefront.media.pictures import PICTURE_SUFFIXES, list_pictures
+from facefront.media.images import IMAGE_SUFFIXES, list_images
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -70,7 +70,9 @@ def read_yolo(root: Path, files: Sequence[Path], config_file: Path | None) -> An
     config = _read_config(config_file) if config_file else {}
     layout = _layout(config, config_file, files) if config_file else _outer_layout(root, files)
     finder, found = PictureFinder(root), Annotations("YOLO", class_names=list(layout.names))
-    entries = [(SPLITS.get(fold(str(key))), value) for key, value in config.items() if value]
+    entries = [
+        (SPLITS.get(normalize_name(str(key))), value) for key, value in config.items() if value
+    ]
     entries = [(split, value) for split, value in entries if split in ("train", "val", "test")]
     if config_file and entries:
         for split, value in entries:
@@ -113,7 +115,11 @@ def _layout(config: dict[Any, Any], source: Path, files: Sequence[Path]) -> _Lay
             by_index = {int(key): name for key, name in numbered.items()}
             names = [by_index.get(index, index) for index in range(max(by_index, default=-1) + 1)]
         case None:
-            lists = [p for p in files if fold(p.suffix) == ".names" or fold(p.name) in _NAME_FILES]
+            lists = [
+                p
+                for p in files
+                if normalize_name(p.suffix) == ".names" or normalize_name(p.name) in _NAME_FILES
+            ]
             names = [name for _, name in text_lines(lists[0])] if lists else []
         case _:
             raise InputError(f"{source}: `names` must be a list, or a map from 0, 1, 2... to names")
@@ -126,7 +132,7 @@ def _layout(config: dict[Any, Any], source: Path, files: Sequence[Path]) -> _Lay
 def _outer_layout(root: Path, files: Sequence[Path]) -> _Layout:
     """For a folder without a YAML. It may be one split of a data set that names its classes."""
     layout, folder = _layout({}, root, files), root.resolve()
-    while not layout.names and fold(folder.name).rstrip(digits) in _INNER_FOLDERS:
+    while not layout.names and normalize_name(folder.name).rstrip(digits) in _INNER_FOLDERS:
         folder = folder.parent
         beside = sorted(filter(Path.is_file, folder.iterdir()))
         configs = [p for p in beside if p.suffix.lower() in YAML_SUFFIXES and is_yolo_yaml(p)]
@@ -151,7 +157,7 @@ def _configured_pictures(
         if path is None:
             found.skipped["splits that are not there"].append(f"{entry} ({config_file})")
         elif path.is_dir():
-            yield from list_pictures(path)
+            yield from list_images(path)
         else:
             for line, name in text_lines(path):
                 if picture := finder.find(name, path):
@@ -178,9 +184,9 @@ def _split_lists(files: Sequence[Path]) -> list[tuple[str, Path]]:
         (split, path)
         for path in files
         if path.suffix.lower() == ".txt"
-        and fold(path.stem) in SPLITS
+        and normalize_name(path.stem) in SPLITS
         and (split := split_named(path.stem))
-        and any(Path(name).suffix.lower() in PICTURE_SUFFIXES for _, name in text_lines(path)[:1])
+        and any(Path(name).suffix.lower() in IMAGE_SUFFIXES for _, name in text_lines(path)[:1])
     ]
 
 
@@ -190,7 +196,7 @@ def _labels_beside(picture: Path) -> Path | None:
     candidates = [
         Path(*folders[:depth], labels, *folders[depth + 1 :], name)
         for depth in reversed(range(len(folders)))
-        if fold(folders[depth]) in _PICTURE_FOLDERS
+        if normalize_name(folders[depth]) in _PICTURE_FOLDERS
         for labels in ("labels", "Labels")
     ]
     return next((path for path in (*candidates, Path(*folders, name)) if path.is_file()), None)
@@ -218,7 +224,7 @@ def _attach_labels(
 def _parse(line: str, place: str, layout: _Layout) -> Annotation:
     first, *cells = line.split()
     name = _class_name(first, place, layout.names)
-    values = [number(cell, "a coordinate", place) for cell in cells]
+    values = [parse_number(cell, "a coordinate", place) for cell in cells]
     step, landmarks = layout.keypoint_values, []
     if layout.keypoints and len(values) == 4 + layout.keypoints * step:
         points = [values[start : start + step] for start in range(4, len(values), step)]

@@ -16,10 +16,10 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.svm import SVC, SVR
 from sklearn.utils import indexable
 
-from facefront.base.arrays import Longs
+from facefront.base.arrays import Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
-from facefront.compute.threads import count_jobs, open_threads
+from facefront.compute.threads import effective_n_jobs, open_threads
 from facefront.svm.cross_validation import CrossValidation
 from facefront.svm.distances import default_memory_gb
 from facefront.svm.folds import Targets, check_targets
@@ -33,7 +33,7 @@ from facefront.svm.search_cv.results import describe, tabulate, warn_of
 from facefront.svm.settings import Settings
 from facefront.svm.trials import Clock
 
-_Splits = Sequence[tuple[Longs, Longs]]
+_Splits = Sequence[tuple[Int64Array, Int64Array]]
 
 
 class _Unsupported(Exception):
@@ -178,7 +178,7 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
                 )
         if self.error_score != "raise" and not isinstance(self.error_score, Real):
             raise InputError(f'`error_score` must be "raise" or a number, not {self.error_score!r}')
-        jobs = count_jobs(self.n_jobs or 1)
+        jobs = effective_n_jobs(self.n_jobs or 1)
         return Task(
             X=X,
             y=y,
@@ -192,7 +192,9 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
             memory_gb=default_memory_gb(),
         )
 
-    def _fold_maker(self, task: Task, candidate: Candidate) -> Callable[[Longs, Longs], Fold]:
+    def _fold_maker(
+        self, task: Task, candidate: Candidate
+    ) -> Callable[[Int64Array, Int64Array], Fold]:
         """It takes the rows to train and to test on."""
         steps, space = candidate.make_steps(self.estimator), None
         if steps is None:

@@ -13,7 +13,7 @@ from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.base.checks import check_features
 from facefront.base.errors import InputError
 from facefront.svm.cross_validation import by_class, open_solver, pose
@@ -68,7 +68,7 @@ class Result:
 class Space:
     """Rows as the SVM sees them, which are `rows` of the task's, and their distances."""
 
-    def __init__(self, task: Task, blocks: Sequence[Any], rows: Longs) -> None:
+    def __init__(self, task: Task, blocks: Sequence[Any], rows: Int64Array) -> None:
         """Raises `ValueError` or `TypeError` if our solver cannot take the features."""
         blocks = [_as_floats(block) for block in blocks]
         stack = sparse.vstack if sparse.issparse(blocks[0]) else np.vstack
@@ -98,15 +98,17 @@ class Space:
             task.jobs,
         )
 
-    def points(self, rows: Longs) -> Points:
+    def points(self, rows: Int64Array) -> Points:
         return take_points(self.features, rows, self._centre)
 
-    def pose(self, recipe: Recipe, trained: Sequence[Longs], scored: Sequence[Longs]) -> Problem:
+    def pose(
+        self, recipe: Recipe, trained: Sequence[Int64Array], scored: Sequence[Int64Array]
+    ) -> Problem:
         """The problem of some folds, each of which trains on some rows and is scored on others."""
         weights = np.array([self._weigh(recipe, rows) for rows in trained])
         return pose(self.targets, self._order, weights, scored, recipe.tol, recipe.epsilon)
 
-    def retracer(self, recipe: Recipe, trained: Longs, scored: Longs) -> Retracer:
+    def retracer(self, recipe: Recipe, trained: Int64Array, scored: Int64Array) -> Retracer:
         """The solver that follows LIBSVM, for a resolved recipe. A repeated row is two rows."""
         weights = self._weigh(recipe, trained)[trained] / np.bincount(trained)[trained]
         return Retracer(self.features, self.targets, recipe, trained, scored, weights)
@@ -126,7 +128,7 @@ class Space:
                 raise InputError("the polynomial kernel's values are too large: scale the features")
         return Distances(lambda: points, self._cache_rows, self._jobs), LINEAR
 
-    def resolve(self, recipe: Recipe, trained: Longs) -> Recipe:
+    def resolve(self, recipe: Recipe, trained: Int64Array) -> Recipe:
         """The recipe, with a number for a gamma of "scale" or "auto"."""
         if not isinstance(recipe.gamma, str):
             return recipe
@@ -136,7 +138,7 @@ class Space:
         variance = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
         return recipe._replace(gamma=float(1 / (X.shape[1] * variance)) if variance else 1.0)
 
-    def _weigh(self, recipe: Recipe, trained: Longs) -> Doubles:
+    def _weigh(self, recipe: Recipe, trained: Int64Array) -> Float64Array:
         by_label = recipe.class_weight
         by_label = dict(by_label) if isinstance(by_label, tuple) else by_label
         return weigh(self.targets, np.bincount(trained, minlength=len(self._order)), by_label)
@@ -155,8 +157,8 @@ class Fold:
         self,
         task: Task,
         steps: Pipeline | None,
-        train: Longs,
-        test: Longs,
+        train: Int64Array,
+        test: Int64Array,
         space: Space | None = None,
     ) -> None:
         start = time.perf_counter()
@@ -245,7 +247,7 @@ class Fold:
             yield Result(scores, solved - start, scored - solved, converged)
             start = scored
 
-    def _decide(self, recipe: Recipe, Cs: Sequence[float]) -> Iterator[tuple[Doubles, bool]]:
+    def _decide(self, recipe: Recipe, Cs: Sequence[float]) -> Iterator[tuple[Float64Array, bool]]:
         """For each C, the scored rows' decisions and whether the solver converged."""
         space, targets = self.space, self._task.targets
         recipe = space.resolve(recipe, self.trained)
@@ -267,7 +269,7 @@ class Fold:
                 else:
                     yield solution.decisions, solution.converged
 
-    def _score(self, part: str, decisions: Doubles) -> dict[str, Any]:
+    def _score(self, part: str, decisions: Float64Array) -> dict[str, Any]:
         scorings = self._scorings[part].items()
         return {name: scoring.fold_scores(decisions, range(1))[0] for name, scoring in scorings}
 

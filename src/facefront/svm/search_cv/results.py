@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
-from facefront.base.arrays import Doubles
+from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError
 from facefront.svm.search_cv.fold import Result, Task
 
@@ -73,7 +73,7 @@ def describe(params: dict[str, Any], fold: str, result: Result) -> str:
     return f"[CV {fold}] END {settings}; {scores}; total time={seconds:.3f}s"
 
 
-def _summary(name: str, values: Doubles) -> dict[str, Doubles]:
+def _summary(name: str, values: Float64Array) -> dict[str, Float64Array]:
     return {f"mean_{name}": values.mean(axis=1), f"std_{name}": values.std(axis=1)}
 
 

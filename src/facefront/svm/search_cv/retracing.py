@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from facefront.base.arrays import Doubles, Longs
+from facefront.base.arrays import Float64Array, Int64Array
 from facefront.compute.jit import kernel
 from facefront.compute.threads import raise_if_cancelled
 from facefront.svm.folds import Targets
@@ -27,7 +27,7 @@ def count_variables(targets: Targets, rows: int) -> int:
     return rows if targets.classes is not None else 2 * rows
 
 
-def in_doubt(decisions: Doubles, targets: Targets, tolerance: float, ranked: bool) -> bool:
+def in_doubt(decisions: Float64Array, targets: Targets, tolerance: float, ranked: bool) -> bool:
     """Whether errors of `tolerance` in the decisions could move a score noticeably.
 
     `ranked` says that a score may depend on the decisions' order, and not only on their signs.
@@ -50,7 +50,7 @@ def in_doubt(decisions: Doubles, targets: Targets, tolerance: float, ranked: boo
 
 
 @kernel
-def _near_zero(decisions: Doubles, tolerance: float) -> Longs:
+def _near_zero(decisions: Float64Array, tolerance: float) -> Int64Array:
     """The rows that have a decision within `tolerance` of zero."""
     rows, found = np.empty(len(decisions) + 1, np.int64), 0
     for row in range(len(decisions)):
@@ -70,9 +70,9 @@ class Retracer:
         features: Features,
         targets: Targets,
         recipe: Recipe,
-        trained: Longs,
-        scored: Longs,
-        weights: Doubles,
+        trained: Int64Array,
+        scored: Int64Array,
+        weights: Float64Array,
     ) -> None:
         """The recipe's gamma must be a number. Raises `ValueError` if the kernel overflows."""
         order = np.argsort(targets.labels[trained], kind="stable")
@@ -96,7 +96,7 @@ class Retracer:
             raise ValueError("the kernel's values are too large for float32")
         self._scored = _kernel_values(recipe, features[scored].astype(np.float64), X)
 
-    def solve(self, C: float) -> tuple[Doubles, bool]:
+    def solve(self, C: float) -> tuple[Float64Array, bool]:
         """The scored rows' decisions, and whether the solver converged."""
         dual, stop = self._dual._replace(limits=C * self._dual.limits), np.zeros(1, bool)
         tolerance, limit = float(self._recipe.tol), step_limit(len(self._kernel), False)
@@ -113,8 +113,8 @@ class Retracer:
 
 
 def _lay_out(
-    targets: Targets, rows: Longs, starts: Longs, weights: Doubles, epsilon: float
-) -> tuple[Dual, Longs]:
+    targets: Targets, rows: Int64Array, starts: Int64Array, weights: Float64Array, epsilon: float
+) -> tuple[Dual, Int64Array]:
     """The variables, backwards since LIBSVM chooses the last of equals, and each one's opponent."""
     if targets.classes is None:
         sides, opponents = [np.arange(len(rows))[::-1]] * 2, [0, 0]
@@ -130,9 +130,9 @@ def _lay_out(
     return Dual(edges, points, goals, signs * weights[points]), np.repeat(opponents, sizes)
 
 
-def _kernel_values(recipe: Recipe, rows: Features, columns: Features) -> Doubles:
+def _kernel_values(recipe: Recipe, rows: Features, columns: Features) -> Float64Array:
     products = rows @ columns.T
-    values: Doubles = np.ascontiguousarray(
+    values: Float64Array = np.ascontiguousarray(
         products.toarray() if sparse.issparse(products) else products
     )
     gamma = float(recipe.gamma)
@@ -149,5 +149,5 @@ def _kernel_values(recipe: Recipe, rows: Features, columns: Features) -> Doubles
     return np.tanh(values, out=values) if recipe.kernel == "sigmoid" else values**recipe.degree
 
 
-def _norms(X: Features) -> Doubles:
+def _norms(X: Features) -> Float64Array:
     return np.asarray((X.multiply(X) if sparse.issparse(X) else X * X).sum(axis=1)).ravel()

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Bytes, Doubles, Floats, Ints, Longs
-from facefront.compute.jit import borrowing, inline, kernel
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array, UInt8Array
+from facefront.compute.jit import inline, inline_without_refcounts, kernel
 from facefront.svm.solver.smo import BLOCKED, empty_block, optimise
 
 CAN_RISE, CAN_FALL, POSITIVE, NEGATIVE = 1, 2, 4, 8
@@ -19,17 +19,19 @@ class Batch(NamedTuple):
     and so gives its decision value.
     """
 
-    targets: Floats  # two classes as 1 and -1, or a regression's values
+    targets: Float32Array  # two classes as 1 and -1, or a regression's values
     regression: bool
     epsilon: float
-    weights: Floats
+    weights: Float32Array
     C: float
-    coefficients: Doubles  # at most C * weight in size; in classification, of the target's sign
-    gradients: Doubles
-    status: Bytes  # which way each coefficient can move, and its sign
-    tops: Doubles  # each problem's highest gradient that can rise...
-    bottoms: Doubles  # ...and lowest that can fall: it is solved when the two meet
-    steps: Longs  # of SMO, taken by each problem
+    coefficients: (
+        Float64Array  # at most C * weight in size; in classification, of the target's sign
+    )
+    gradients: Float64Array
+    status: UInt8Array  # which way each coefficient can move, and its sign
+    tops: Float64Array  # each problem's highest gradient that can rise...
+    bottoms: Float64Array  # ...and lowest that can fall: it is solved when the two meet
+    steps: Int64Array  # of SMO, taken by each problem
 
 
 def step_limit(width: int, failed_before: bool) -> int:
@@ -37,14 +39,14 @@ def step_limit(width: int, failed_before: bool) -> int:
     return max(10**6, 2000 * width) // (20 if failed_before else 1)
 
 
-@borrowing
+@inline_without_refcounts
 def _bounds(batch: Batch, problem: int, column: int) -> tuple[float, float]:
     limit, target = batch.C * batch.weights[problem, column], batch.targets[column]
     lower = -limit if batch.regression or target < 0 else 0.0
     return lower, limit if batch.regression or target > 0 else 0.0
 
 
-@borrowing
+@inline_without_refcounts
 def set_coefficient(batch: Batch, problem: int, column: int, value: float) -> None:
     """Set a coefficient, on its bound if only rounding parts them."""
     lower, upper = _bounds(batch, problem, column)
@@ -57,8 +59,8 @@ def set_coefficient(batch: Batch, problem: int, column: int, value: float) -> No
 
 @kernel
 def improve(
-    batch: Batch, problem: int, columns: Ints, values: Floats, goal: float, limit: int
-) -> Doubles:
+    batch: Batch, problem: int, columns: Int32Array, values: Float32Array, goal: float, limit: int
+) -> Float64Array:
     """Run SMO on `columns`, whose kernel is `values`. Returns how far each coefficient moved.
 
     It stops at a gap of `goal`, or after `limit` steps. The caller updates the gradients.
@@ -115,7 +117,7 @@ def start_from(batch: Batch, seed: Batch) -> None:
 
 
 @kernel
-def free_columns(batch: Batch, problem: int) -> Ints:
+def free_columns(batch: Batch, problem: int) -> Int32Array:
     """Those whose coefficient is neither zero nor at a bound."""
     columns, found = np.empty(len(batch.targets) + 1, np.int32), 0
     for column, status in enumerate(batch.status[problem]):
@@ -130,7 +132,7 @@ def _is_free(status: int) -> bool:
 
 
 @kernel
-def intercepts(batch: Batch) -> Doubles:
+def intercepts(batch: Batch) -> Float64Array:
     """For each solved problem, the mean gradient of its free coefficients."""
     found = np.zeros(len(batch.weights))
     for problem in range(len(found)):

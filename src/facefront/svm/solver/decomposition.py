@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Floats, Ints
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array
 from facefront.compute.jit import kernel
 from facefront.compute.simd import LANES, aligned_zeros
 from facefront.compute.threads import raise_if_cancelled
@@ -54,7 +54,9 @@ class _Pair:
         touched = [np.arange(p.start // LANES, (p.stop - 1) // LANES + 1) for p in self.points]
         # For each vector of columns, its first column in the distance matrix.
         vectors = np.union1d(*touched)
-        self.chunks: Ints = LANES * (vectors if len(vectors) else np.zeros(1)).astype(np.int32)
+        self.chunks: Int32Array = LANES * (vectors if len(vectors) else np.zeros(1)).astype(
+            np.int32
+        )
         points = (self.chunks[:, None] + np.arange(LANES)).ravel()
         self.columns = [slice(*np.searchsorted(points, [p.start, p.stop])) for p in self.points]
         self.targets = np.zeros(len(points), np.float32)
@@ -120,7 +122,9 @@ class DecompositionSolver(Solver):
         seeds.append(batch)
         return batch
 
-    def _decide(self, fold: int, coefficients: Doubles, offsets: Doubles, out: Doubles) -> None:
+    def _decide(
+        self, fold: int, coefficients: Float64Array, offsets: Float64Array, out: Float64Array
+    ) -> None:
         support = np.flatnonzero(coefficients.any(axis=0)).astype(np.int32)
         coefficients = coefficients.take(support, axis=1)
         starts = np.searchsorted(support, self._problem.class_starts)
@@ -133,7 +137,7 @@ class DecompositionSolver(Solver):
             exponentiate(values, self._gamma)
             out[part] = decide(values, coefficients, starts, offsets)
 
-    def _optimise(self, batch: Batch, chunks: Ints) -> bool:
+    def _optimise(self, batch: Batch, chunks: Int32Array) -> bool:
         """Solve `batch` in place. False means that the limit on steps came first."""
         problems = np.arange(len(batch.weights), dtype=np.int32)
         width, tolerance = len(batch.targets), self._problem.tolerance
@@ -161,7 +165,9 @@ class DecompositionSolver(Solver):
                 for block in [worst, *self._cluster(chunks, columns, generator)]:
                     self._round(batch, chunks, problems, block, _DEEP)
 
-    def _cluster(self, chunks: Ints, columns: Ints, generator: np.random.Generator) -> list[Ints]:
+    def _cluster(
+        self, chunks: Int32Array, columns: Int32Array, generator: np.random.Generator
+    ) -> list[Int32Array]:
         """Blocks that keep together the rows nearest to each of some random pivots."""
         points = _points(chunks, columns)
         count = min(len(points) // _CLUSTER + 2, _CLUSTER, self._largest)
@@ -174,7 +180,12 @@ class DecompositionSolver(Solver):
         return [np.sort(block) for block in np.array_split(clustered, -(-len(columns) // size))]
 
     def _round(
-        self, batch: Batch, chunks: Ints, problems: Ints, columns: Ints, depth: float
+        self,
+        batch: Batch,
+        chunks: Int32Array,
+        problems: Int32Array,
+        columns: Int32Array,
+        depth: float,
     ) -> int:
         """Returns how many rows moved."""
         self._raise_if_stopped()
@@ -192,7 +203,7 @@ class DecompositionSolver(Solver):
         threads.divide(parts, update, distances, slots, chunks, gamma)
         return len(slots)
 
-    def _room_for(self, points: int) -> Floats:
+    def _room_for(self, points: int) -> Float32Array:
         """An array for their kernel. It is kept, since fresh memory is slow to touch."""
         size = padded(points) * row_length(points)
         if len(self._scratch) < size:
@@ -200,7 +211,7 @@ class DecompositionSolver(Solver):
         return self._scratch[:size].reshape(padded(points), -1)
 
 
-def _points(chunks: Ints, columns: Ints) -> Ints:
+def _points(chunks: Int32Array, columns: Int32Array) -> Int32Array:
     """The columns' rows in the distance matrix."""
     return chunks[columns // LANES] + columns % LANES
 
@@ -208,12 +219,12 @@ def _points(chunks: Ints, columns: Ints) -> Ints:
 @kernel
 def _improve(
     batch: Batch,
-    problems: Ints,
-    columns: Ints,
-    values: Floats,
+    problems: Int32Array,
+    columns: Int32Array,
+    values: Float32Array,
     depth: float,
     least_gap: float,
-    moves: Floats,
+    moves: Float32Array,
     parts: int,
     part: int,
 ) -> None:
@@ -227,7 +238,7 @@ def _improve(
 
 
 @kernel
-def _drop_unmoved(moves: Floats, slots: Ints) -> tuple[Floats, Ints]:
+def _drop_unmoved(moves: Float32Array, slots: Int32Array) -> tuple[Float32Array, Int32Array]:
     """The moves and slots of the rows that some problem moved, padded to whole groups."""
     moved = np.zeros(len(slots), np.bool_)
     count = 0

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from facefront.base.arrays import Bytes, Doubles, Floats, Ints, Longs
-from facefront.compute.jit import borrowing, inline, kernel
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array, UInt8Array
+from facefront.compute.jit import inline, inline_without_refcounts, kernel
 from facefront.compute.simd import LANES, aligned_zeros, convert, empty_floats, fma, load, store
 from facefront.svm.solver.batch import (
     Batch,
@@ -39,12 +39,14 @@ _SEEDS = 12
 class _Pairs(NamedTuple):
     """Every pair of classes' points, end to end. Each pair's are padded to whole vectors."""
 
-    edges: Longs  # where each pair starts
-    points: Ints
-    targets: Floats
-    opponents: Ints  # a column's row of coefficients, in the layout of `one_vs_one.py`; -1 pads
-    kernel_edges: Longs
-    kernels: Floats
+    edges: Int64Array  # where each pair starts
+    points: Int32Array
+    targets: Float32Array
+    opponents: (
+        Int32Array  # a column's row of coefficients, in the layout of `one_vs_one.py`; -1 pads
+    )
+    kernel_edges: Int64Array
+    kernels: Float32Array
     regression: bool
     epsilon: float
 
@@ -53,21 +55,23 @@ class _Batches(NamedTuple):
     """The arrays of a `Batch` for each pair, end to end."""
 
     C: float
-    weights: Floats
-    coefficients: Doubles
-    gradients: Doubles
-    status: Bytes
-    tops: Doubles  # (pairs, folds), as are the next two
-    bottoms: Doubles
-    steps: Longs
+    weights: Float32Array
+    coefficients: Float64Array
+    gradients: Float64Array
+    status: UInt8Array
+    tops: Float64Array  # (pairs, folds), as are the next two
+    bottoms: Float64Array
+    steps: Int64Array
 
 
 class _Gathered(NamedTuple):
     """A problem's distances in the solver's order. Gathering takes longer than exponentials do."""
 
-    source: "ref[Floats]"
+    source: "ref[Float32Array]"
     pairs: _Pairs  # with the kernels of the gamma `LINEAR`
-    held_out: dict[int, Floats]  # by fold: a row for each point, a column for each held-out one
+    held_out: dict[
+        int, Float32Array
+    ]  # by fold: a row for each point, a column for each held-out one
 
 
 _GATHERED: WeakKeyDictionary[Problem, _Gathered] = WeakKeyDictionary()  # each serves every gamma
@@ -83,7 +87,7 @@ def kernel_bytes(problem: Problem) -> int:
 class DenseSolver(Solver):
     """Holds the kernel of each pair of classes. `distances` is the whole matrix."""
 
-    def __init__(self, problem: Problem, distances: Floats, gamma: float) -> None:
+    def __init__(self, problem: Problem, distances: Float32Array, gamma: float) -> None:
         super().__init__(problem)
         self._distances, self._gamma = distances, gamma
         gathered = _GATHERED.get(problem)
@@ -96,7 +100,7 @@ class DenseSolver(Solver):
         _make_kernel(linear, -2.0, gamma, self._pairs.kernels)
         self._widest = int(np.diff(self._pairs.edges).max())
         self._scratch = empty_floats(padded(int(_WORTH_SHRINKING * self._widest) + 1) ** 2)
-        self._held_out_kernels: dict[int, Floats] = {}
+        self._held_out_kernels: dict[int, Float32Array] = {}
         self._seeds: dict[range, list[_Batches]] = {}
         self._least_failed_C = np.inf
 
@@ -132,7 +136,7 @@ class DenseSolver(Solver):
         seeds[:] = [*seeds[-_SEEDS:], batches]
         return batches
 
-    def _decide(self, fold: int, coefficients: Doubles, offsets: Doubles) -> Doubles:
+    def _decide(self, fold: int, coefficients: Float64Array, offsets: Float64Array) -> Float64Array:
         held_out, count = self._problem.held_out[fold], len(self._problem.targets)
         values = self._held_out_kernels.get(fold)
         if values is None:
@@ -150,7 +154,7 @@ class DenseSolver(Solver):
         return np.ascontiguousarray(sums.T[: len(held_out)] + offsets)
 
 
-def _lay_out(problem: Problem, distances: Floats) -> _Pairs:
+def _lay_out(problem: Problem, distances: Float32Array) -> _Pairs:
     used = np.flatnonzero(problem.weights.any(axis=0))
     members = np.split(used, np.searchsorted(used, problem.class_starts[1:-1]))
     first, second = np.array(list(combinations(range(problem.classes), 2))).T
@@ -178,7 +182,7 @@ def _lay_out(problem: Problem, distances: Floats) -> _Pairs:
 
 
 @inline
-def _kernel(pairs: _Pairs, pair: int) -> Floats:
+def _kernel(pairs: _Pairs, pair: int) -> Float32Array:
     width = pairs.edges[pair + 1] - pairs.edges[pair]
     return pairs.kernels[pairs.kernel_edges[pair] : pairs.kernel_edges[pair + 1]].reshape(
         width, width
@@ -205,7 +209,7 @@ def _batch(pairs: _Pairs, batches: _Batches, pair: int) -> Batch:
 
 
 @kernel
-def _fill_kernels(pairs: _Pairs, distances: Floats) -> None:
+def _fill_kernels(pairs: _Pairs, distances: Float32Array) -> None:
     whole: Any = np.int64(1), np.int64(0)  # as literals, `fill_block` would compile twice
     for pair in range(len(pairs.edges) - 1):
         points = pairs.points[pairs.edges[pair] : pairs.edges[pair + 1]]
@@ -213,14 +217,14 @@ def _fill_kernels(pairs: _Pairs, distances: Floats) -> None:
 
 
 @kernel
-def _make_kernel(source: Floats, factor: float, gamma: float, out: Floats) -> None:
+def _make_kernel(source: Float32Array, factor: float, gamma: float, out: Float32Array) -> None:
     """The kernel values of the distances `factor * source`."""
     for at in range(0, len(source), LANES):
         store(out, at, shifted_kernel(load(source, at) * factor, gamma))
 
 
 @kernel
-def _spread(pairs: _Pairs, weights: Floats) -> Floats:
+def _spread(pairs: _Pairs, weights: Float32Array) -> Float32Array:
     """The folds' weights, in the order of `_Batches`."""
     spread = np.empty(len(weights) * len(pairs.points), np.float32)
     at = 0
@@ -240,7 +244,7 @@ def _start_all(pairs: _Pairs, batches: _Batches, seeds: _Batches) -> None:
 
 @kernel
 def _advance(
-    pairs: _Pairs, batches: _Batches, scratch: Floats, tolerance: float, limit: int
+    pairs: _Pairs, batches: _Batches, scratch: Float32Array, tolerance: float, limit: int
 ) -> bool:
     """Work for a while. True means that every problem is solved, or has taken `limit` steps."""
     work = 0
@@ -257,7 +261,9 @@ def _advance(
 
 
 @inline
-def _round(batch: Batch, fold: int, values: Floats, scratch: Floats, tolerance: float) -> int:
+def _round(
+    batch: Batch, fold: int, values: Float32Array, scratch: Float32Array, tolerance: float
+) -> int:
     """Returns the work done."""
     before = batch.steps[fold]
     columns, block = shrink(batch, fold), values
@@ -285,15 +291,19 @@ def _round(batch: Batch, fold: int, values: Floats, scratch: Floats, tolerance: 
 
 
 @inline
-def _apply(batch: Batch, fold: int, values: Floats, columns: Ints, moves: Doubles) -> None:
+def _apply(
+    batch: Batch, fold: int, values: Float32Array, columns: Int32Array, moves: Float64Array
+) -> None:
     """Bring the gradients up to date with the `moves` of the coefficients `columns`."""
     for place, column in enumerate(columns):
         if moves[place] != 0:
             _add_row(batch.gradients, fold, values, column, -moves[place])
 
 
-@borrowing
-def _add_row(sums: Doubles, target: int, values: Floats, row: int, factor: float) -> None:
+@inline_without_refcounts
+def _add_row(
+    sums: Float64Array, target: int, values: Float32Array, row: int, factor: float
+) -> None:
     """`sums[target] += factor * values[row]`."""
     width = values.shape[1]
     for at in range(0, width, LANES):
@@ -302,7 +312,9 @@ def _add_row(sums: Doubles, target: int, values: Floats, row: int, factor: float
 
 
 @kernel
-def _collect(pairs: _Pairs, batches: _Batches, coefficients: Doubles, offsets: Doubles) -> float:
+def _collect(
+    pairs: _Pairs, batches: _Batches, coefficients: Float64Array, offsets: Float64Array
+) -> float:
     """Write each fold's machine, and return the least C that holds them all."""
     least = 0.0
     for pair in range(len(batches.tops)):
@@ -317,7 +329,9 @@ def _collect(pairs: _Pairs, batches: _Batches, coefficients: Doubles, offsets: D
 
 
 @kernel
-def _weigh_rows(values: Floats, coefficients: Doubles, starts: Longs) -> Doubles:
+def _weigh_rows(
+    values: Float32Array, coefficients: Float64Array, starts: Int64Array
+) -> Float64Array:
     """For each pair, the sum of its support vectors' rows of `values` times their coefficients."""
     classes = len(starts) - 1
     sums = np.zeros((classes * (classes - 1) // 2, values.shape[1]))

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from facefront.base.arrays import Doubles, Floats, Ints
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array
 from facefront.compute.jit import inline, intrinsic, kernel
 from facefront.compute.simd import (
     LANES,
@@ -81,14 +81,16 @@ def shifted_kernel(distances: Vector, gamma: float) -> Vector:
 
 
 @kernel
-def exponentiate(distances: Floats, gamma: float) -> None:
+def exponentiate(distances: Float32Array, gamma: float) -> None:
     """Turn whole vectors of distances into kernel values, in place."""
     for at in range(0, distances.size, LANES):
         store(distances, at, shifted_kernel(load(distances, at), gamma))
 
 
 @kernel
-def gather(distances: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
+def gather(
+    distances: Float32Array, slots: Int32Array, columns: Int32Array, out: Float32Array
+) -> None:
     """`distances[np.ix_(slots, columns)]`, into the top left of `out`."""
     for row, slot in enumerate(slots):
         source, target = distances[slot], out[row]
@@ -97,7 +99,7 @@ def gather(distances: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
 
 
 @kernel
-def mirror(matrix: Floats, top: int, bottom: int, left: int, right: int) -> None:
+def mirror(matrix: Float32Array, top: int, bottom: int, left: int, right: int) -> None:
     """Copy a rectangle across the diagonal, in squares of whole vectors."""
     stride = matrix.shape[1]
     scratch = np.empty((LANES, LANES), np.float32), np.empty((LANES, LANES), np.float32)
@@ -111,7 +113,7 @@ def mirror(matrix: Floats, top: int, bottom: int, left: int, right: int) -> None
 
 
 @inline
-def _interleave(source: Floats, source_at: int, target: Floats, target_at: int) -> None:
+def _interleave(source: Float32Array, source_at: int, target: Float32Array, target_at: int) -> None:
     for row in range(_HALF):
         upper = load(source, source_at + row * source.shape[1])
         lower = load(source, source_at + (row + _HALF) * source.shape[1])
@@ -121,7 +123,13 @@ def _interleave(source: Floats, source_at: int, target: Floats, target_at: int) 
 
 @kernel
 def fill_block(
-    block: Floats, distances: Floats, slots: Ints, points: Ints, gamma: float, parts: int, part: int
+    block: Float32Array,
+    distances: Float32Array,
+    slots: Int32Array,
+    points: Int32Array,
+    gamma: float,
+    parts: int,
+    part: int,
 ) -> None:
     """One part of the kernel among `points`. Each value costs a cache miss, so half is mirrored."""
     count, stride = len(points), block.shape[1]
@@ -141,14 +149,18 @@ def fill_block(
 
 
 @inline
-def _kernel_at(distances: Floats, slots: Ints, row: int, column: int, gamma: float) -> Vector:
+def _kernel_at(
+    distances: Float32Array, slots: Int32Array, row: int, column: int, gamma: float
+) -> Vector:
     at = slots[np.uintp(row)] * distances.shape[1] + column
     _prefetch(distances, at + _READ_AHEAD)
     return shifted_kernel(load(distances, at), gamma)
 
 
 @inline
-def _four_rows(distances: Floats, slots: Ints, row: int, column: int, gamma: float) -> Vector:
+def _four_rows(
+    distances: Float32Array, slots: Int32Array, row: int, column: int, gamma: float
+) -> Vector:
     return (
         _kernel_at(distances, slots, row, column, gamma),
         _kernel_at(distances, slots, row + 1, column, gamma),
@@ -158,7 +170,7 @@ def _four_rows(distances: Floats, slots: Ints, row: int, column: int, gamma: flo
 
 
 @inline
-def _weigh(four: Vector, moves: Floats, problem: int, row: int) -> Vector:
+def _weigh(four: Vector, moves: Float32Array, problem: int, row: int) -> Vector:
     total = four[0] * moves[np.uintp(problem), np.uintp(row)]
     for offset in range(1, 4):
         total = fma(four[offset], moves[np.uintp(problem), np.uintp(row + offset)], total)
@@ -167,12 +179,12 @@ def _weigh(four: Vector, moves: Floats, problem: int, row: int) -> Vector:
 
 @kernel
 def subtract_rows(
-    gradients: Doubles,
-    problems: Ints,
-    moves: Floats,
-    distances: Floats,
-    slots: Ints,
-    chunks: Ints,
+    gradients: Float64Array,
+    problems: Int32Array,
+    moves: Float32Array,
+    distances: Float32Array,
+    slots: Int32Array,
+    chunks: Int32Array,
     gamma: float,
     parts: int,
     part: int,

@@ -7,8 +7,8 @@ factor L serves throughout: in its coordinates each fixed coefficient is a direc
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Floats, Ints
-from facefront.compute.jit import borrowing, inline, kernel
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array
+from facefront.compute.jit import inline, inline_without_refcounts, kernel
 from facefront.compute.simd import LANES, fma, lane_sum, load, splat, store
 from facefront.svm.solver.batch import Batch, set_coefficient
 
@@ -16,7 +16,7 @@ _RIDGE = 3e-7  # of the kernel's largest value: float32's rounding could make it
 
 
 @kernel
-def newton_step(batch: Batch, problem: int, free: Ints, values: Floats) -> Doubles:
+def newton_step(batch: Batch, problem: int, free: Int32Array, values: Float32Array) -> Float64Array:
     """Move the coefficients `free`, and return how far. The caller updates the gradients."""
     count = len(free)
     factor = _cholesky(values, free)
@@ -71,7 +71,7 @@ def newton_step(batch: Batch, problem: int, free: Ints, values: Floats) -> Doubl
 
 
 @inline
-def _cholesky(values: Floats, free: Ints) -> Doubles:
+def _cholesky(values: Float32Array, free: Int32Array) -> Float64Array:
     """Of the kernel among `free`, as if the first were the origin. Empty if that fails.
 
     Moves that sum to zero see no difference between this and the shifted kernel.
@@ -95,8 +95,10 @@ def _cholesky(values: Floats, free: Ints) -> Doubles:
     return factor
 
 
-@borrowing
-def _dot(left: Doubles, left_row: int, right: Doubles, right_row: int, count: int) -> float:
+@inline_without_refcounts
+def _dot(
+    left: Float64Array, left_row: int, right: Float64Array, right_row: int, count: int
+) -> float:
     """Of two rows, over the whole vectors that hold their first `count` elements."""
     width, total = left.shape[1], splat(0.0)
     for at in range(0, count, LANES):
@@ -104,22 +106,24 @@ def _dot(left: Doubles, left_row: int, right: Doubles, right_row: int, count: in
     return float(lane_sum(total))
 
 
-@borrowing
-def _add(sums: Doubles, row: int, terms: Doubles, term: int, times: float, count: int) -> None:
+@inline_without_refcounts
+def _add(
+    sums: Float64Array, row: int, terms: Float64Array, term: int, times: float, count: int
+) -> None:
     width = sums.shape[1]
     for at in range(0, count, LANES):
         total = fma(load(terms, term * width + at), times, load(sums, row * width + at))
         store(sums, row * width + at, total)
 
 
-@borrowing
-def _project_out(vectors: Doubles, row: int, units: Doubles, unit: int) -> None:
+@inline_without_refcounts
+def _project_out(vectors: Float64Array, row: int, units: Float64Array, unit: int) -> None:
     width = vectors.shape[1]
     _add(vectors, row, units, unit, -_dot(vectors, row, units, unit, width), width)
 
 
-@borrowing
-def _solve_lower(factor: Doubles, vectors: Doubles, which: int) -> None:
+@inline_without_refcounts
+def _solve_lower(factor: Float64Array, vectors: Float64Array, which: int) -> None:
     """Multiply a row of `vectors` by the inverse of L, in place."""
     begun = False
     for row in range(len(factor)):
@@ -131,8 +135,8 @@ def _solve_lower(factor: Doubles, vectors: Doubles, which: int) -> None:
             ]
 
 
-@borrowing
-def _solve_upper(factor: Doubles, work: Doubles) -> None:
+@inline_without_refcounts
+def _solve_upper(factor: Float64Array, work: Float64Array) -> None:
     """Set `work[1]` to the inverse of L' times `work[0]`."""
     for row in range(len(factor)):
         work[1, row] = work[0, row]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from math import inf
 
-from facefront.base.arrays import Doubles, Floats, Ints, Longs
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array
 from facefront.compute.threads import raise_if_cancelled
 
 
@@ -17,11 +17,11 @@ class Problem:
     regression is a single pair of classes, of which the second is empty.
     """
 
-    class_starts: Longs
-    weights: Floats  # (folds, points): each point's multiple of C
-    held_out: list[Ints]  # for each fold, the points whose decision values are wanted
+    class_starts: Int64Array
+    weights: Float32Array  # (folds, points): each point's multiple of C
+    held_out: list[Int32Array]  # for each fold, the points whose decision values are wanted
     tolerance: float
-    targets: Floats  # ones for classification; for regression (y - offset) / scale
+    targets: Float32Array  # ones for classification; for regression (y - offset) / scale
     regression: bool = False
     epsilon: float = 0.0  # in the units of `targets`
     offset: float = 0.0
@@ -36,9 +36,9 @@ class Problem:
 class Solution:
     """A machine for each of some folds, over all the points, in the layout of `one_vs_one.py`."""
 
-    coefficients: Doubles  # (folds, classes - 1, points)
-    intercepts: Doubles  # (folds, pairs)
-    decisions: Doubles  # (held-out points, pairs), fold after fold
+    coefficients: Float64Array  # (folds, classes - 1, points)
+    intercepts: Float64Array  # (folds, pairs)
+    decisions: Float64Array  # (held-out points, pairs), fold after fold
     converged: bool
     least_C: float  # if below the C solved for, no bound binds: every C above has this solution
     steps: int  # of SMO; 0 if it is the solution of a smaller C

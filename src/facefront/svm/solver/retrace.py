@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Bools, Doubles, Floats, Ints, Longs
-from facefront.compute.jit import borrowing, inline, kernel
+from facefront.base.arrays import BoolArray, Float32Array, Float64Array, Int32Array, Int64Array
+from facefront.compute.jit import inline, inline_without_refcounts, kernel
 from facefront.compute.simd import LANES, convert, lane_max, load, select, splat, store
 from facefront.svm.solver.kernel_values import gather
 from facefront.svm.solver.smo import greatest, keep_greatest
@@ -23,28 +23,33 @@ _WORTH_COPYING = 0.6  # of a block's rows, when no more are active
 class Dual(NamedTuple):
     """The variables of every pair of classes, end to end. Of equal ones, the first is chosen."""
 
-    edges: Longs  # where each pair starts
-    points: Ints  # each variable's row of the kernel
-    targets: Doubles
-    limits: Doubles  # a variable lies between zero and this, which may be negative
+    edges: Int64Array  # where each pair starts
+    points: Int32Array  # each variable's row of the kernel
+    targets: Float64Array
+    limits: Float64Array  # a variable lies between zero and this, which may be negative
 
 
 class _Block(NamedTuple):
     """Some of a pair's variables, padded to whole vectors."""
 
-    kernel: Floats
-    diagonal: Doubles
-    limits: Doubles
-    coefficients: Doubles
-    gradient: Doubles
-    ceiling: Doubles  # infinite where a coefficient cannot rise, else zero
-    floor: Doubles  # likewise where it cannot fall
+    kernel: Float32Array
+    diagonal: Float64Array
+    limits: Float64Array
+    coefficients: Float64Array
+    gradient: Float64Array
+    ceiling: Float64Array  # infinite where a coefficient cannot rise, else zero
+    floor: Float64Array  # likewise where it cannot fall
 
 
 @kernel
 def retrace(
-    dual: Dual, values: Floats, diagonal: Doubles, tolerance: float, limit: int, stop: Bools
-) -> tuple[Doubles, Doubles, bool]:
+    dual: Dual,
+    values: Float32Array,
+    diagonal: Float64Array,
+    tolerance: float,
+    limit: int,
+    stop: BoolArray,
+) -> tuple[Float64Array, Float64Array, bool]:
     """The coefficients, each pair's intercept, and whether all converged within `limit` steps.
 
     `values` is the kernel, unshifted. Another thread can end the work by setting `stop[0]`.
@@ -65,13 +70,13 @@ def retrace(
 @inline
 def _solve(
     pair: Dual,
-    values: Floats,
-    diagonal: Doubles,
-    coefficients: Doubles,
-    gradient: Doubles,
+    values: Float32Array,
+    diagonal: Float64Array,
+    coefficients: Float64Array,
+    gradient: Float64Array,
     tolerance: float,
     limit: int,
-    stop: Bools,
+    stop: BoolArray,
 ) -> bool:
     count = len(coefficients)
     active = np.ones(count, np.bool_)
@@ -117,7 +122,7 @@ def _solve(
 
 
 @inline
-def _count(marks: Bools) -> int:
+def _count(marks: BoolArray) -> int:
     total = 0
     for mark in marks:
         total += mark
@@ -130,14 +135,16 @@ def _freedom(limit: float, coefficient: float) -> tuple[bool, bool]:
     return coefficient < max(limit, 0.0), coefficient > min(limit, 0.0)
 
 
-@borrowing
+@inline_without_refcounts
 def _mark_bounds(block: _Block, row: int) -> None:
     rises, falls = _freedom(block.limits[row], block.coefficients[row])
     block.ceiling[row], block.floor[row] = 0.0 if rises else np.inf, 0.0 if falls else np.inf
 
 
 @kernel
-def _hold(pair: Dual, values: Floats, diagonal: Doubles, active: Bools) -> tuple[Ints, _Block]:
+def _hold(
+    pair: Dual, values: Float32Array, diagonal: Float64Array, active: BoolArray
+) -> tuple[Int32Array, _Block]:
     """The active variables, and a block for them."""
     count = _count(active)
     width = (count // LANES + 1) * LANES
@@ -156,7 +163,7 @@ def _hold(pair: Dual, values: Floats, diagonal: Doubles, active: Bools) -> tuple
     return held, block
 
 
-@borrowing
+@inline_without_refcounts
 def _take_steps(block: _Block, tolerance: float, limit: int) -> int:
     """Step until no pair's gradients differ by `tolerance`, or `limit` times; return how often."""
     width, coefficients = len(block.gradient), block.coefficients
@@ -200,7 +207,7 @@ def _take_steps(block: _Block, tolerance: float, limit: int) -> int:
 
 @inline
 def _extremes(
-    limits: Doubles, coefficients: Doubles, gradient: Doubles, active: Bools
+    limits: Float64Array, coefficients: Float64Array, gradient: Float64Array, active: BoolArray
 ) -> tuple[float, float]:
     """Among the active: the highest gradient that can rise, and the lowest that can fall."""
     top, bottom = -np.inf, np.inf
@@ -213,7 +220,11 @@ def _extremes(
 
 @inline
 def _reopen(
-    pair: Dual, values: Floats, coefficients: Doubles, gradient: Doubles, active: Bools
+    pair: Dual,
+    values: Float32Array,
+    coefficients: Float64Array,
+    gradient: Float64Array,
+    active: BoolArray,
 ) -> None:
     """Make every variable active, with its gradient up to date."""
     sums = np.zeros(values.shape[1])
@@ -228,7 +239,7 @@ def _reopen(
 
 
 @inline
-def _intercept(limits: Doubles, coefficients: Doubles, gradient: Doubles) -> float:
+def _intercept(limits: Float64Array, coefficients: Float64Array, gradient: Float64Array) -> float:
     """The mean gradient of the free coefficients; without any, the middle of the gap."""
     total, count = 0.0, 0
     for variable, slope in enumerate(gradient):

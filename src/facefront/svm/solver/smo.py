@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Doubles, Floats
-from facefront.compute.jit import borrowing, inline, kernel
+from facefront.base.arrays import Float32Array, Float64Array
+from facefront.compute.jit import inline, inline_without_refcounts, kernel
 from facefront.compute.simd import (
     LANES,
     Vector,
@@ -35,18 +35,20 @@ _LEAST_CURVATURE = np.float32(1e-9)  # rows that coincide have none
 class Block(NamedTuple):
     """One problem, on the rows of a working set. Lanes past the last row have both bounds zero."""
 
-    kernel: Floats
-    coefficients: Doubles
-    lower: Doubles
-    upper: Doubles
-    gradient: Floats
-    ceiling: Floats  # the cost of raising the coefficient: BLOCKED at its bound, else ±epsilon
-    floor: Floats  # the cost of lowering it
+    kernel: Float32Array
+    coefficients: Float64Array
+    lower: Float64Array
+    upper: Float64Array
+    gradient: Float32Array
+    ceiling: (
+        Float32Array  # the cost of raising the coefficient: BLOCKED at its bound, else ±epsilon
+    )
+    floor: Float32Array  # the cost of lowering it
     epsilon: float
 
 
 @inline
-def empty_block(values: Floats, epsilon: float) -> Block:
+def empty_block(values: Float32Array, epsilon: float) -> Block:
     size = len(values)
     doubles = np.zeros((3, size))
     memory = np.zeros(3 * size + LANES, np.float32)
@@ -68,7 +70,7 @@ def greatest(best: Vector, where: Vector) -> tuple[float, int]:
     return value, lane_min(select(best == value, where + lane_numbers(), np.int32(2**31 - 1)))
 
 
-@borrowing
+@inline_without_refcounts
 def _mark_bounds(block: Block, row: int) -> None:
     coefficient, epsilon = block.coefficients[row], block.epsilon
     rising, falling = (
@@ -79,7 +81,7 @@ def _mark_bounds(block: Block, row: int) -> None:
     block.floor[row] = falling if coefficient > block.lower[row] else BLOCKED
 
 
-@borrowing
+@inline_without_refcounts
 def _step_and_scan(block: Block, size: int, i: int, j: int, step: float) -> tuple[float, int]:
     """Apply a step to the gradient; find the highest gradient whose coefficient can rise."""
     stride = block.kernel.shape[1]
@@ -92,7 +94,7 @@ def _step_and_scan(block: Block, size: int, i: int, j: int, step: float) -> tupl
     return greatest(best, where)
 
 
-@borrowing
+@inline_without_refcounts
 def _find_partner(block: Block, size: int, i: int, top: float) -> tuple[float, int]:
     """The widest gap below `top`, and the coefficient to lower for the greatest gain."""
     row = i * block.kernel.shape[1]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from facefront.base.arrays import Bytes, Floats, Ints
-from facefront.compute.jit import borrowing, inline, kernel
+from facefront.base.arrays import Float32Array, Int32Array, UInt8Array
+from facefront.compute.jit import inline, inline_without_refcounts, kernel
 from facefront.compute.simd import (
     LANES,
     Vector,
@@ -23,7 +23,7 @@ from facefront.svm.solver.smo import BLOCKED, greatest, keep_greatest
 _LAST_BIT = 20  # of a float32 that ranks it: the exponent, and three more
 
 
-@borrowing
+@inline_without_refcounts
 def _movable(batch: Batch, at: int) -> tuple[Vector, Vector]:
     """The gradients of the coefficients that can rise, and of those that can fall."""
     gradient = convert(load(batch.gradients, at), np.float32)
@@ -51,7 +51,7 @@ def worst_pair(batch: Batch, problem: int) -> tuple[int, int]:
 
 
 @inline
-def _add_violations(batch: Batch, problem: int, violations: Floats) -> None:
+def _add_violations(batch: Batch, problem: int, violations: Float32Array) -> None:
     """Add the squared distances by which gradients lie on the wrong side of the intercept."""
     width = batch.gradients.shape[1]
     middle = (batch.tops[problem] + batch.bottoms[problem]) / 2
@@ -63,7 +63,7 @@ def _add_violations(batch: Batch, problem: int, violations: Floats) -> None:
 
 
 @inline
-def _count_from(patterns: Ints, least: int) -> int:
+def _count_from(patterns: Int32Array, least: int) -> int:
     counts = splat(np.int32(0))
     for at in range(0, len(patterns), LANES):
         counts = select(load(patterns, at) >= least, counts + 1, counts)
@@ -71,7 +71,7 @@ def _count_from(patterns: Ints, least: int) -> int:
 
 
 @kernel
-def _take_greatest(violations: Floats, count: int, taken: Bytes) -> None:
+def _take_greatest(violations: Float32Array, count: int, taken: UInt8Array) -> None:
     """Mark `count` more columns: those of the greatest positive violations, to within an eighth."""
     patterns = violations.view(np.int32)  # positive floats are in the order of their bits
     for at in range(0, len(patterns), LANES):
@@ -93,7 +93,9 @@ def _take_greatest(violations: Floats, count: int, taken: Bytes) -> None:
 
 
 @kernel
-def choose(batch: Batch, problems: Ints, tolerance: float, size: int) -> tuple[Ints, Ints]:
+def choose(
+    batch: Batch, problems: Int32Array, tolerance: float, size: int
+) -> tuple[Int32Array, Int32Array]:
     """Those of `problems` that are unsolved, and up to `size` columns that violate them most."""
     width = batch.gradients.shape[1]
     violations = np.zeros((2, width), np.float32)  # to rise and to fall, summed over the problems
@@ -118,7 +120,7 @@ def choose(batch: Batch, problems: Ints, tolerance: float, size: int) -> tuple[I
 
 
 @kernel
-def shrink(batch: Batch, problem: int) -> Ints:
+def shrink(batch: Batch, problem: int) -> Int32Array:
     """The columns that belong to some violating pair, which are those that LIBSVM keeps active."""
     width = batch.gradients.shape[1]
     columns = np.empty(width + 1, np.int32)

@@ -1,0 +1,1 @@
+"""Builders of C source and ONNX graphs, shared by every export."""

@@ -1,1 +1,0 @@
-"""Training detectors. Nothing else imports PyTorch."""
