@@ -156,7 +156,7 @@ def test_a_search_gives_the_local_result(client, monkeypatch, search, killing):
     expected = search(X, y)
     client.wait_for_workers(2, timeout=120)
     victim = min(client.run(os.getpid).values())
-    results, fetch = count(1), cluster._result
+    results, fetch = count(1), cluster._wait_for_result
 
     def fetch_and_kill(future):
         result = fetch(future)
@@ -164,7 +164,7 @@ def test_a_search_gives_the_local_result(client, monkeypatch, search, killing):
             os.kill(victim, signal.SIGKILL)
         return result
 
-    monkeypatch.setattr(cluster, "_result", fetch_and_kill)
+    monkeypatch.setattr(cluster, "_wait_for_result", fetch_and_kill)
     np.testing.assert_equal(search(X, y, scheduler=client), expected)
     assert next(results) > 4
     assert (victim in client.run(os.getpid).values()) != killing

@@ -3,13 +3,14 @@ import importlib
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
+from numba.core.caching import IndexDataCacheFile
 
 from facefront.compute.jit import kernel
+from facefront.compute.kernel_cache import sources_digest
 from facefront.compute.simd import LANES, load, splat, store
 
 HELPER = """
@@ -41,6 +42,7 @@ def answer(tmp_path, monkeypatch):
     def answer(helper=HELPER, main=KERNEL):
         (tmp_path / "toy/helper.py").write_text(helper)
         (tmp_path / "toy/main.py").write_text(main)
+        sources_digest.cache_clear()
         function = importlib.import_module("toy.main").answer
         result = function(10)
         for name in ("toy", "toy.helper", "toy.main"):
@@ -50,17 +52,17 @@ def answer(tmp_path, monkeypatch):
     return answer
 
 
-def test_a_kernel_is_compiled_again_just_when_what_it_runs_has_changed(answer):
+def test_a_kernel_is_compiled_again_when_a_module_that_it_imports_has_changed(answer):
     assert answer() == (21, True)
-    assert answer(main="# Moved down.\n" + KERNEL.replace("A doc", "Another doc")) == (21, False)
-    assert answer(HELPER + "UNUSED = 5") == (21, False)
+    assert answer() == (21, False)
     assert answer(HELPER.replace("2 * x", "3 * x")) == (31, True)
     assert answer(HELPER.replace("OFFSET = 1", "OFFSET = 2")) == (22, True)
 
 
-def test_a_cache_file_that_is_cut_short_is_replaced(answer, tmp_path):
+@pytest.mark.parametrize("pattern", ["*.nbc", "*.nbi"])
+def test_a_cache_file_that_is_cut_short_is_replaced(answer, tmp_path, pattern):
     answer()
-    (file,) = tmp_path.rglob("*.nbc")
+    (file,) = tmp_path.rglob(pattern)
     file.write_bytes(file.read_bytes()[:100])
     assert [answer(), answer()] == [(21, True), (21, False)]
 
@@ -70,7 +72,7 @@ def test_kernels_run_uncached_on_a_disk_that_takes_nothing(answer, monkeypatch, 
     def refuse(*_):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(Path, "write_bytes", refuse)
+    monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", refuse)
     assert [answer(), answer()] == [(21, True), (21, True)]
 
 

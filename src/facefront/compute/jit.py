@@ -23,30 +23,30 @@ _CALLED_BY_KERNELS = {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def targets_avx512() -> bool:
-    """Whether kernels are compiled for it, which NUMBA_CPU_NAME=generic forbids."""
-    chosen = numba.config.CPU_FEATURES
-    return "+avx512f" in (get_host_cpu_features().flatten() if chosen is None else chosen)
+    """Tell whether kernels are compiled for AVX-512, which NUMBA_CPU_NAME=generic forbids."""
+    features = numba.config.CPU_FEATURES
+    return "+avx512f" in (get_host_cpu_features().flatten() if features is None else features)
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile on first call, to run without the GIL and without checks of bounds or division."""
-    compiled = _Compiled(function, nogil=True)
+    """Decorate a function to be compiled by Numba and cached, without the GIL or bounds checks."""
+    compiled = _KernelDispatcher(function, nogil=True)
     with suppress(RuntimeError):  # nowhere to write the cache: every process compiles anew
         compiled._cache = KernelCache(function)
     return cast(_Function, compiled)
 
 
 def inline(function: _Function) -> _Function:
-    """Compile into each kernel that calls it. Only kernels can."""
-    return cast(_Function, _Compiled(function, **_CALLED_BY_KERNELS))
+    """Decorate a helper to be compiled into each kernel that calls it. Python cannot call it."""
+    return cast(_Function, _KernelDispatcher(function, **_CALLED_BY_KERNELS))
 
 
 def inline_without_refcounts(function: _Function) -> _Function:
-    """Like `inline`, for a loop that allocates nothing: it counts no references to its arrays.
+    """Decorate as `inline` does, with reference counting off. The function may not allocate.
 
     Each count is an atomic instruction, which Numba often leaves inside a loop that takes views.
     """
-    return cast(_Function, _Compiled(function, _nrt=False, **_CALLED_BY_KERNELS))
+    return cast(_Function, _KernelDispatcher(function, _nrt=False, **_CALLED_BY_KERNELS))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,14 +54,15 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], numba.extending.intrinsic(definition))
 
 
-class _Compiled(CPUDispatcher):  # type: ignore[misc]
-    """What `numba.njit` gives, even under NUMBA_DISABLE_JIT=1: vectors have no Python form."""
+class _KernelDispatcher(CPUDispatcher):  # type: ignore[misc]
+    """A `numba.njit` function that compiles even under NUMBA_DISABLE_JIT=1, as vectors must."""
 
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        usual = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        super().__init__(function, targetoptions=usual | options)
+        defaults = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        super().__init__(function, targetoptions=defaults | options)
 
     def compile(self, signature: Any) -> Any:
+        """Compile the function for these argument types, ignoring NUMBA_DISABLE_JIT."""
         with global_compiler_lock:
             disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
             try:
@@ -74,13 +75,15 @@ class _Compiled(CPUDispatcher):  # type: ignore[misc]
 
 
 class _LogCompilations(event.Listener):  # type: ignore[misc]
-    """The command line listens to this log, so as to explain the pause."""
+    """Logs each compilation, so that the command line can explain the pause."""
 
     def on_start(self, compilation: Any) -> None:
-        if isinstance(function := compilation.data["dispatcher"], _Compiled):
+        """Log the name of a kernel that Numba starts to compile."""
+        if isinstance(function := compilation.data["dispatcher"], _KernelDispatcher):
             logging.getLogger(__name__).info("compiling %s", function.__qualname__)
 
     def on_end(self, compilation: Any) -> None:
+        """Do nothing when a compilation ends; Numba's listener interface requires this method."""
         pass
 
 

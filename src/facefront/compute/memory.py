@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 
 
-class _Names(NamedTuple):
-    """What one version of cgroups calls its files."""
+class _CgroupFiles(NamedTuple):
+    """The names of the memory files in one version of cgroups."""
 
     mount: str
     limit: str
@@ -18,23 +18,23 @@ class _Names(NamedTuple):
     prefix: str  # of the lines in memory.stat that count the cgroups below too
 
 
-_VERSION_1 = _Names("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
-_VERSION_2 = _Names("", "memory.max", "memory.current", "")
+_VERSION_1 = _CgroupFiles("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
+_VERSION_2 = _CgroupFiles("", "memory.max", "memory.current", "")
 
 
 def available_memory(root: Path = Path("/")) -> int:
-    """What the machine has available, or what a container's or a job's limit leaves if less."""
+    """Return the bytes that this process can still allocate, within any container's limit."""
     free = int(psutil.virtual_memory().available)
-    for folder, names in _cgroups(root):
+    for folder, names in _list_cgroups(root):
         with suppress(OSError, ValueError):  # no limit at this level: no file, or "max"
             limit, usage = (int((folder / name).read_text()) for name in (names.limit, names.usage))
-            free = min(free, limit - usage + _file_cache(folder, names))
+            free = min(free, limit - usage + _file_cache_bytes(folder, names))
     return max(free, 0)
 
 
-def _cgroups(root: Path) -> Iterator[tuple[Path, _Names]]:
-    """The process's cgroups and all those above them, any of which may set a limit."""
-    for line in _lines(root / "proc/self/cgroup"):
+def _list_cgroups(root: Path) -> Iterator[tuple[Path, _CgroupFiles]]:
+    """Yield the folder of each cgroup of this process and of its ancestors, with its file names."""
+    for line in _read_lines(root / "proc/self/cgroup"):
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             names = _VERSION_1 if controllers else _VERSION_2
@@ -43,13 +43,14 @@ def _cgroups(root: Path) -> Iterator[tuple[Path, _Names]]:
                 yield root / "sys/fs/cgroup" / names.mount / level, names
 
 
-def _file_cache(folder: Path, names: _Names) -> int:
-    counts = dict(line.split() for line in _lines(folder / "memory.stat"))
+def _file_cache_bytes(folder: Path, names: _CgroupFiles) -> int:
+    """Return a cgroup's bytes of page cache, which count as used but can be reclaimed."""
+    counts = dict(line.split() for line in _read_lines(folder / "memory.stat"))
     return sum(int(counts.get(f"{names.prefix}{age}_file", 0)) for age in ("active", "inactive"))
 
 
-def _lines(file: Path) -> list[str]:
-    """No lines where the system has no such file, as macOS and gVisor have not."""
+def _read_lines(file: Path) -> list[str]:
+    """Read a file's lines, or none if it is missing, as on macOS and gVisor."""
     try:
         return file.read_text().splitlines()
     except OSError:
@@ -57,7 +58,7 @@ def _lines(file: Path) -> list[str]:
 
 
 def keep_freed_memory() -> None:
-    """Spare repeated work the page faults for its work space: up to a third of a scan's time.
+    """Make glibc keep freed memory, which saves page faults: up to a third of a scan's time.
 
     glibc hands freed memory back to the system beyond twice the largest block that it has freed.
     """

@@ -10,7 +10,7 @@ from facefront.compute.threads import ThreadGroup, open_threads
 Context = TypeVar("Context")
 Shared = TypeVar("Shared", covariant=True)
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 
 class Pool(Protocol[Shared]):
@@ -19,12 +19,12 @@ class Pool(Protocol[Shared]):
     workers: int  # how many tasks run at once
 
     def imap(
-        self, task: Callable[[Shared, Item], Result], items: Iterable[Item]
-    ) -> Iterator[Result]:
-        """`task(context, item)` for each item, in order, each as soon as it is ready."""
+        self, task: Callable[[Shared, Item], Output], items: Iterable[Item]
+    ) -> Iterator[Output]:
+        """Yield `task(context, item)` for each item in order, as the workers finish them."""
 
-    def map(self, task: Callable[[Shared, Item], Result], items: Iterable[Item]) -> list[Result]:
-        """All the results of `imap`."""
+    def map(self, task: Callable[[Shared, Item], Output], items: Iterable[Item]) -> list[Output]:
+        """Return `task(context, item)` for each item, as a list."""
         return list(self.imap(task, items))
 
 
@@ -36,8 +36,9 @@ class LocalPool(Pool[Context]):
         self._context, self._threads = context, threads
 
     def imap(
-        self, task: Callable[[Context, Item], Result], items: Iterable[Item]
-    ) -> Iterator[Result]:
+        self, task: Callable[[Context, Item], Output], items: Iterable[Item]
+    ) -> Iterator[Output]:
+        """Yield `task(context, item)` for each item in order, as the workers finish them."""
         return self._threads.imap(partial(task, self._context), items)
 
 
@@ -45,7 +46,7 @@ class LocalPool(Pool[Context]):
 def open_pool(
     context: Context, *, jobs: int | None = None, scheduler: Any = None
 ) -> Iterator[Pool[Context]]:
-    """`jobs` threads, or the cluster of `scheduler`: an address or a `distributed.Client`."""
+    """Yield a pool of `jobs` threads, or of the Dask cluster `scheduler`, that shares `context`."""
     if scheduler is None:
         with open_threads(jobs) as threads:
             yield LocalPool(context, threads)

@@ -44,7 +44,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
-    """Zeros that start on a cache line, since a load across two lines costs twice as much."""
+    """Return zeros that start on a cache line, since a load across two lines costs double."""
     size = (shape if isinstance(shape, int) else prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
@@ -53,7 +53,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -
 
 @kernel
 def empty_floats(size: int) -> Float32Array:
-    """For kernels: uninitialised float32 that start on a cache line."""
+    """Allocate `size` uninitialized float32 values that start on a cache line, inside a kernel."""
     memory = np.empty(size + LANES, np.float32)
     start = -np.int64(memory.ctypes.data // 4) % LANES
     return memory[start : start + size]
@@ -61,21 +61,21 @@ def empty_floats(size: int) -> Float32Array:
 
 @kernel
 def zero_floats(size: int) -> Float32Array:
-    """For kernels: `aligned_zeros` of float32."""
+    """Allocate `size` float32 zeros that start on a cache line, inside a kernel."""
     memory = empty_floats(size)
-    for at in range(size):
-        memory[at] = 0
+    for index in range(size):
+        memory[index] = 0
     return memory
 
 
 def emit_lanes(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    """Emit the given lanes of two vectors; the second's are numbered after the first's."""
+    """Emit an LLVM shuffle that picks `lanes` from two vectors, the second numbered from 16."""
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
     return builder.shuffle_vector(first, second, mask)
 
 
 def emit_call(builder: Any, name: str, *operands: Any) -> Any:
-    """Emit a call to one of LLVM's lane-wise functions of floats."""
+    """Emit a call to the LLVM math intrinsic `name`, such as "sqrt", on float vectors."""
     vector = operands[0].type
     bits = 32 if vector.element == ir.FloatType() else 64
     signature = ir.FunctionType(vector, [vector] * len(operands))
@@ -112,6 +112,7 @@ def _extent(builder: Any, array: Any) -> Any:
 
 
 def _broadcast(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
+    """Emit LLVM code that copies a scalar into every lane; a vector is returned as it is."""
     if isinstance(source, VectorType):
         return value
     blank = ir.Constant(context.get_value_type(target), ir.Undefined)
@@ -121,17 +122,19 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, target: Vect
 
 
 def _common_type(*operands: Any) -> VectorType | None:
+    """Return the vector type among Numba argument types, or None unless there is just one."""
     vectors = {operand for operand in operands if isinstance(operand, VectorType)}
     return vectors.pop() if len(vectors) == 1 else None
 
 
 def _lanewise(operands: tuple[Any, ...], emit: Callable[..., Any], result: Any = None) -> Any:
-    """The signature and code of `emit(builder, *vectors)`, with scalar operands broadcast."""
+    """Type and generate an intrinsic from `emit(builder, *vectors)`; scalars broadcast."""
     vector = _common_type(*operands)
     if vector is None:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the intrinsic's LLVM instructions."""
         pairs = zip(values, signature.args, strict=True)
         return emit(builder, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
 
@@ -140,9 +143,10 @@ def _lanewise(operands: tuple[Any, ...], emit: Callable[..., Any], result: Any =
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The sixteen elements from `index` on, counted through the array's memory as if flat."""
+    """Load 16 consecutive elements as a vector, from `index` in the array's flat memory."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the intrinsic's LLVM instructions."""
         return builder.load(emit_address(context, builder, array, *values), align=1)
 
     return VectorType(array.dtype)(array, types.intp), generate
@@ -150,9 +154,10 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Write where `load` reads."""
+    """Store a vector's 16 lanes in an array, from `index` in its flat memory."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        """Emit the intrinsic's LLVM instructions."""
         builder.store(values[2], emit_address(context, builder, array, *values[:2]), align=1)
 
     return types.void(array, types.intp, VectorType(array.dtype)), generate
@@ -160,10 +165,11 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, scalar: Any) -> Any:
-    """Sixteen copies of a scalar, of its own type: `splat(np.float32(0))`."""
+    """Return a vector of 16 copies of a scalar, of its own type: `splat(np.float32(0))`."""
     vector = VectorType(scalar)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the intrinsic's LLVM instructions."""
         return _broadcast(context, builder, values[0], scalar, vector)
 
     return vector(scalar), generate
@@ -171,14 +177,14 @@ def splat(_: Any, scalar: Any) -> Any:
 
 @intrinsic
 def lane_numbers(_: Any) -> Any:
-    """0 to 15, as int32."""
+    """Return the int32 vector 0, 1, ..., 15."""
     numbers = ir.Constant(ir.VectorType(ir.IntType(32), LANES), list(range(LANES)))
     return VectorType(types.int32)(), lambda *_: numbers
 
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane as another type, such as `np.float32`; floats are truncated to integers."""
+    """Cast each lane to `dtype`, such as `np.float32`; floats are truncated to integers."""
     source, target = vector.dtype, dtype.instance_type
     widens = target.bitwidth > source.bitwidth
     if isinstance(source, types.Float) and isinstance(target, types.Float):
@@ -191,6 +197,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
         instruction = ("sext" if source.signed else "zext") if widens else "trunc"
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the intrinsic's LLVM instructions."""
         result = context.get_value_type(signature.return_type)
         return getattr(builder, instruction)(values[0], result)
 
@@ -199,23 +206,25 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c`, in one instruction where the CPU has it."""
+    """Compute `a * b + c` lane by lane, in one instruction where the CPU has it."""
     return _lanewise((a, b, c), lambda builder, *abc: emit_call(builder, "fmuladd", *abc))
 
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
+    """Take the square root of each lane."""
     return _lanewise((vector,), lambda builder, x: emit_call(builder, "sqrt", x))
 
 
 @intrinsic
 def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    """`np.where`; one of the two alternatives may be a scalar."""
+    """Pick lanes as `np.where` does; one of the two alternatives may be a scalar."""
     vector = _common_type(chosen, otherwise)
     if vector is None:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the intrinsic's LLVM instructions."""
         pairs = zip(values[1:], signature.args[1:], strict=True)
         return builder.select(values[0], *(_broadcast(context, builder, *p, vector) for p in pairs))
 
@@ -224,46 +233,57 @@ def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
-    """An integer whose bit k is set where lane k of a comparison is true."""
+    """Pack a boolean vector into an integer, whose bit k is lane k."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        """Emit the intrinsic's LLVM instructions."""
         return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
 
     return types.int64(mask), generate
 
 
 def shuffler(lanes: list[int]) -> Callable[..., Any]:
-    """A function for kernels that picks fixed lanes of two vectors; the second's are 16 to 31."""
+    """Create a kernel function that picks these `lanes` of two vectors, the second from 16 on."""
 
     def shuffle(_: Any, first: Any, second: Any) -> Any:
+        """Type and emit the shuffle of two vectors."""
         return _lanewise((first, second), lambda builder, a, b: emit_lanes(builder, a, b, lanes))
 
     return intrinsic(shuffle)
 
 
 def _is_float(vector: Any) -> bool:
+    """Tell whether an LLVM vector holds floats rather than integers."""
     return not isinstance(vector.type.element, ir.IntType)
 
 
 def _arithmetic(for_floats: str, for_integers: str) -> Callable[..., Any]:
+    """Return an emitter that applies the named float or integer instruction to two vectors."""
     return lambda builder, a, b: getattr(builder, for_floats if _is_float(a) else for_integers)(
         a, b
     )
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
+    """Return an emitter that compares two vectors lane by lane with `symbol`, such as "<"."""
+
     def emit(builder: Any, a: Any, b: Any) -> Any:
+        """Emit a float or a signed integer comparison."""
         return (builder.fcmp_ordered if _is_float(a) else builder.icmp_signed)(symbol, a, b)
 
     return emit
 
 
-def _extreme(symbol: str) -> Callable[..., Any]:
+def _min_or_max(symbol: str) -> Callable[..., Any]:
+    """Return an emitter of the lane-wise minimum (for "<") or maximum (for ">") of two vectors."""
     return lambda builder, a, b: builder.select(_comparison(symbol)(builder, a, b), a, b)
 
 
 def _reduction(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Create an intrinsic that reduces a vector's lanes to a scalar with the binary `emit`."""
+
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        """Emit the intrinsic's LLVM instructions."""
         vector = values[0]
         while (half := vector.type.count // 2) > 0:
             low = emit_lanes(builder, vector, vector, list(range(half)))
@@ -275,17 +295,19 @@ def _reduction(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 lane_sum = _reduction(_arithmetic("fadd", "add"))
-lane_max = _reduction(_extreme(">"))
-lane_min = _reduction(_extreme("<"))
+lane_max = _reduction(_min_or_max(">"))
+lane_min = _reduction(_min_or_max("<"))
 
 
 def _define_binary(functions: list[Any], emit: Callable[..., Any], result: Any = None) -> None:
+    """Overload Python's binary `functions`, such as `operator.add`, for vectors with `emit`."""
     operation = intrinsic(lambda _, a, b: _lanewise((a, b), emit, result))
     for function in functions:
         overload(function)(lambda a, b: _common_type(a, b) and (lambda a, b: operation(a, b)))
 
 
 def _define_unary(function: Any, emit: Callable[..., Any]) -> None:
+    """Overload a unary Python function, such as `abs`, for vectors with `emit`."""
     operation = intrinsic(lambda _, a: _lanewise((a,), emit))
     overload(function)(lambda a: _common_type(a) and (lambda a: operation(a)))
 
@@ -298,8 +320,8 @@ _define_binary([operator.and_, operator.iand], lambda builder, a, b: builder.and
 _define_binary([operator.or_, operator.ior], lambda builder, a, b: builder.or_(a, b))
 _define_binary([operator.lshift], lambda builder, a, b: builder.shl(a, b))
 _define_binary([operator.rshift], lambda builder, a, b: builder.ashr(a, b))
-_define_binary([max], _extreme(">"))
-_define_binary([min], _extreme("<"))
+_define_binary([max], _min_or_max(">"))
+_define_binary([min], _min_or_max("<"))
 for _name, _symbol in {
     "lt": "<",
     "le": "<=",
@@ -316,6 +338,7 @@ _define_unary(abs, lambda builder, a: emit_call(builder, "fabs", a))
 
 @intrinsic
 def _as_float32(_: Any, integers: Any) -> Any:
+    """Reinterpret the bits of an int32 vector as float32."""
     floats = ir.VectorType(ir.FloatType(), LANES)
     return _lanewise(
         (integers,), lambda builder, a: builder.bitcast(a, floats), VectorType(types.float32)
@@ -324,7 +347,7 @@ def _as_float32(_: Any, integers: Any) -> Any:
 
 @inline
 def tanh(x: Vector) -> Vector:
-    """Lambert's continued fraction, cut at degree 7 and held where it reaches 1: within 1e-4."""
+    """Approximate tanh of each lane within 1e-4, by Lambert's continued fraction of degree 7."""
     x = min(max(x, -4.97), 4.97)
     square = x * x
     numerator = fma(fma(square + 378.0, square, 17325.0), square, 135135.0)
@@ -334,10 +357,10 @@ def tanh(x: Vector) -> Vector:
 
 @inline
 def exp(x: Vector) -> Vector:
-    """e to the x for float32 x <= 0, within 2e-7; never subnormal, which would be slow to use."""
-    doublings = max(x, -80.0) * 1.4426950408889634
-    whole = convert(doublings - 0.5, np.int32)
-    rest = (doublings - convert(whole, np.float32)) * 0.6931471805599453
+    """Approximate exp of each float32 lane x <= 0 within 2e-7, avoiding slow subnormal results."""
+    exponent = max(x, -80.0) * 1.4426950408889634
+    integer = convert(exponent - 0.5, np.int32)
+    rest = (exponent - convert(integer, np.float32)) * 0.6931471805599453
     series = fma(fma(fma(rest, 1 / 720, 1 / 120), rest, 1 / 24), rest, 1 / 6)
     series = fma(fma(fma(series, rest, 0.5), rest, 1.0), rest, 1.0)
-    return series * _as_float32((whole + 127) << 23)
+    return series * _as_float32((integer + 127) << 23)

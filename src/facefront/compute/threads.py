@@ -14,8 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from facefront.base.errors import InputError
 
-Part = TypeVar("Part")
-Result = TypeVar("Result")
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 _worker = threading.local()
 
@@ -34,12 +34,12 @@ class ThreadGroup:
             self.size, initializer=cancel_on, initargs=(self._closed,)
         )
 
-    def imap(self, work: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
-        """`work(part)` for each part, in order. The caller is free to use results as they come."""
+    def imap(self, work: Callable[[Item], Output], parts: Iterable[Item]) -> Iterator[Output]:
+        """Yield `work(part)` for each part in order, as the threads finish them."""
         return map(work, parts) if self.size == 1 else self._executor.map(work, parts)
 
-    def map(self, work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
-        """`work(part)` for each part, in order. For short parts this is faster than `imap`.
+    def map(self, work: Callable[[Item], Output], parts: Sequence[Item]) -> list[Output]:
+        """Return `work(part)` for each part, in order. For short parts this is faster than `imap`.
 
         The caller works too, since waking it for each result would take a core from the others.
         """
@@ -47,22 +47,23 @@ class ThreadGroup:
         results: list[Any] = [None] * len(parts)
 
         def drain() -> None:
+            """Process parts from the shared queue until it is empty."""
             for number, part in queue:
                 raise_if_cancelled()
                 results[number] = work(part)
 
-        helpers = [self._executor.submit(drain) for _ in range(min(self.share, len(parts)) - 1)]
+        futures = [self._executor.submit(drain) for _ in range(min(self.share, len(parts)) - 1)]
         try:
             drain()
         finally:
-            deque(queue, maxlen=0)  # after an interruption, leave the helpers nothing
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            deque(queue, maxlen=0)  # after an interruption, leave the futures nothing
+            for future in futures:
+                if not future.cancel():
+                    future.result()
         return results
 
     def divide(self, parts: int, work: Callable[..., None], *arguments: object) -> None:
-        """Call `work(*arguments, parts, part)` for each part from 0 to `parts` - 1."""
+        """Call `work(*arguments, parts, part)` in parallel, for each part from 0 to `parts` - 1."""
         if parts == 1:  # the usual case, thousands of times a second
             raise_if_cancelled()
             work(*arguments, 1, 0)
@@ -84,14 +85,14 @@ class ThreadGroup:
         return max(1, self.size // max(1, len(self._tasks)))
 
     def close(self) -> None:
-        """Drop the parts that wait, and end those that run at their next `raise_if_cancelled`."""
+        """Cancel waiting work, and stop running work at its next `raise_if_cancelled`."""
         self._closed.set()
         self._executor.shutdown(cancel_futures=True)
 
 
 @contextmanager
 def open_threads(jobs: int | None) -> Iterator[ThreadGroup]:
-    """A `ThreadGroup` for the length of a block, during which BLAS starts no threads of its own."""
+    """Yield a `ThreadGroup` that closes after the block, with BLAS limited to one thread."""
     threads = ThreadGroup(jobs)
     with single_threaded_blas():
         try:
@@ -101,17 +102,18 @@ def open_threads(jobs: int | None) -> Iterator[ThreadGroup]:
 
 
 def shared_threads(jobs: int | None) -> ThreadGroup:
-    """A group that lives as long as the process, for work as short as starting threads is."""
-    return _group_of_process(jobs, os.getpid())  # threads do not survive a fork
+    """Return a process-wide `ThreadGroup`, for work too short to pay for starting threads."""
+    return _cached_group(jobs, os.getpid())  # threads do not survive a fork
 
 
 @cache
-def _group_of_process(jobs: int | None, _process: int) -> ThreadGroup:
+def _cached_group(jobs: int | None, _process: int) -> ThreadGroup:
+    """Create one `ThreadGroup` for each number of jobs and process id."""
     return ThreadGroup(jobs)
 
 
 def effective_n_jobs(jobs: int | None) -> int:
-    """`None` and -1 mean every core that this process may use, -2 all but one, and so on."""
+    """Convert `jobs` to a thread count: None and -1 mean all cores, -2 all but one, and so on."""
     if jobs == 0:
         raise InputError("the number of jobs cannot be 0; use -1 for all cores")
     if jobs is not None and jobs > 0:
@@ -127,7 +129,7 @@ def cancel_on(closed: threading.Event) -> None:
 
 
 def raise_if_cancelled() -> None:
-    """End a task whose group was closed, as by Ctrl-C. Long tasks call this between kernels."""
+    """Raise `CancelledError` if this thread's group was closed, as by Ctrl-C."""
     closed = getattr(_worker, "closed", None)
     if closed is not None and closed.is_set():
         raise CancelledError
@@ -139,7 +141,7 @@ def set_clock_offset(seconds: float) -> None:
 
 
 def search_time() -> float:
-    """`time.time()` on the machine that runs the search, also when a cluster's worker asks."""
+    """Return `time.time()` of the machine that runs the search, even on a cluster's worker."""
     offset: float = getattr(_worker, "clock_offset", 0.0)
     return time.time() + offset
 
