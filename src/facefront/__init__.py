@@ -4,8 +4,6 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from facefront.base.moved import answer_for_old_names
-
 if TYPE_CHECKING:
     from facefront.anonymization.anonymize import anonymize
     from facefront.anonymization.crop import crop
@@ -25,6 +23,7 @@ if TYPE_CHECKING:
     from facefront.exporters.export import export
     from facefront.network.estimator import ParetoNetClassifier
     from facefront.runs.models import load, save
+    from facefront.runs.pickles import load_old_pickle
     from facefront.svm.estimators import NestedDESVC, NestedDESVR
     from facefront.svm.search_cv.estimator import SVMSearchCV
     from facefront.video.detect import detect
@@ -54,6 +53,7 @@ __all__ = [
     "evolve",
     "export",
     "load",
+    "load_old_pickle",
     "predict",
     "sample_crops",
     "sample_photo",
@@ -65,6 +65,7 @@ __all__ = [
 
 # Imported on first use: `--help` should not wait for Numba, nor `detect` for scikit-learn.
 _HOMES = {
+    "_unpickle": "runs.pickles",
     "Classifier": "classify.classifier",
     "Detections": "detection.detections",
     "Detector": "detection.detector",
@@ -84,6 +85,7 @@ _HOMES = {
     "evolve": "classify.evolve.run",
     "export": "exporters.export",
     "load": "runs.models",
+    "load_old_pickle": "runs.pickles",
     "predict": "classify.predict",
     "sample_crops": "data.samples",
     "sample_photo": "data.samples",
@@ -102,6 +104,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
-
-
-answer_for_old_names()

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from facefront import load
 
@@ -114,3 +115,39 @@ def test_a_finished_run_folder_opens_is_kept_and_resumes_to_the_same_model(run, 
     assert run(*arguments, "--resume").status == 0
     assert contents() == before
     assert (folder / "report.html").exists()
+
+
+def test_a_stored_svr_and_convnet_answer_as_they_did():
+    expected = np.load("second/expected.npz")
+    table = np.loadtxt("data/table.csv", delimiter=",", skiprows=1, usecols=(0, 1, 2))
+    predicted = load("second/svr.safetensors").predict(table[:5])
+    np.testing.assert_allclose(predicted, expected["svr"], atol=1e-3)
+    detections = load("second/convnet").detect("data/streets/0.jpg", threshold=0)
+    np.testing.assert_allclose(np.column_stack([*detections])[:3], expected["convnet"], atol=1e-2)
+
+
+@pytest.mark.slow
+def test_a_convnets_checkpoint_resumes_with_its_front(run, tmp_path):
+    folder = shutil.copytree("second/convnet", tmp_path / "run")
+    options = "--minutes 0.3 --from nothing --max-cost 1600000 --input-size 96 --resume"
+    result = run("train-detector", "data/streets/boxes.csv", "--out", folder, *options.split())
+    assert result.status == 0, result.err
+    summary = json.loads((folder / "summary.json").read_text())
+    assert len(summary["curve"]) > 1
+    assert len(summary["front"]) > 1
+    assert summary["map50"] > 0.9
+
+
+def test_a_stored_review_folder_gives_its_boxes_to_a_new_run(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree("second/anonymize", tmp_path / "project"))
+    boxes = Path("public-review/boxes.csv")
+    boxes.write_text(boxes.read_text().replace("39.9,yes", "39.9,no"))
+    result = run("anonymize", "photos", "--out", "public", "--boxes", boxes)
+    assert result.status == 0, result.err
+
+    def change(name):
+        before, after = (np.asarray(Image.open(f"{part}/{name}")) for part in ("photos", "public"))
+        return np.abs(before.astype(int) - after)[30:55, 28:50].mean()
+
+    assert change("0.jpg") > 10
+    assert change("1.jpg") < 3

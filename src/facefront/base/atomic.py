@@ -12,24 +12,24 @@ TEMPORARY_SUFFIX = ".unfinished"
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a draft file that takes the place of `path` if the block ends without an error."""
+    """Yield a temporary path, and rename that file to `path` if the block ends without an error."""
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not an ordinary file: name a file to write")
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{os.getpid()}{TEMPORARY_SUFFIX}")
+    temporary = target.with_name(f".{target.name}.{os.getpid()}{TEMPORARY_SUFFIX}")
     try:
-        yield draft
-        with draft.open("rb+") as written:
+        yield temporary
+        with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
     """Write `text` to `path` as UTF-8, atomically."""
-    with atomic_write(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="")
+    with atomic_write(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")

@@ -13,7 +13,7 @@ MAX_FEATURE_VALUE = 1e15  # the squares of MAX_FEATURES such values still fit in
 
 
 def check_features(X: Any, names: Array | None) -> None:
-    """Refuse a table, dense or CSR, that is too wide or has a value that kernels cannot use."""
+    """Raise `InputError` if a dense or CSR table is too wide or has a NaN or huge value."""
     if X.shape[1] > MAX_FEATURES:
         raise InputError(
             f"X has {X.shape[1]:,} features, past the limit of {MAX_FEATURES:,}: use fewer"

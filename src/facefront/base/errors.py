@@ -22,9 +22,9 @@ class InputError(ValueError):
 
 
 OnError: TypeAlias = Callable[[Exception], None]
-"""Hears of each file that cannot be read. If it returns, the file is left out."""
+"""Is called with the error of each file that cannot be read. If it returns, the file is left out."""
 
 
 def raise_error(error: Exception) -> None:
-    """The `OnError` that stops at the first unreadable file."""
+    """Raise `error`. As the default `OnError`, it stops at the first unreadable file."""
     raise error

@@ -8,6 +8,6 @@ MAX_RECORD_BYTES = 8 * 2**30
 
 
 def check_limit(amount: int, limit: int, unit: str, source: object, advice: str) -> None:
-    """Refuse `source` if its `amount` of `unit` is past `limit`."""
+    """Raise an `InputError` that names `source` if its `amount` of `unit` exceeds `limit`."""
     if amount > limit:
         raise InputError(f"{source} has {amount:,} {unit}, past the limit of {limit:,}: {advice}")

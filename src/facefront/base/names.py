@@ -24,28 +24,29 @@ SPLITS = {
 }
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_DRESSED_INTEGER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0{1,2})?")
+_FORMATTED_INTEGER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0{1,2})?")
 
 
 def normalize_name(name: str) -> str:
-    """What is left of a name without its letter case, stray spaces and Unicode form."""
+    """Lowercase a name, collapse its whitespace and normalize its Unicode, for comparing."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def match_name(wanted: str, names: Iterable[str]) -> str | None:
-    """The one of `names` that folds as `wanted` does."""
+    """Return the one of `names` that equals `wanted` apart from case and spacing, or None."""
     key = normalize_name(wanted)
     return next((name for name in names if normalize_name(name) == key), None)
 
 
 def format_names(names: Collection[str], most: int = 8) -> str:
-    """The first few names, quoted, for a message."""
+    """Quote the first `most` names for a message, and count the rest."""
     shown = ", ".join(map(repr, islice(names, most)))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+    remaining = len(names) - most
+    return f"{shown} and {remaining:,} more" if remaining > 0 else shown
 
 
 def unify_labels(labels: Sequence[str], known: Sequence[str] = ()) -> Array:
-    """Give each class one spelling: that in `known`, else its commonest.
+    """Merge labels that differ only in spelling, into that of `known` or else the commonest.
 
     The result holds integers if every class, known ones included, is written as one.
     """
@@ -60,8 +61,9 @@ def unify_labels(labels: Sequence[str], known: Sequence[str] = ()) -> Array:
             unified[label] = spellings.setdefault(bare if bare in given else key, label)
     if merged := {label: name for label, name in unified.items() if label != name}:
         warnings.warn(
-            f"labels that differ only in case, spaces, a full stop or number format are one class: "
-            f"read {format_names(merged)} as {format_names(merged.values())}; rename them if they differ",
+            "labels that differ only in case, spaces, a full stop or number format are one class: "
+            f"read {format_names(merged)} as {format_names(merged.values())}; "
+            "rename them if they differ",
             stacklevel=2,
         )
     if all(_PLAIN_INTEGER.fullmatch(name) for name in unified.values()):
@@ -70,5 +72,6 @@ def unify_labels(labels: Sequence[str], known: Sequence[str] = ()) -> Array:
 
 
 def _label_key(label: str) -> str:
-    number = _DRESSED_INTEGER.fullmatch(label)
+    """Return the key under which spellings of a label are equal, such as "1" for "+1.0"."""
+    number = _FORMATTED_INTEGER.fullmatch(label)
     return number[1] if number else normalize_name(unicodedata.normalize("NFKC", label))

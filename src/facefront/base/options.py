@@ -85,8 +85,11 @@ def takes_options(
     """
 
     def decorate(function: Callable[[_Options], _Result]) -> Callable[_Arguments, _Result]:
+        """Wrap `function`, and give the wrapper the dataclass's signature and option docs."""
+
         @wraps(function, assigned=("__module__", "__name__", "__qualname__"))
         def public(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+            """Build the options from the arguments, and call the function with them."""
             signature.bind(*args, **kwargs)  # so that a TypeError does not name the dataclass
             return function(options_type(*args, **kwargs))
 

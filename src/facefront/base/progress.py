@@ -4,7 +4,7 @@ from typing import Protocol
 
 
 class Progress(Protocol):
-    """The type of the `progress` argument of long calls: a function that hears of each step.
+    """The type of the `progress` argument of long calls: a function that is called at each step.
 
     Parameters
     ----------
@@ -28,10 +28,10 @@ class Progress(Protocol):
     def __call__(
         self, stage: str, done: float = 0, total: float | None = None, note: str = ""
     ) -> None:
-        """Hear of one step."""
+        """Report that `done` of `total` units of `stage` are finished."""
 
 
 def ignore_progress(
     stage: str, done: float = 0, total: float | None = None, note: str = ""
 ) -> None:
-    """The `Progress` of a caller who does not want to know."""
+    """Do nothing. This is the default `Progress` callback."""

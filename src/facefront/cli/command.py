@@ -20,8 +20,11 @@ def command_for(options_type: type) -> Callable[[Callable[..., None]], Callable[
     flags = {parameter.name: _flag(parameter, option) for parameter, option in declared}
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        """Wrap `function` in a Typer command that has the derived flags."""
+
         @wraps(function)
         def command(**values: Any) -> None:
+            """Convert the flags' values to the options' values, and call the function."""
             for parameter, option in declared:
                 name = parameter.name
                 if parameter.default is True:

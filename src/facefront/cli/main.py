@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from facefront import InputError
+from facefront import InputError, __version__
 from facefront.cli.anonymize import anonymize
 from facefront.cli.crop import crop
 from facefront.cli.demo import demo
@@ -57,18 +57,19 @@ def main(arguments: list[str] | None = None) -> None:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    app.callback()(_facefront)
+    app.callback()(_main_callback)
     for command in COMMANDS:
-        app.command()(_guarded(command))
+        app.command()(_with_error_handling(command))
     app(arguments, prog_name="facefront")
 
 
-def _guarded(command: Callable[..., None]) -> Callable[..., None]:
-    """`command` with the flag --debug, run inside `_running`."""
+def _with_error_handling(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that it takes --debug and runs inside `_handle_errors`."""
 
     @wraps(command)
     def run(debug: bool, **options: object) -> None:
-        with _running(debug):
+        """Run the command with its options."""
+        with _handle_errors(debug):
             command(**options)
 
     debug = Parameter("debug", Parameter.KEYWORD_ONLY, default=False, annotation=Debug)
@@ -78,8 +79,8 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _running(debug: bool) -> Iterator[None]:
-    """Surround a command, so that an error or a signal ends it with one line and a status."""
+def _handle_errors(debug: bool) -> Iterator[None]:
+    """Turn an error or Ctrl-C in the block into one line on stderr and an exit status."""
     try:
         with one_line_warnings(), compilation_notice(), _interrupted_by_sigterm():
             yield
@@ -89,12 +90,13 @@ def _running(debug: bool) -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         if debug:
             traceback.print_exc()
-        message, status = _ending(error)
+        message, status = _message_and_status(error)
         say(message)
         raise typer.Exit(status) from None
 
 
-def _ending(error: BaseException) -> tuple[str, int]:
+def _message_and_status(error: BaseException) -> tuple[str, int]:
+    """Return the line to print and the exit status for an exception."""
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted.", INTERRUPTED
     if isinstance(error, InputError | OSError | MemoryError):
@@ -108,7 +110,7 @@ def _ending(error: BaseException) -> tuple[str, int]:
 
 @contextmanager
 def _interrupted_by_sigterm() -> Iterator[None]:
-    """Batch systems and containers stop a job by SIGTERM. It then keeps its work, as on Ctrl-C."""
+    """Treat SIGTERM as Ctrl-C during the block, so that a stopped job keeps its work."""
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
@@ -117,14 +119,13 @@ def _interrupted_by_sigterm() -> Iterator[None]:
 
 
 def _print_version(wanted: bool) -> None:
+    """Print the version and exit, if --version was given."""
     if wanted:
-        from importlib.metadata import version  # Slow to import.
-
-        print(f"facefront {version('facefront')}")
+        print(f"facefront {__version__}")
         raise typer.Exit
 
 
-def _facefront(
+def _main_callback(
     context: typer.Context,
     version: Annotated[
         bool,

@@ -25,7 +25,7 @@ _flags: dict[str, str] = {}  # the running command's, by their own names and the
 
 
 def use_flags(parameters: Iterable[Any]) -> None:
-    """Have messages name the flags of the Typer command that has these `parameters`."""
+    """Record a Typer command's flags, so that `say` can show them in place of argument names."""
     _flags.clear()
     for parameter in parameters:
         spellings = [name for name in parameter.opts + parameter.secondary_opts if name[:2] == "--"]
@@ -35,11 +35,12 @@ def use_flags(parameters: Iterable[Any]) -> None:
 
 
 def say(message: str) -> None:
-    """Write one line to stderr, with flags in the place of the arguments that have one."""
+    """Print one line to stderr, showing `argument` names as the running command's flags."""
     print(_ARGUMENT.sub(_as_flag, " ".join(message.splitlines())), file=sys.stderr, flush=True)
 
 
 def _as_flag(argument: re.Match[str]) -> str:
+    """Return the flag for a matched `name` or `name=value`, or else the match itself."""
     name, value = argument.groups()
     if value == "False":
         return _flags.get(f"no_{name}", argument[0])
@@ -49,13 +50,13 @@ def _as_flag(argument: re.Match[str]) -> str:
 
 
 def name_report(folder: Path) -> None:
-    """Say where a run's report is. Where there is none, a warning has said why."""
+    """Print the path of a run's report.html, if it was written."""
     if (report := folder / REPORT_FILE).exists():
         say(f"Open the report in a browser: {report}")
 
 
 def describe(error: Exception) -> str:
-    """An error's message, without Python's numbers and quotes for the system's own errors."""
+    """Return an error's message for users; an `OSError` reads "file: reason"."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error) or type(error).__name__
@@ -63,10 +64,11 @@ def describe(error: Exception) -> str:
 
 @contextmanager
 def skipping_unreadable() -> Iterator[Callable[[Exception], None]]:
-    """Give an `on_error` that names each bad file. The rest is done; then the command fails."""
+    """Yield an `on_error` that prints each bad file, and raise after the block if any was."""
     skipped = []
 
     def skip(error: Exception) -> None:
+        """Print that a file was skipped, and count it."""
         skipped.append(error)
         say(f"skipped: {describe(error)}")
 
@@ -80,6 +82,7 @@ def one_line_warnings() -> Iterator[None]:
     """Show warnings without the source lines, which mean nothing to a user."""
 
     def show(message: Warning | str, *_origin: object, **_destination: object) -> None:
+        """Print a warning as one line."""
         say(f"warning: {message}")
 
     with warnings.catch_warnings():
@@ -95,6 +98,7 @@ def compilation_notice() -> Iterator[None]:
     unsaid = ["Compiling for this processor. Later runs reuse the result and start at once."]
 
     def explain(_record: logging.LogRecord) -> bool:
+        """Print the notice at the first compilation, and suppress the log record."""
         if unsaid:
             say(unsaid.pop())
         return False

@@ -14,16 +14,16 @@ SECONDS_BETWEEN_LINES = 20
 
 @contextmanager
 def show_progress() -> Iterator[Progress]:
-    """Give a callback for a long call, and show what it is told until the block ends."""
+    """Yield a `Progress` callback that shows bars on a terminal, and plain lines elsewhere."""
     if sys.stderr.isatty():
-        with _bars() as progress:
+        with _progress_bars() as progress:
             yield progress
     else:
-        yield _Lines()
+        yield _ProgressLines()
 
 
-class _Lines:
-    """A line when a stage begins, and then only as often as a log can bear."""
+class _ProgressLines:
+    """A `Progress` that prints a line when a stage begins, and then every 20 seconds."""
 
     def __init__(self) -> None:
         self._stage = ""
@@ -33,6 +33,7 @@ class _Lines:
     def __call__(
         self, stage: str, done: float = 0, total: float | None = None, note: str = ""
     ) -> None:
+        """Print the stage, percentage, time left and note, if a line is due."""
         now = time.monotonic()
         if stage != self._stage:
             self._first = now, done
@@ -46,6 +47,7 @@ class _Lines:
         say(f"{stage}: {details}" if details else stage)
 
     def _time_left(self, now: float, done: float, total: float | None) -> str:
+        """Estimate the stage's remaining time from its rate so far, as text; "" if unknown."""
         began, done_before = self._first  # a resumed run does not start from nothing
         if total is None or not done_before < done < total:
             return ""
@@ -60,7 +62,8 @@ class _Lines:
 
 
 @contextmanager
-def _bars() -> Iterator[Progress]:
+def _progress_bars() -> Iterator[Progress]:
+    """Yield a `Progress` callback that draws a Rich bar for each stage."""
     from rich import progress as rich  # Slow to import, and `--help` does not need it.
     from rich.console import Console
 
@@ -77,10 +80,12 @@ def _bars() -> Iterator[Progress]:
     )
 
     def finish_last_bar() -> None:
+        """Show the latest bar as complete."""
         for bar in display.tasks[-1:]:
             display.update(bar.id, completed=1, total=1)
 
     def update(stage: str, done: float = 0, total: float | None = None, note: str = "") -> None:
+        """Advance the bar of `stage`, starting a new bar if the stage is new."""
         if not display.tasks or display.tasks[-1].description != stage:
             finish_last_bar()
             display.add_task(stage, total=total, completed=int(done), note=note)

@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike
 
 from facefront.base.arrays import Float64Array, Int64Array
 from facefront.base.errors import InputError
+from facefront.runs.pickles import PortablePickle
 
 _ARRAY_FIELDS = ("boxes", "scores", "classes", "landmarks", "track_ids")
 _MAX_NOTEBOOK_ROWS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class Detections:
+class Detections(PortablePickle):
     """The objects found in one image, best first.
 
     `len` counts the boxes. Indexing with a boolean mask, an array of indices, a slice or an

@@ -18,10 +18,11 @@ from facefront.detection.search import Search, resolve_limits
 from facefront.detection.tracker import FULL_SCAN_EVERY, Tracker
 from facefront.media.images import ImageLike
 from facefront.runs.models import load
+from facefront.runs.pickles import PortablePickle
 from facefront.runs.records import record_digest
 
 
-class Detector:
+class Detector(PortablePickle):
     """Find faces, or whatever the model was trained for, in images and video.
 
     Get one from `Detector.default()`, `Detector.named`, `facefront.load` of a `train-detector`
@@ -156,9 +157,6 @@ class Detector:
         """
         limits = resolve_limits(self.model, threshold, confidence, min_size, max_size)
         return Tracker(Search(self.model, limits, rotations, clip), full_scan_every, jobs)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Detector, (self.model,)
 
     def __repr__(self) -> str:
         names = format_names(self.class_names)

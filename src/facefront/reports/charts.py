@@ -43,7 +43,7 @@ def render_chart(
     *args: Arguments.args,
     **kwargs: Arguments.kwargs,
 ) -> str:
-    """What `draw` puts on fresh axes, as the address of an SVG image."""
+    """Call `draw(axes, ...)` on a new Matplotlib figure, and return it as an SVG data URI."""
     svg = io.BytesIO()
     with style.context(_STYLE, after_reset=True):  # whatever the user's matplotlibrc says
         figure = Figure()
@@ -53,7 +53,7 @@ def render_chart(
 
 
 def legend_above(axes: Axes) -> None:
-    """One row over the plot, where it hides no data."""
+    """Put the legend in one row above the plot, where it hides no data."""
     entries = len(axes.get_legend_handles_labels()[1])
     axes.legend(
         loc="lower left",

@@ -18,31 +18,35 @@ _UNDEFINED = "\N{EN DASH}"
 
 
 def render(summary: Summary, folder: Path, template: str = "", /, **values: object) -> str:
-    """The page of `template`, or of the summary's command. Its paths work from any folder."""
-    chosen = _TEMPLATES.get_template(f"{template or summary['command']}.html")
-    page = chosen.render(run=summary, folder=folder.resolve(), **values)
+    """Render a run's HTML report from `template`, by default the one named for its command."""
+    page_template = _TEMPLATES.get_template(f"{template or summary['command']}.html")
+    page = page_template.render(run=summary, folder=folder.resolve(), **values)
     return page.encode(errors="replace").decode()  # a file's name need not be Unicode
 
 
 def data_uri(media_type: str, content: bytes) -> str:
+    """Encode bytes as a base64 data URI, for embedding in a page."""
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def _number(value: float | None, style: str = ",") -> str:
+def _format_number(value: float | None, style: str = ",") -> str:
+    """Format a number with the format spec `style`, or a dash for None."""
     return _UNDEFINED if value is None else format(value, style)
 
 
-def _percent(share: float | None) -> str:
-    """With more decimals where one would pass a few mistakes off as none."""
+def _format_percent(share: float | None) -> str:
+    """Format a fraction as a percentage, with more decimals near 0% and 100%."""
     rare = share is not None and 0 < min(share, 1 - share) < 0.001
-    return _number(share, ".3%" if rare else ".1%")
+    return _format_number(share, ".3%" if rare else ".1%")
 
 
-def _counted(count: int, noun: str) -> str:
+def _format_count(count: int, noun: str) -> str:
+    """Format a count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _shell(words: list[object]) -> str:
+def _format_command(words: list[object]) -> str:
+    """Join words into a shell command, with quoting."""
     return shlex.join(map(str, words))
 
 
@@ -53,4 +57,6 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(number=_number, percent=_percent, counted=_counted, shell=_shell)
+_TEMPLATES.filters.update(
+    number=_format_number, percent=_format_percent, counted=_format_count, shell=_format_command
+)

@@ -1,4 +1,4 @@
-"""Small pictures for a page: windows, crops, and a network's weights."""
+"""Small images for a page: windows, crops, and a network's weights."""
 
 import io
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _UNCONNECTED = (200, 205, 211)
 
 
 class Tile(NamedTuple):
-    """A picture's address, with the words under it and those that show on pointing at it."""
+    """An image's data URI, with its caption and its tooltip."""
 
     image: str
     caption: str = ""
@@ -22,14 +22,14 @@ class Tile(NamedTuple):
 
 
 def png_data_uri(pixels: UInt8Array) -> str:
-    """Grey or RGB pixels, as the address of an image."""
+    """Encode a gray or RGB image as a PNG data URI."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PNG")
     return data_uri("image/png", file.getvalue())
 
 
 def weight_colors(weights: Float32Array, connected: BoolArray) -> UInt8Array:
-    """RGB from blue through white to red, for weights of which some are connected."""
+    """Map a 2D array of weights to RGB from blue through white to red; gray if not `connected`."""
     strong = np.quantile(np.abs(weights[connected]), 0.95)  # one outlier would bleach the rest
     channels = [
         np.interp(weights / (strong or 1), (-1, 0, 1), levels)

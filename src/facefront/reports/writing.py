@@ -10,7 +10,7 @@ REPORT_FILE = "report.html"
 
 
 def write_report(folder: Path, make_page: Callable[[], str]) -> None:
-    """Write the page, or warn: hours of search must not end in an error over a picture of them."""
+    """Write `make_page()` as report.html. A failure only warns, so that the run is not lost."""
     try:
         (folder / REPORT_FILE).unlink(missing_ok=True)  # of a run now taken further
         write_text(folder / REPORT_FILE, make_page())

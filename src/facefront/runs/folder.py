@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from filelock import FileLock, Timeout
 
+import facefront
 from facefront.base.atomic import TEMPORARY_SUFFIX, write_text
 from facefront.base.errors import InputError
 from facefront.runs.models import MODEL_FILE
@@ -23,7 +24,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 SUMMARY_FILE = "summary.json"
 
 _LOCK_FILE = ".lock"
-_PACKAGES = ("facefront", "numpy", "scipy", "numba", "scikit-learn", "pillow")
+_PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "pillow")
 _WORK_PER_WRITE = 50  # so that checkpoints take at most 2% of a run
 
 State = TypeVar("State")
@@ -33,7 +34,7 @@ class Fingerprinted(Protocol):
     """A data set, as far as resuming cares."""
 
     def fingerprint(self) -> dict[str, str]:
-        """A digest of each of its parts, by the name that a message gives the part."""
+        """Return a hash of each part of the data, keyed by the part's name in messages."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Run:
         self.summary: dict[str, Any] | None = None
 
     def saved_state(self, state_type: type[State]) -> State | None:
-        """The state to resume from, or None to start at the beginning."""
+        """Return the checkpoint's state as a `state_type`, or None if the run starts afresh."""
         if self._start.state is None:
             return None
         try:
@@ -68,7 +69,7 @@ class Run:
         return state
 
     def checkpoint(self, state: object) -> None:
-        """Keep `state`: now if the last write has paid for itself, else later or on leaving."""
+        """Record the search's state, and write it unless writing takes over 2% of the time."""
         self._unwritten = state
         if time.monotonic() >= self._next_write:
             self.flush()
@@ -77,14 +78,14 @@ class Run:
         """Write the latest state now, as before a long step that takes no checkpoints."""
         if self._unwritten is None:
             return
-        began = time.monotonic()
+        start_time = time.monotonic()
         checkpoint = replace(self._start, state=self._unwritten)
         write_record(self.folder / CHECKPOINT_FILE, "checkpoint", checkpoint)
         self._unwritten = None
-        self._next_write = began + _WORK_PER_WRITE * (time.monotonic() - began)
+        self._next_write = start_time + _WORK_PER_WRITE * (time.monotonic() - start_time)
 
     def finish(self, results: Mapping[str, object]) -> dict[str, Any]:
-        """Return the summary. It marks the run as finished, so `open_run` writes it last of all."""
+        """Add the settings and versions to `results`, and return that as strict JSON values."""
         self.flush()
         (self.folder / SUMMARY_FILE).unlink(missing_ok=True)  # of a run now taken further
         summary = {
@@ -92,7 +93,8 @@ class Run:
             **to_plain(dict(results)),
             "seed": self._start.settings.get("seed"),
             "settings": self._start.settings,
-            "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+            "versions": {"python": platform.python_version(), "facefront": facefront.__version__}
+            | {p: version(p) for p in _PACKAGES},
         }
         text = json.dumps(summary, default=np.ndarray.tolist)
         # NaN and infinity are not JSON, and most readers refuse them.
@@ -112,7 +114,7 @@ def open_run(
     may_grow: Collection[str] = (),
     may_change: Collection[str] = (),
 ) -> Iterator[Run]:
-    """Lock `folder` for one run, or refuse it and change nothing.
+    """Lock `folder` and yield a `Run` that starts or resumes there, or refuse and change nothing.
 
     `settings`, a record or a dict, holds all that decides the result, `seed` included, and so
     neither jobs nor the paths of `data`. Those named in `may_grow`, such as a number of
@@ -120,21 +122,21 @@ def open_run(
     are not compared. With no state to resume,
     the run starts afresh. However the block ends, the latest state is written.
     """
-    _check_is_ours(folder)
+    _check_is_run_folder(folder)
     fingerprints = {name: dataset.fingerprint() for name, dataset in data.items()}
     start = Checkpoint(command, to_plain(settings), fingerprints, state=None)
-    with _locked(folder):
-        if (earlier := _earlier_work(folder, resume)) is None:
+    with _lock_folder(folder):
+        if (earlier := _read_checkpoint(folder, resume)) is None:
             write_record(folder / CHECKPOINT_FILE, "checkpoint", start)
-        elif differences := list(_differences(earlier, start, may_grow, may_change)):
+        elif differences := list(_describe_differences(earlier, start, may_grow, may_change)):
             raise InputError(
                 f"cannot resume {folder}: {'; '.join(differences)}. "
                 "Run it as before, or give another `out`"
             )
         else:
             start = replace(start, state=earlier.state)
-        for draft in folder.rglob(f".*{TEMPORARY_SUFFIX}"):  # left by a run that was killed
-            draft.unlink()
+        for temporary in folder.rglob(f".*{TEMPORARY_SUFFIX}"):  # left by a run that was killed
+            temporary.unlink()
         run = Run(folder, start)
         try:
             yield run
@@ -145,12 +147,13 @@ def open_run(
 
 
 def stored_settings(folder: Path, command: str) -> dict[str, Any] | None:
-    """The settings of the work that `command` could resume in `folder`, if there is any."""
-    earlier = _earlier_work(folder, resume=True)
+    """Return the settings in the checkpoint of a `command` run in `folder`, or None."""
+    earlier = _read_checkpoint(folder, resume=True)
     return earlier.settings if earlier is not None and earlier.command == command else None
 
 
-def _check_is_ours(folder: Path) -> None:
+def _check_is_run_folder(folder: Path) -> None:
+    """Raise `InputError` unless `folder` is new, empty, or holds a checkpoint."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file: give `out` a folder")
     if folder.exists() and not (folder / CHECKPOINT_FILE).exists():
@@ -163,7 +166,8 @@ def _check_is_ours(folder: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _lock_folder(folder: Path) -> Iterator[None]:
+    """Hold the folder's lock file during the block, or raise if another run holds it."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK_FILE)  # the system frees it if the process is killed
     try:
@@ -176,8 +180,8 @@ def _locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _earlier_work(folder: Path, resume: bool) -> Checkpoint | None:
-    """The checkpoint to go on from. Work that was not asked for is refused, never overwritten."""
+def _read_checkpoint(folder: Path, resume: bool) -> Checkpoint | None:
+    """Return the checkpoint to resume from, if any; raise if there is work but no `resume`."""
     if (folder / SUMMARY_FILE).exists() and not resume:
         raise InputError(f"{folder} holds a finished run: give another `out`")
     if not (folder / CHECKPOINT_FILE).exists():
@@ -192,14 +196,15 @@ def _earlier_work(folder: Path, resume: bool) -> Checkpoint | None:
     return earlier
 
 
-def _differences(
+def _describe_differences(
     earlier: Checkpoint, now: Checkpoint, may_grow: Collection[str], may_change: Collection[str]
 ) -> Iterator[str]:
+    """Yield a phrase for each setting or data set that differs from the earlier checkpoint's."""
     if earlier.command != now.command:
         yield f"it is a run of {earlier.command}, not of {now.command}"
         return
-    before = dict(_leaves(earlier.settings))
-    for path, new in _leaves(now.settings):
+    before = dict(_flatten_settings(earlier.settings))
+    for path, new in _flatten_settings(now.settings):
         old = new if path[-1] in may_change else before.get(path, new)  # it may be a new setting
         numbers = isinstance(old, int | float) and isinstance(new, int | float)
         if not (np.array_equal(old, new) or (path[-1] in may_grow and numbers and new > old)):
@@ -213,13 +218,15 @@ def _differences(
 
 
 def _has_changed(part: str, old: dict[str, str], new: dict[str, str]) -> bool:
+    """Tell whether one part of a data set's fingerprint differs from the stored one."""
     # The first release did not record which file each row names.
     return old.get(part) != new.get(part) and (part in old or part != "files")
 
 
-def _leaves(settings: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _flatten_settings(settings: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield (path of keys, value) for each leaf of nested settings."""
     for name, value in settings.items():
         if isinstance(value, dict):
-            yield from (((name, *path), leaf) for path, leaf in _leaves(value))
+            yield from (((name, *path), leaf) for path, leaf in _flatten_settings(value))
         else:
             yield (name,), value

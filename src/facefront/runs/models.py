@@ -20,33 +20,38 @@ from facefront.runs.records import read_record, write_record
 
 MODEL_FILE = "model.safetensors"
 
-# A file can name only these. Each is imported when it does, so a detector needs no scikit-learn.
-_HOMES = {
-    "Classifier": "facefront.classify.classifier",
-    "Detector": "facefront.detection.detector",
-    "GaborFeatures": "facefront.vision.transformers",
-    "NestedDESVC": "facefront.svm.estimators",
-    "NestedDESVR": "facefront.svm.estimators",
-    "ParetoNetClassifier": "facefront.network.estimator",
-    "WindowNormalizer": "facefront.vision.transformers",
+# Each class is imported when a file names it, so that a detector needs no scikit-learn.
+_SAVED_CLASSES = {
+    "Classifier": "facefront",
+    "Detector": "facefront",
+    "GaborFeatures": "facefront",
+    "NestedDESVC": "facefront",
+    "NestedDESVR": "facefront",
+    "ParetoNetClassifier": "facefront",
+    "WindowNormalizer": "facefront",
     "Pipeline": "sklearn.pipeline",
     **dict.fromkeys(preprocessors.LEARNED, "sklearn.preprocessing"),
     "PCA": "sklearn.decomposition",
 }
+PUBLIC_CLASSES = _SAVED_CLASSES | {  # these can only be pickled
+    "Detections": "facefront",
+    "SVMSearchCV": "facefront",
+    "TrackedDetections": "facefront.detection.tracker",
+}
 
 # What a model was made with if its file is older than the parameter.
-_FORMER_DEFAULTS = {"ParetoNetClassifier": {"paper": True}}
+FORMER_DEFAULTS = {"ParetoNetClassifier": {"paper": True}}
 
 # These describe the machine that trained the model, and not the one that loads it.
 _UNSAVED_PARAMETERS = ("n_jobs", "scheduler")
 
 
 @dataclass(frozen=True)
-class _Saved:
+class _SavedModel:
     type: str
     parameters: dict[str, Any] = field(default_factory=dict)
     fitted: Any = None
-    parts: dict[str, "_Saved"] = field(default_factory=dict)
+    parts: dict[str, "_SavedModel"] = field(default_factory=dict)
     feature_count: int | None = None
     feature_names: tuple[str, ...] | None = None
 
@@ -75,7 +80,7 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     >>> load("scaler.safetensors").transform([[4]])
     array([[2.]])
     """
-    write_record(Path(path), "model", _take_apart(model))
+    write_record(Path(path), "model", _to_record(model))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -104,73 +109,78 @@ def load(path: str | os.PathLike[str]) -> Any:
     ['high']
     """
     file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
-    saved = read_record(file, "model", _Saved)
+    saved = read_record(file, "model", _SavedModel)
     try:
-        return _put_together(saved)
+        return _from_record(saved)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
         raise InputError(f"{file} is damaged, or from a newer facefront: {error}") from error
 
 
-def _take_apart(model: Any) -> _Saved:
+def _to_record(model: Any) -> _SavedModel:
+    """Convert a fitted model or pipeline to the record that a model file holds."""
     name = type(model).__name__
-    if name not in _HOMES or type(model) is not _class_named(name):
+    if name not in _SAVED_CLASSES or type(model) is not public_class(name):
         raise InputError(
             f"cannot save a {name}: save takes facefront's own models, scalers, PCA, "
             "and pipelines of them"
         )
     match name:
         case "Detector":
-            return _Saved(name, fitted=model.model)
+            return _SavedModel(name, fitted=model.model)
         case "Classifier":
-            return _Saved(name, fitted=model.inputs, parts={"model": _take_apart(model.model)})
+            return _SavedModel(name, fitted=model.inputs, parts={"model": _to_record(model.model)})
         case "Pipeline":
             steps = [(key, step) for key, step in model.steps if step not in (None, "passthrough")]
-            return _Saved(name, parts={key: _take_apart(step) for key, step in steps})
+            return _SavedModel(name, parts={key: _to_record(step) for key, step in steps})
     if not hasattr(model, "n_features_in_" if name in preprocessors.LEARNED else "_fitted"):
         raise InputError(f"cannot save a {name} that is not fitted: call fit first")
-    fitted = preprocessors.learned_by(model) if name in preprocessors.LEARNED else model._fitted
+    fitted = (
+        preprocessors.fitted_attributes(model) if name in preprocessors.LEARNED else model._fitted
+    )
     names = getattr(model, "feature_names_in_", None)
-    return _Saved(
+    return _SavedModel(
         name,
-        _storable_parameters(model),
+        _encode_parameters(model),
         fitted,
         feature_count=vars(model).get("n_features_in_"),
         feature_names=None if names is None else tuple(names),
     )
 
 
-def _put_together(saved: _Saved) -> Any:
-    _require(saved.type in _HOMES, f"the type {saved.type!r} is unknown")
-    cls = _class_named(saved.type)
+def _from_record(saved: _SavedModel) -> Any:
+    """Rebuild a model or pipeline from a model file's record, checking that its parts fit."""
+    _require(saved.type in _SAVED_CLASSES, f"the type {saved.type!r} is unknown")
+    cls = public_class(saved.type)
     match saved.type:
         case "Detector":
-            return cls(_fitted_record(saved, cls, "model"))
+            return cls(_restore_learned(saved, cls))
         case "Classifier":
-            inputs = _fitted_record(saved, cls, "inputs")
-            model = _put_together(saved.parts["model"])
+            inputs = _restore_learned(saved, cls)
+            model = _from_record(saved.parts["model"])
             given = len(inputs.encoded_names) or prod(inputs.framing.shape)
             _require(hasattr(model, "predict"), "its model cannot predict")
             _require(given == model.n_features_in_, "its model does not take its inputs")
             return cls(model=model, inputs=inputs)
         case "Pipeline":
-            steps = {key: _put_together(step) for key, step in saved.parts.items()}
+            steps = {key: _from_record(step) for key, step in saved.parts.items()}
             _require(bool(steps), "its pipeline is empty")
             for step, following in pairwise(steps.values()):
                 fits = _output_count(step) == following.n_features_in_
                 _require(fits, "the steps of its pipeline do not fit together")
             return cls(list(steps.items()))
-    return _fitted_estimator(saved, cls)
+    return _restore_estimator(saved, cls)
 
 
-def _fitted_estimator(saved: _Saved, cls: type) -> Any:
-    parameters = _FORMER_DEFAULTS.get(saved.type, {}) | saved.parameters
-    model = cls(**{name: _parameter(value) for name, value in parameters.items()})
+def _restore_estimator(saved: _SavedModel, cls: type) -> Any:
+    """Create a fitted estimator or transformer of class `cls` from its saved record."""
+    parameters = FORMER_DEFAULTS.get(saved.type, {}) | saved.parameters
+    model = cls(**{name: _decode_parameter(value) for name, value in parameters.items()})
     if saved.feature_count is not None:
         model.n_features_in_ = saved.feature_count
     if saved.type in preprocessors.LEARNED:
         preprocessors.restore(model, saved.fitted)
     else:
-        model._fitted = _fitted_record(saved, cls, "_fitted")
+        model._fitted = _restore_learned(saved, cls)
     if saved.feature_names is not None:
         model.feature_names_in_ = np.array(saved.feature_names, dtype=object)
     counts = {model.n_features_in_, *_feature_counts(saved.type, model)}
@@ -179,7 +189,7 @@ def _fitted_estimator(saved: _Saved, cls: type) -> Any:
 
 
 def _feature_counts(name: str, model: Any) -> Iterator[int]:
-    """The number of features according to each part of an estimator."""
+    """Yield the number of input features that each part of an estimator expects."""
     if hasattr(model, "feature_names_in_"):
         yield len(model.feature_names_in_)
     match name:
@@ -190,7 +200,7 @@ def _feature_counts(name: str, model: Any) -> Iterator[int]:
 
 
 def _output_count(step: Any) -> int:
-    """How many features a transformer gives."""
+    """Return how many features a pipeline step outputs, or 0 if it is no transformer."""
     match type(step).__name__:
         case "Pipeline":
             return _output_count(step[-1])
@@ -201,21 +211,33 @@ def _output_count(step: Any) -> int:
     return int(step.n_features_in_) if hasattr(step, "transform") else 0
 
 
-def _require(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise InputError(otherwise)
+def _require(condition: bool, message: str) -> None:
+    """Raise an `InputError` with `message` unless `condition` holds."""
+    if not condition:
+        raise InputError(message)
 
 
-def _class_named(name: str) -> Any:
-    return getattr(import_module(_HOMES[name]), name)
+def public_class(name: str) -> Any:
+    """Import the class that a model file or a pickle names."""
+    return getattr(import_module(PUBLIC_CLASSES[name]), name)
 
 
-def _fitted_record(saved: _Saved, cls: type, attribute: str) -> Any:
-    record_type = inspect.get_annotations(cls, eval_str=True)[attribute]
-    return from_plain(saved.fitted, record_type, saved.type)
+def learned_attribute(cls: type) -> tuple[str | None, Any]:
+    """Return the name and type of the attribute in which a class keeps its record, if it does."""
+    for base in cls.__mro__:
+        name = {"Classifier": "inputs", "Detector": "model"}.get(base.__name__, "_fitted")
+        if name in inspect.get_annotations(base):
+            return name, inspect.get_annotations(base, eval_str=True)[name]
+    return None, None
 
 
-def _storable_parameters(model: Any) -> dict[str, Any]:
+def _restore_learned(saved: _SavedModel, cls: type) -> Any:
+    """Validate what a saved model has learned, and return it as the record that `cls` keeps."""
+    return from_plain(saved.fitted, learned_attribute(cls)[1], saved.type)
+
+
+def _encode_parameters(model: Any) -> dict[str, Any]:
+    """Return an estimator's parameters as plain values, with a warning for any that has none."""
     parameters = {}
     for name, value in model.get_params(deep=False).items():
         if name in _UNSAVED_PARAMETERS:
@@ -234,10 +256,11 @@ def _storable_parameters(model: Any) -> dict[str, Any]:
     return parameters
 
 
-def _parameter(value: Any) -> Any:
+def _decode_parameter(value: Any) -> Any:
+    """Turn a value from `_encode_parameters` back into a tuple, dict or scalar."""
     match value:
         case {"items": list(items)}:
             return dict(items)
         case list():
-            return tuple(map(_parameter, value))
+            return tuple(map(_decode_parameter, value))
     return value

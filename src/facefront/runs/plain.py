@@ -3,6 +3,9 @@
 A record is a dataclass whose fields are arrays, scalars, Literals, unions, tuples, lists,
 str-keyed dicts and other records. Its type hints are the schema. A field is stored under its own
 name, unless its metadata gives another as "stored_as", which lets code rename what files cannot.
+
+msgspec cannot tell apart the dataclasses of a union without a tag, which files lack. cattrs needs
+as much code as this for strict scalars, arrays and such unions.
 """
 
 import dataclasses
@@ -35,7 +38,7 @@ def to_plain(value: Any) -> Any:
 
 
 def from_plain(value: Any, hint: Any, where: str = "value") -> Any:
-    """Rebuild what `to_plain` was given, refusing anything that `hint` does not describe.
+    """Build the type `hint` from a plain value, or raise an `InputError` that names the bad field.
 
     A part hinted as `Any` stays plain. A field may be absent only if it has a default, which is
     how a record gains a field without a new format number. `where` names the value in errors.
@@ -44,11 +47,11 @@ def from_plain(value: Any, hint: Any, where: str = "value") -> Any:
     if hint is Any:
         return value
     if origin in (Union, UnionType):
-        return _first_that_fits(value, args, where)
+        return _build_union(value, args, where)
     if origin is Literal and isinstance(value, str | int) and value in args:
         return value
     if origin in (np.ndarray, NDArray) and isinstance(value, np.ndarray):
-        return _checked_array(value, hint, where)
+        return _check_dtype(value, hint, where)
     if origin in (tuple, list) and isinstance(value, list):
         fixed_length = origin is tuple and args[-1] is not Ellipsis
         hints = args if fixed_length else args[:1] * len(value)
@@ -58,7 +61,7 @@ def from_plain(value: Any, hint: Any, where: str = "value") -> Any:
     if origin is dict and isinstance(value, dict):
         return {key: from_plain(item, args[1], f"{where}.{key}") for key, item in value.items()}
     if dataclasses.is_dataclass(origin) and isinstance(value, dict):
-        return _record(value, hint, where)
+        return _build_record(value, hint, where)
     if hint is float and type(value) is int:
         return float(value)
     if hint in (bool, int, float, str, NoneType) and type(value) is hint:
@@ -66,7 +69,8 @@ def from_plain(value: Any, hint: Any, where: str = "value") -> Any:
     raise InputError(f"{where} should be {_describe(hint)}, not {value!r:.40}")
 
 
-def _record(value: dict[str, Any], record_type: Any, where: str) -> Any:
+def _build_record(value: dict[str, Any], record_type: Any, where: str) -> Any:
+    """Build a dataclass from a dict of its stored fields, refusing unknown ones."""
     names, hints = _field_names(get_origin(record_type) or record_type), _field_hints(record_type)
     if unknown := value.keys() - names.keys():
         raise InputError(f"{where} has the unknown field {min(unknown)!r}")
@@ -80,7 +84,8 @@ def _record(value: dict[str, Any], record_type: Any, where: str) -> Any:
         raise InputError(f"{where}: {error}") from error
 
 
-def _first_that_fits(value: Any, hints: tuple[Any, ...], where: str) -> Any:
+def _build_union(value: Any, hints: tuple[Any, ...], where: str) -> Any:
+    """Build the first of the union members `hints` that fits the value."""
     if type(value) in hints:
         return value
     reasons = []
@@ -93,7 +98,8 @@ def _first_that_fits(value: Any, hints: tuple[Any, ...], where: str) -> Any:
     raise InputError("; or ".join(reasons))
 
 
-def _checked_array(array: NDArray[Any], hint: Any, where: str) -> NDArray[Any]:
+def _check_dtype(array: NDArray[Any], hint: Any, where: str) -> NDArray[Any]:
+    """Return the array if it has the dtype that an `NDArray` hint names, or raise."""
     allowed = _scalar_types(hint)
     if allowed and not any(np.issubdtype(array.dtype, scalar) for scalar in allowed):
         raise InputError(f"{where} should hold {allowed[0].__name__}, not {array.dtype}")
@@ -101,7 +107,7 @@ def _checked_array(array: NDArray[Any], hint: Any, where: str) -> NDArray[Any]:
 
 
 def _scalar_types(hint: Any) -> list[type]:
-    """The NumPy scalar types named anywhere inside `hint`."""
+    """List the NumPy scalar types that are named anywhere inside a type hint."""
     origin = get_origin(hint) or hint
     if isinstance(origin, type) and issubclass(origin, np.generic):
         return [origin]
@@ -109,27 +115,29 @@ def _scalar_types(hint: Any) -> list[type]:
 
 
 def _describe(hint: Any) -> str:
+    """Word a type hint for an error message."""
     if get_origin(hint) is Literal:
         return f"one of {get_args(hint)}"
     return f"of type {hint.__name__}"
 
 
 def _field_names(record: Any) -> dict[str, str]:
-    """Each field's name in a file, and its name in code."""
+    """Map each dataclass field's name in a file to its name in code."""
     fields = [field for field in dataclasses.fields(record) if field.init]
     return {field.metadata.get("stored_as", field.name): field.name for field in fields}
 
 
 @cache
 def _field_hints(hint: Any) -> dict[str, Any]:
-    """Of a record type, which may be a generic one with its arguments, as `State[Individual]`."""
+    """Return the field types of a dataclass, with a generic one's type arguments filled in."""
     record_type = get_origin(hint) or hint
     arguments = dict(zip(getattr(record_type, "__parameters__", ()), get_args(hint), strict=True))
 
-    def filled(hint: Any) -> Any:
+    def substitute(hint: Any) -> Any:
+        """Replace the type variables in a hint by the dataclass's type arguments."""
         if isinstance(hint, TypeVar):
             return arguments[hint]
         variables = getattr(hint, "__parameters__", ()) if arguments else ()
         return hint[tuple(arguments[variable] for variable in variables)] if variables else hint
 
-    return {name: filled(hint) for name, hint in get_type_hints(record_type).items()}
+    return {name: substitute(hint) for name, hint in get_type_hints(record_type).items()}

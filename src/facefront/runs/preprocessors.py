@@ -34,13 +34,13 @@ _SWITCHES = {
 }
 
 
-def learned_by(transformer: Any) -> dict[str, Any]:
-    """The plain values that `restore` needs."""
+def fitted_attributes(transformer: Any) -> dict[str, Any]:
+    """Return the fitted attributes of a scikit-learn scaler or PCA, by name without the "_"."""
     return {key: getattr(transformer, f"{key}_") for key in LEARNED[type(transformer).__name__]}
 
 
 def restore(transformer: Any, learned: dict[str, Any]) -> None:
-    """Give a transformer that knows its `n_features_in_` what it had learned, if that is sound."""
+    """Validate stored fitted attributes, and set them on a scaler or PCA with `n_features_in_`."""
     name, features = type(transformer).__name__, transformer.n_features_in_
     if learned.keys() != set(LEARNED[name]):
         raise InputError(f"its {name} should hold {LEARNED[name]}")
@@ -49,12 +49,14 @@ def restore(transformer: Any, learned: dict[str, Any]) -> None:
     for key, value in learned.items():
         switch = _SWITCHES.get(name, {}).get(key)
         if value is None and switch and not getattr(transformer, switch):
-            sound = True
+            is_valid = True
         elif key in _COUNTS:
-            sound = isinstance(value, int | float | np.ndarray)
+            is_valid = isinstance(value, int | float | np.ndarray)
         else:
-            sound = isinstance(value, np.ndarray) and value.shape == shapes.get(key, (features,))
-            sound = sound and np.isfinite(value).all() and (key != "scale" or (value > 0).all())
-        if not sound:
+            is_valid = isinstance(value, np.ndarray) and value.shape == shapes.get(key, (features,))
+            is_valid = (
+                is_valid and np.isfinite(value).all() and (key != "scale" or (value > 0).all())
+            )
+        if not is_valid:
             raise InputError(f"its {name} needs a finite {key} that suits its number of features")
         setattr(transformer, f"{key}_", value)

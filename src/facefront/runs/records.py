@@ -23,7 +23,8 @@ from facefront.base.limits import MAX_RECORD_BYTES, check_limit
 from facefront.runs.plain import from_plain, to_plain
 
 FORMAT = 1
-# For each older format, a function from a file's kind and plain value to its value in the next.
+# For each older format, a function from a kind (model, checkpoint or pickle) and a plain value
+# to that value in the next format.
 MIGRATIONS: dict[int, Callable[[str, Any], Any]] = {}
 
 # safetensors orders metadata keys at random. With only one, equal records give equal bytes.
@@ -34,54 +35,69 @@ Tensors = dict[str, Array]
 
 
 def write_record(path: Path, kind: str, record: object) -> None:
-    """Write `record` atomically. `kind`, such as "model", says what the file is for."""
+    """Write a dataclass as safetensors, atomically. `kind` is "model" or "checkpoint"."""
     tensors: Tensors = {}
-    value = _take_tensors(to_plain(record), "", tensors)
+    value = _extract_tensors(to_plain(record), "", tensors)
     size = sum(tensor.nbytes for tensor in tensors.values())
     check_limit(size, MAX_RECORD_BYTES, "bytes", f"the {kind}", "use fewer rows or features")
     header = {"format": FORMAT, "kind": kind, "crc32": _checksum(value, tensors), "value": value}
-    with atomic_write(path) as draft:
-        draft.touch()
-        usual_mode = draft.stat().st_mode
+    with atomic_write(path) as temporary:
+        temporary.touch()
+        default_mode = temporary.stat().st_mode
         try:
-            save_file(tensors, draft, {_METADATA_KEY: json.dumps(header, separators=(",", ":"))})
+            save_file(
+                tensors, temporary, {_METADATA_KEY: json.dumps(header, separators=(",", ":"))}
+            )
         except SafetensorError as error:
             raise OSError(error) from error
-        draft.chmod(usual_mode)  # safetensors leaves a file that only its owner can read
+        temporary.chmod(default_mode)  # safetensors leaves a file that only its owner can read
 
 
 def read_record(path: Path, kind: str, record_type: type[Record]) -> Record:
-    """Read a file of this `kind`, migrated and validated against `record_type`, or refuse it."""
+    """Read a file from `write_record`, migrate it, and validate it as a `record_type`."""
     header, tensors = _read_file(path, kind)
-    if header["format"] > FORMAT:
-        raise InputError(
-            f"{path} has format {header['format']}, and this version reads up to {FORMAT}: "
-            "upgrade facefront"
-        )
+    _check_format(header["format"], path)
     if header.get("kind") != kind:
         raise InputError(f"{path} is a {header.get('kind')}, not a {kind}")
     try:
         if header.get("crc32") != _checksum(header.get("value"), tensors):
             raise InputError("its checksum does not match its contents")
-        value = _put_tensors(header["value"], tensors)
-        for older in range(header["format"], FORMAT):
-            value = MIGRATIONS[older](kind, value)
+        value = migrate(_insert_tensors(header["value"], tensors), kind, header["format"], path)
         record: Record = from_plain(value, record_type, kind)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     return record
 
 
+def migrate(value: Any, kind: str, format_number: int, source: object) -> Any:
+    """Bring a plain value of an older format up to `FORMAT`. `source` names it in errors."""
+    _check_format(format_number, source)
+    for older in range(format_number, FORMAT):
+        value = MIGRATIONS[older](kind, value)
+    return value
+
+
+def _check_format(format_number: int, source: object) -> None:
+    """Refuse data that a later release wrote."""
+    if format_number > FORMAT:
+        raise InputError(
+            f"{source} has format {format_number}, and this version reads up to {FORMAT}: "
+            "upgrade facefront"
+        )
+
+
 def record_digest(record: object) -> str:
     """Hash all the values and arrays of a record, and return 16 hexadecimal digits."""
     tensors: Tensors = {}
-    digest = hashlib.sha256(json.dumps(_take_tensors(to_plain(record), "", tensors)).encode())
+    text = json.dumps(_extract_tensors(to_plain(record), "", tensors))
+    digest = hashlib.sha256(repr(json.loads(text, parse_int=float)).encode())  # 10 equals 10.0
     for tensor in tensors.values():
         digest.update(tensor.reshape(-1).data)
     return digest.hexdigest()[:16]
 
 
 def _read_file(path: Path, kind: str) -> tuple[dict[str, Any], Tensors]:
+    """Read the JSON header and the tensors of a record file, or raise `InputError`."""
     if path.is_dir():
         raise InputError(f"{path} is a folder: name the {kind}'s .safetensors file")
     check_limit(path.stat().st_size, MAX_RECORD_BYTES, "bytes", path, f"is it a {kind} file?")
@@ -99,6 +115,7 @@ def _read_file(path: Path, kind: str) -> tuple[dict[str, Any], Tensors]:
 
 
 def _checksum(value: Any, tensors: Tensors) -> int:
+    """Compute the CRC-32 of a record's JSON value and its tensors."""
     checksum = zlib.crc32(json.dumps(value).encode())
     for _, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{tensor.dtype}{tensor.shape}".encode(), checksum)
@@ -106,14 +123,16 @@ def _checksum(value: Any, tensors: Tensors) -> int:
     return checksum
 
 
-def _take_tensors(value: Any, name: str, tensors: Tensors) -> Any:
+def _extract_tensors(value: Any, name: str, tensors: Tensors) -> Any:
     """Move the numeric arrays of a plain value into `tensors`, and return strict JSON."""
     prefix = f"{name}." if name else ""
     match value:
         case dict():
-            return {key: _take_tensors(item, prefix + key, tensors) for key, item in value.items()}
+            return {
+                key: _extract_tensors(item, prefix + key, tensors) for key, item in value.items()
+            }
         case list():
-            return [_take_tensors(item, f"{prefix}{i}", tensors) for i, item in enumerate(value)]
+            return [_extract_tensors(item, f"{prefix}{i}", tensors) for i, item in enumerate(value)]
         case float() if not math.isfinite(value):
             return {"$float": str(value)}
         case np.ndarray() if value.dtype.kind in "UT":
@@ -126,8 +145,8 @@ def _take_tensors(value: Any, name: str, tensors: Tensors) -> Any:
     return value
 
 
-def _put_tensors(value: Any, tensors: Tensors) -> Any:
-    """The inverse of `_take_tensors`."""
+def _insert_tensors(value: Any, tensors: Tensors) -> Any:
+    """Replace the placeholders that `_extract_tensors` left in JSON by their arrays and floats."""
     match value:
         case {"$float": str(text)}:
             return float(text)
@@ -138,7 +157,7 @@ def _put_tensors(value: Any, tensors: Tensors) -> Any:
         case {"$tensor": str(name)}:
             return tensors[name]
         case dict():
-            return {key: _put_tensors(item, tensors) for key, item in value.items()}
+            return {key: _insert_tensors(item, tensors) for key, item in value.items()}
         case list():
-            return [_put_tensors(item, tensors) for item in value]
+            return [_insert_tensors(item, tensors) for item in value]
     return value
