@@ -19,7 +19,7 @@ BANK = [(3, 0.56, 8), (5, 0.56, 8), (8, 0.56, 8), (8, 0.35, 4)]
 
 
 def skimage_loop(windows):
-    """The filtering alone. The peer is spared the pooling and normalisation that we also do."""
+    """Filter the windows. The peer is spared the pooling and normalization that we also do."""
     for window in windows.astype(np.float32):
         for wavelength, envelope, orientations in BANK:
             sigma = envelope * wavelength

@@ -30,7 +30,7 @@ def write_first_faces(source, count, target):
 
 
 def run_measured(command, stdout=None):
-    """The wall time in seconds, and the peak resident memory in bytes."""
+    """Run a command, and return its wall time in seconds and its peak resident memory in bytes."""
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=stdout) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -65,9 +65,9 @@ def result_row(summary):
 
 def subgroup_rows(summary):
     return [
-        [f"{column} {name}", f"{figures['rows']:,}", f"{1 - figures['accuracy']:.1%}"]
+        [f"{column} {name}", f"{metrics['rows']:,}", f"{1 - metrics['accuracy']:.1%}"]
         for column, subgroups in summary["test"]["subgroups"].items()
-        for name, figures in subgroups.items()
+        for name, metrics in subgroups.items()
     ]
 
 

@@ -25,7 +25,7 @@ TABLES = {
 
 
 def boosting_score(path, inputs, training, regress):
-    """On the columns and rows that `tune` used, with its own handling of text and blanks."""
+    """Score boosting on the columns and rows that `tune` used. It handles text and blanks itself."""
     names = None if inputs.roles.header else inputs.header
     table = pd.read_csv(path, names=names, na_values="?", skipinitialspace=True)
     X, y = table[list(inputs.feature_names)], table[inputs.roles.label]
@@ -37,17 +37,17 @@ def boosting_score(path, inputs, training, regress):
 def measure(path, options):
     with TemporaryDirectory() as out:
         start, clock = time.process_time(), time.perf_counter()
-        summary = facefront.tune(path, out, holdout=0.25, jobs=1, **options)
+        result = facefront.tune(path, out, holdout=0.25, jobs=1, **options)
         seconds, elapsed = time.process_time() - start, time.perf_counter() - clock
         inputs = facefront.load(out).inputs
         training = pd.read_csv(Path(out, "split.csv")).split == "train"
-    peer = boosting_score(path, inputs, training, summary["classes"] is None)
+    peer = boosting_score(path, inputs, training, result.classes is None)
     return [
         f"{len(training):,}",
-        summary["evaluations"],
+        result.evaluations,
         f"{seconds:.1f} ({elapsed:.1f})",
-        summary["scoring"],
-        "{:.3f} ({:.3f} to {:.3f})".format(summary["test_score"], *summary["test"]["interval"]),
+        result.scoring,
+        "{:.3f} ({:.3f} to {:.3f})".format(result.test_score, *result.test.interval),
         f"{peer:.3f}",
     ]
 

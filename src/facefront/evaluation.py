@@ -2,81 +2,43 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from facefront.base.errors import InputError, OnError, raise_error
+from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, format_names, normalize_name
+from facefront.base.options import takes_options
 from facefront.classify.classifier import Classifier
 from facefront.classify.metrics import compute_metrics, compute_subgroup_metrics, true_labels
-from facefront.classify.predict import load_classifier, predict_rows
+from facefront.classify.options import EvaluateOptions
+from facefront.classify.predict import load_classifier, load_if_path, predict_columns
+from facefront.classify.results import Metrics
 from facefront.data.dataset import Dataset, Roles, require_readable
 from facefront.data.formats.box_formats import box_format
-from facefront.data.reading import Data, screen_labels
-from facefront.detection.detector import Detector, as_detector, load_model
-from facefront.detection.evaluation import evaluate_detector
+from facefront.data.reading import screen_labels
+from facefront.detection.model import DetectorModel
+
+_DETECTOR_OPTIONS = ("overlap", "threshold", "confidence", "min_size", "max_size", "positive")
 
 
-def evaluate(
-    model: Classifier | Detector | str | os.PathLike[str],
-    data: Data,
-    *,
-    by: str | None = None,
-    split: str | None = None,
-    label: str | None = None,
-    header: bool = True,
-    drop_unlabelled: bool = False,
-    overlap: float | None = None,
-    threshold: float | None = None,
-    confidence: float | None = None,
-    min_size: float | None = None,
-    max_size: float | None = None,
-    positive: str | None = None,
-    jobs: int | None = None,
-    on_error: OnError = raise_error,
-) -> dict[str, Any]:
-    """Score a classifier or a regression on labelled data, or a detector on true boxes.
+@takes_options(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Any:
+    """Score a classifier or a regression on labeled data, or a detector on true boxes.
 
-    A network of pictures from `evolve` is scored as a detector if an option for detectors is
-    given, or if `data` has boxes and no labels.
+    `model` may also name a face detector that ships. For a detector, `data` is a Pascal VOC, YOLO
+    or COCO folder, or a CSV of boxes. An image network from `evolve` is scored as a detector if an
+    option for detectors is given, or if `data` has boxes and no labels.
 
-    Parameters
-    ----------
-    model : Classifier, Detector or path
-        The model, its file, its run folder, or the name of a face detector that ships.
-    data : path or table
-        For a classifier, labelled data like that of training. For a detector, pictures with boxes:
-        a Pascal VOC, YOLO or COCO folder, or a CSV.
-    by : str, optional
-        Also score each subgroup that this column names.
-    split : {"train", "val", "test", "extern", "all"}, optional
-        Score only this part of the data. By default a classifier, and a detector on one CSV, are
-        scored on all rows; a detector on a folder on its test split, or else on val.
-    label : str, optional
-        The column of labels; by default that of training.
-    header : bool
-        False if a table's first row is data. Its columns are then in the order of training.
-    drop_unlabelled : bool
-        Leave out a table's rows whose label is blank, ``?`` or ``NA``.
-    overlap : float, optional
-        The intersection over union that makes a detection true; 0.5 by default.
-    threshold, confidence, min_size, max_size : float, optional
-        As in `Detector.detect`.
-    positive : str, optional
-        The class of `data` that a detector of one class should find, if their names differ. For
-        a network from `evolve`, which of its own classes to detect.
-    jobs : int, optional
-        Threads; all cores by default.
-    on_error : callable
-        Is given the error of each picture that cannot be read. If it returns, the picture is left
-        out. By default the error is raised.
+    By default all rows are scored, but of a detector's folder only its test split, or else val.
 
     Returns
     -------
-    dict
-        For a classifier ``accuracy``, ``balanced_accuracy``, ``classes`` and ``confusion``. For a
-        regression ``r2``, ``root_mean_squared_error`` and ``mean_absolute_error``. For a detector
-        ``map50``, ``map50_95``, ``by_class``, ``by_size``, ``recall``, ``false_detections`` and
+    ClassificationMetrics, RegressionMetrics or the metrics of a detector
+        Each has these as attributes and as keys. For a classifier ``accuracy``,
+        ``balanced_accuracy``, ``classes`` and ``confusion``. For a regression ``r2``,
+        ``root_mean_squared_error`` and ``mean_absolute_error``. For a detector ``map50``,
+        ``map50_95``, ``by_class``, ``by_size``, ``recall``, ``false_detections`` and
         ``average_precision``, among others.
 
     Examples
@@ -85,49 +47,35 @@ def evaluate(
     >>> rows = {"grams": [118, 2, 131, 3] * 5, "label": ["apple", "berry"] * 10}
     >>> _ = tune(rows, "fruit", folds=2, max_evaluations=4)
     >>> result = evaluate("fruit", {"grams": [4, 5, 120], "label": ["berry", "apple", "apple"]})
-    >>> result["confusion"]
+    >>> result.confusion
     [[1, 1], [0, 1]]
     """
-    loaded = load_model(Path(model)) if isinstance(model, str | os.PathLike) else model
-    roles = Roles(label=label, header=header, drop_unlabelled=drop_unlabelled)
-    scan = {"overlap": overlap, "threshold": threshold, "confidence": confidence}
-    scan |= {"min_size": min_size, "max_size": max_size}
-    for_detectors = [f"`{k}`" for k, v in (scan | {"positive": positive}).items() if v is not None]
-    if isinstance(loaded, Detector) or (
-        _can_scan(loaded) and (for_detectors or _has_only_boxes(loaded, data, roles))
-    ):
-        if drop_unlabelled or not header:
-            raise InputError("`header=False` and `drop_unlabelled` are for tables, not for boxes")
-        if not isinstance(data, str | os.PathLike):
-            raise InputError("a detector is scored on labelled pictures: give `data` as their path")
-        is_network = not isinstance(loaded, Detector)  # then `positive` is a class of its own
-        return evaluate_detector(
-            as_detector(loaded, positive if is_network else None),
-            Path(data),
-            **scan,
-            split=split,
-            label=label,
-            positive=None if is_network else positive,
-            by=by,
-            jobs=jobs,
-            on_error=on_error,
-        )
-    classifier = load_classifier(loaded, jobs)
+    model = load_if_path(options.model)
+    roles = Roles(
+        label=options.label, header=options.header, drop_unlabelled=options.drop_unlabelled
+    )
+    for_detectors = [
+        f"`{name}`" for name in _DETECTOR_OPTIONS if getattr(options, name) is not None
+    ]
+    if isinstance(getattr(model, "model", None), DetectorModel):
+        return _evaluate_as_detector(model, options)
+    if _is_image_network(model) and (for_detectors or _has_only_boxes(model, options.data, roles)):
+        return _evaluate_as_detector(model, options)
+    classifier = load_classifier(model, options.jobs)
     if for_detectors:
         raise InputError(f"this model is no detector: leave out {' and '.join(for_detectors)}")
-    dataset = classifier.inputs.read(data, roles)
-    dataset = _part(screen_labels(dataset, drop=dataset.roles.drop_unlabelled), split, by)
-    return _evaluate_classifier(classifier, dataset, by, jobs, on_error)
+    return _evaluate_classifier(classifier, classifier.inputs.read(options.data, roles), options)
 
 
-def _can_scan(model: Any) -> bool:
-    """Whether this is a network of pictures."""
+def _is_image_network(model: Any) -> bool:
+    """Return whether `model` is an evolved network that could scan images as a detector."""
     if isinstance(model, Classifier):
-        return model.inputs.framing is not None and _can_scan(model.model)
+        return model.inputs.framing is not None and hasattr(model.model, "front_")
     return hasattr(model, "front_")
 
 
-def _has_only_boxes(model: Any, data: Data, roles: Roles) -> bool:
+def _has_only_boxes(model: Any, data: Any, roles: Roles) -> bool:
+    """Return whether `data`, read for the classifier `model`, has boxes and no class labels."""
     if not isinstance(model, Classifier):
         return False
     if isinstance(data, str | os.PathLike) and box_format(Path(data)) not in (None, "CSV"):
@@ -136,11 +84,47 @@ def _has_only_boxes(model: Any, data: Data, roles: Roles) -> bool:
     return dataset.boxes is not None and dataset.roles.label is None
 
 
-def _part(dataset: Dataset, split: str | None, by: str | None) -> Dataset:
+def _evaluate_as_detector(model: Any, options: EvaluateOptions) -> Any:
+    """Score a `Detector`, or an evolved network that slides over each image, on true boxes."""
+    # Imported here, so that scoring a table loads no detection library.
+    from facefront.detection.detector import Detector
+    from facefront.detection.evaluation import evaluate_detector
+
+    if options.drop_unlabelled or not options.header:
+        raise InputError("`header=False` and `drop_unlabelled` are for tables, not for boxes")
+    if not isinstance(options.data, str | os.PathLike):
+        raise InputError("a detector is scored on labeled images: give `data` as their path")
+    if not isinstance(model, Detector):  # then `positive` is one of the network's own classes
+        model = Detector.from_network(model, positive=options.positive)
+        options = replace(options, positive=None)
+    options.progress("Detecting")
+    names = (*_DETECTOR_OPTIONS, "split", "label", "by", "jobs", "on_error")
+    return evaluate_detector(model, Path(options.data), **{n: getattr(options, n) for n in names})
+
+
+def _evaluate_classifier(model: Classifier, dataset: Dataset, options: EvaluateOptions) -> Metrics:
+    """Predict the labeled rows of the chosen split, and compute their metrics."""
+    dataset = screen_labels(dataset, drop=dataset.roles.drop_unlabelled)
+    dataset = _select_split(dataset, options.split, options.by)
+    classes = getattr(model, "classes_", None)
+    y_true = true_labels(dataset, classes)
+    subgroups = None if options.by is None else dataset.column(options.by)
+    readable, columns = predict_columns(model, dataset, options)
+    require_readable(dataset, readable.sum())
+    y_true, y_pred = y_true[readable], columns["label"][readable]
+    metrics = compute_metrics(y_true, y_pred, classes)
+    if subgroups is None:
+        return metrics
+    by = compute_subgroup_metrics(subgroups[readable], y_true, y_pred, classes)
+    return replace(metrics, by=by)
+
+
+def _select_split(dataset: Dataset, split: str | None, by: str | None) -> Dataset:
+    """Return the rows of `split`, or all rows, warning if training rows are scored unnoticed."""
     if split is None and by is None and dataset.splits is not None and "train" in dataset.splits:
         warnings.warn(
             f"{dataset.source} includes its training rows: `by='split'` scores each part alone",
-            stacklevel=3,
+            stacklevel=5,
         )
     if split is None or normalize_name(split) == "all":
         return dataset
@@ -149,17 +133,3 @@ def _part(dataset: Dataset, split: str | None, by: str | None) -> Dataset:
         present = "no splits" if splits is None else format_names(sorted(set(splits.tolist())))
         raise InputError(f"`split` is {split!r}, and {dataset.source} has {present}")
     return dataset.take(splits == SPLITS[normalize_name(split)])
-
-
-def _evaluate_classifier(
-    classifier: Classifier, dataset: Dataset, by: str | None, jobs: int | None, on_error: OnError
-) -> dict[str, Any]:
-    classes = getattr(classifier, "classes_", None)
-    truth = true_labels(dataset, classes)
-    subgroups = None if by is None else dataset.column(by)
-    rows, predicted, _ = predict_rows(classifier, dataset, jobs=jobs, on_error=on_error)
-    require_readable(dataset, len(rows))
-    result = compute_metrics(truth[rows], predicted, classes)
-    if subgroups is not None:
-        result["by"] = compute_subgroup_metrics(subgroups[rows], truth[rows], predicted, classes)
-    return result

@@ -1,5 +1,8 @@
 """A model of a raw table, from `tune` to `predict`, `evaluate` and `export`, in Python."""
 
+import json
+import pickle
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -94,26 +97,43 @@ def test_evaluate_scores_one_split_and_refuses_options_of_detectors(classifier):
 
 
 def test_the_summary_has_what_a_decision_needs(classifier, summary):
-    test, chances = summary["test"], classifier.predict_proba(FEATURES)
+    test, probabilities = summary["test"], classifier.predict_proba(FEATURES)
     saved = (TESTING.label == "saved").to_numpy()
     [(name, curves)] = test["curves"].items()
     assert name == "saved"
-    assert curves["roc_auc"] == pytest.approx(metrics.roc_auc_score(saved, chances[:, 1]))
+    assert curves["roc_auc"] == pytest.approx(metrics.roc_auc_score(saved, probabilities[:, 1]))
     assert metrics.auc(*curves["roc"].values()) == pytest.approx(curves["roc_auc"], abs=1e-3)
     even = curves["thresholds"][2]
-    assert even["precision"] == metrics.precision_score(saved, chances[:, 1] >= 0.5)
+    assert even["precision"] == metrics.precision_score(saved, probabilities[:, 1] >= 0.5)
 
     share, z = test["score"], norm.ppf(0.975)
     for end in test["interval"]:  # Wilson's ends solve this
         assert abs(share - end) == pytest.approx(z * np.sqrt(end * (1 - end) / 200))
 
     wrong = np.flatnonzero(classifier.predict(FEATURES) != TESTING.label)
-    surest = wrong[chances[wrong, saved[wrong].astype(int)].argmin()]
+    surest = wrong[probabilities[wrong, saved[wrong].astype(int)].argmin()]
     assert test["worst"][0]["row"] == surest + 1
     assert len(test["worst"]) == min(len(wrong), 20)
 
     drops = {column["name"]: column["score_drop"] for column in summary["importance"]["columns"]}
     assert min(drops["age"], drops["deck"]) > 0.1 > 0.03 > max(drops["noise"], drops["port"])
+
+
+def test_results_are_typed_and_equal_their_json(classifier, summary, folder):
+    assert summary == json.loads((folder / "summary.json").read_text())
+    assert pickle.loads(pickle.dumps(summary)).test.classes["saved"].recall > 0.5
+    scores = facefront.evaluate(classifier, TESTING, by="port")
+    assert scores.accuracy == summary.test.accuracy == summary.test_score
+    assert scores.by == summary.test.subgroups["port"]
+    assert json.loads(json.dumps(scores))["confusion"] == summary.test.confusion
+
+
+def test_a_regression_on_equal_test_labels_has_no_r2(tmp_path):
+    rows = {"x": np.arange(20.0), "label": np.arange(20.0) / 3}
+    flat = {"x": [1.0, 2.0], "label": [0.5, 0.5]}
+    result = facefront.tune(rows, tmp_path, task="regress", test=flat, folds=2, max_evaluations=2)
+    assert result.test.r2 is facefront.evaluate(tmp_path, flat)["r2"] is None
+    assert (tmp_path / "report.html").exists()
 
 
 def test_copies_of_a_row_do_not_narrow_the_interval(summary, tmp_path):

@@ -26,20 +26,20 @@ def dot_detector(side=36):
     return Detector(ConvNet(layers, Scaling(None, 10, 128), ("face",), tuple(OFFSETS)))
 
 
-def dotted(picture, x, y):
-    picture[y - 2 : y + 2, x - 2 : x + 2] = (255, 0, 0)
-    return picture
+def dotted(image, x, y):
+    image[y - 2 : y + 2, x - 2 : x + 2] = (255, 0, 0)
+    return image
 
 
 @pytest.fixture
 def rows(tmp_path):
-    """A bar lies left of or above each picture's dot, wherever that is."""
+    """A bar lies left of or above each image's dot, wherever that is."""
     rows = []
     for number, (x, y) in enumerate(4 * np.random.default_rng(0).integers(6, 18, (12, 2)) + 2):
-        picture, label = np.zeros((96, 96, 3), np.uint8), ["left", "above"][number % 2]
+        image, label = np.zeros((96, 96, 3), np.uint8), ["left", "above"][number % 2]
         left, top, width, height = (-12, -9, 5, 18) if label == "left" else (-9, -12, 18, 5)
-        picture[y + top : y + top + height, x + left : x + left + width] = 255
-        Image.fromarray(dotted(picture, x, y)).save(tmp_path / f"{number}.png")
+        image[y + top : y + top + height, x + left : x + left + width] = 255
+        Image.fromarray(dotted(image, x, y)).save(tmp_path / f"{number}.png")
         points = {f"{name}_x": x + dx for name, (dx, _) in OFFSETS.items()}
         points |= {f"{name}_y": y + dy for name, (_, dy) in OFFSETS.items()}
         rows.append({"file": f"{number}.png", "label": label, **points})
@@ -57,10 +57,10 @@ def test_the_detector_marks_rows_without_landmarks(rows, tmp_path, training):
     rows.iloc[::2, 2:] = np.nan
     rows.to_csv(tmp_path / "half.csv", index=False)
     marked = classifier.encode(tmp_path / "marked.csv")
-    colour = np.stack([Image.open(tmp_path / name) for name in rows.file])
-    for data in (tmp_path / "bare.csv", tmp_path / "half.csv", colour):
+    color = np.stack([Image.open(tmp_path / name) for name in rows.file])
+    for data in (tmp_path / "bare.csv", tmp_path / "half.csv", color):
         np.testing.assert_allclose(classifier.encode(data), marked, atol=1)
-    assert classifier.predict(colour).tolist() == rows.label.tolist()
+    assert classifier.predict(color).tolist() == rows.label.tolist()
 
 
 def test_landmarks_that_only_share_their_names_are_not_left_to_the_detector(rows, tmp_path):
@@ -89,17 +89,17 @@ def test_the_detector_is_stored_and_cannot_change_on_resuming(run, rows, tmp_pat
 def test_a_model_of_the_first_release_keeps_the_cascades_framing(model):
     framing = facefront.load(FORMAT1 / f"models/{model}.safetensors").inputs.framing
     cascade = Detector(framing.detector) if framing.detector else Detector.named("cascade")
-    picture = np.zeros((200, 300, 3), np.uint8)
+    image = np.zeros((200, 300, 3), np.uint8)
     with Image.open(FORMAT1 / "data/portraits/0.jpg") as portrait:
-        picture[:120, :120] = np.array(portrait.convert("L").resize((120, 120)))[..., None]
-    face = cascade.detect(picture).boxes[0]
+        image[:120, :120] = np.array(portrait.convert("L").resize((120, 120)))[..., None]
+    face = cascade.detect(image).boxes[0]
     x, y = (face[:2] + face[2:] / 2).astype(int) // 4 * 4 + 2
-    picture = dotted(dotted(picture, x, y), 250, 150)
+    image = dotted(dotted(image, x, y), 250, 150)
 
     dots = dot_detector(1.3 * face[2])
-    found = dots.detect(picture, clip=False)
-    on_face, elsewhere = Reframer(framing, dots).place(picture, found)[found.boxes[:, 0].argsort()]
-    before = Reframer(framing, cascade).place(picture, cascade.detect(picture, clip=False))
+    found = dots.detect(image, clip=False)
+    on_face, elsewhere = Reframer(framing, dots).place(image, found)[found.boxes[:, 0].argsort()]
+    before = Reframer(framing, cascade).place(image, cascade.detect(image, clip=False))
     np.testing.assert_allclose(on_face, before[0])
     # Where the cascade finds nothing, the other detector's landmarks stand in.
     middle = elsewhere @ [framing.shape[1] / 2, 0.55 * framing.shape[0], 1]

@@ -11,7 +11,7 @@ from PIL import Image
 from skimage.data import astronaut, brick
 
 from facefront import Detector, load
-from facefront.classify.main_face import MainFace
+from facefront.classify.framing import find_main_face
 from facefront.media.images import to_gray
 
 HEAD = to_gray(astronaut())[29:209, 134:314]
@@ -20,10 +20,10 @@ LANDMARKS |= {"mouth1": (69, 113), "mouth2": (110, 115)}
 QUICK = ["--folds", 2, "--max-evaluations", 6, "--window", "40x40"]
 
 
-def paste(picture, left, top, side, mirrored=False):
+def paste(image, left, top, side, mirrored=False):
     head = np.array(Image.fromarray(HEAD).resize((side, side)))
-    picture[top : top + side, left : left + side] = head[:, ::-1] if mirrored else head
-    return picture
+    image[top : top + side, left : left + side] = head[:, ::-1] if mirrored else head
+    return image
 
 
 def table(result):
@@ -36,8 +36,8 @@ def data(tmp_path):
     lines = ["file,label," + ",".join(f"{name}_x,{name}_y" for name in LANDMARKS)]
     for number in range(16):
         (left, top), side, mirrored = rng.integers(0, 100, 2), rng.integers(60, 100), number % 2
-        picture = paste(brick()[:200, :200].copy(), left, top, side, mirrored)
-        Image.fromarray(picture).save(tmp_path / f"{number}.png")
+        image = paste(brick()[:200, :200].copy(), left, top, side, mirrored)
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
         points = np.array(list(LANDMARKS.values()), float)
         if mirrored:
             points = points[[1, 0, 2, 4, 3]] * (-1, 1) + (len(HEAD), 0)
@@ -53,8 +53,8 @@ def test_each_face_of_a_photograph_gets_its_label(run, data, tmp_path, film, fra
     group = paste(paste(brick()[:300].copy(), 10, 20, 120), 250, 100, 170, mirrored=True)
     Image.fromarray(group).save(tmp_path / "group.png")
     Image.fromarray(brick()).save(tmp_path / "wall.png")
-    pictures = [tmp_path / name for name in ("wall.png", "group.png", "1.png")]
-    result = run("detect", *pictures, "--classify", tmp_path / "run", "--draw", tmp_path / "drawn")
+    images = [tmp_path / name for name in ("wall.png", "group.png", "1.png")]
+    result = run("detect", *images, "--classify", tmp_path / "run", "--draw", tmp_path / "drawn")
     *in_group, alone = table(result)
     in_group.sort(key=lambda row: float(row["x"]))
     assert [row["label"] for row in (*in_group, alone)] == ["plain", "mirrored", "mirrored"]
@@ -66,10 +66,10 @@ def test_each_face_of_a_photograph_gets_its_label(run, data, tmp_path, film, fra
     assert labels == {(False, "plain"): 14, (True, "mirrored"): 14}
 
 
-def test_the_model_remembers_its_framing_and_counts_pictures_without_a_face(run, data, tmp_path):
+def test_the_model_remembers_its_framing_and_counts_images_without_a_face(run, data, tmp_path):
     Image.fromarray(brick()).save(tmp_path / "15.png")
     tuned = run("tune", data, "--out", tmp_path / "run", "--crop-faces", "--augment", 0, *QUICK)
-    assert "no face was found in 1 of 16 pictures" in tuned.err
+    assert "no face was found in 1 of 16 images" in tuned.err
     assert json.loads(run("evaluate", tmp_path / "run", data).out)["accuracy"] >= 15 / 16
     new = np.stack([paste(brick()[:260, :260].copy(), 90, 30, 150, side) for side in (0, 1)])
     assert load(tmp_path / "run").predict(new).tolist() == ["plain", "mirrored"]
@@ -92,8 +92,8 @@ def test_framings_that_do_not_suit_are_refused_or_warned_of(run, data, tmp_path)
 
 
 def test_the_main_face_is_the_prominent_one_of_its_region():
-    picture = paste(paste(brick()[:300].copy(), 0, 0, 100), 180, 70, 150)
-    main_face = MainFace(Detector.named("cascade").model)
-    assert main_face.find(picture, np.array([0.0, 0, 512, 300])).box[0] > 180
-    assert main_face.find(picture, np.array([0.0, 0, 120, 120])).box[0] < 100
-    assert main_face.find(picture, np.array([400.0, 0, 100, 100])) is None
+    image = paste(paste(brick()[:300].copy(), 0, 0, 100), 180, 70, 150)
+    detector = Detector.named("cascade").model
+    assert find_main_face(detector, image, np.array([0.0, 0, 512, 300])).boxes[0, 0] > 180
+    assert find_main_face(detector, image, np.array([0.0, 0, 120, 120])).boxes[0, 0] < 100
+    assert len(find_main_face(detector, image, np.array([400.0, 0, 100, 100]))) == 0

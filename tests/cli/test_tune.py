@@ -55,12 +55,12 @@ WINE = ("train.csv", "--label", "kind", "--id", "bottle", "--ignore", "cellar", 
 
 @pytest.fixture
 def crops(in_empty_folder):
-    pictures = np.uint8(lfw_subset() * 255)
+    images = np.uint8(lfw_subset() * 255)
     for name, first in {"face": 0, "other": 100}.items():
         Path("crops", name).mkdir(parents=True)
         for number in range(30):
-            Image.fromarray(pictures[first + number]).save(f"crops/{name}/{number:02}.png")
-    return pictures
+            Image.fromarray(images[first + number]).save(f"crops/{name}/{number:02}.png")
+    return images
 
 
 def test_a_table_gives_the_model_that_scikit_learn_would(run, wine):
@@ -75,8 +75,8 @@ def test_a_table_gives_the_model_that_scikit_learn_would(run, wine):
     predicted = run("predict", "run", "test.csv", "--probabilities")
     assert column(predicted, "label") == expected.tolist()
     assert column(predicted, "bottle") == wine.bottle[1::2].tolist()
-    chances = [column(predicted, f"probability_{name}") for name in peer.classes_]
-    np.testing.assert_allclose(np.array(chances, float).sum(axis=0), 1, atol=1e-5)
+    probabilities = [column(predicted, f"probability_{name}") for name in peer.classes_]
+    np.testing.assert_allclose(np.array(probabilities, float).sum(axis=0), 1, atol=1e-5)
     assert load("run").predict(pd.read_csv("test.csv")).tolist() == expected.tolist()
 
     assert result["test_score"] == np.mean(expected == wine.kind[1::2]) > 0.9
@@ -111,6 +111,7 @@ def test_a_csv_file_is_safe_for_spreadsheets_and_stdout_is_verbatim(run, wine):
     assert "overwrite" in run("predict", "run", "test.csv", "--out", "test.csv").err
 
 
+@pytest.mark.slow
 def test_the_result_depends_on_neither_jobs_nor_an_interruption(run, crops, monkeypatch):
     options = ("crops", "--augment", 2, "--window", "24x24", "--holdout", 0.2, *QUICK)
     run("tune", *options, "--jobs", 1, "--out", "whole")
@@ -159,6 +160,7 @@ def test_a_holdout_keeps_groups_whole_and_picks_nothing(run):
     assert held["test_score"] == pytest.approx(1 - spoilt["test_score"])
 
 
+@pytest.mark.slow
 def test_doubtful_test_data_is_pointed_out(run, wine):
     assert "are the training rows" in run("tune", *WINE, "--test", "train.csv", "--out", "a").err
     odd = wine.assign(kind=wine.kind.replace("red", "white"))
@@ -172,6 +174,7 @@ def test_doubtful_test_data_is_pointed_out(run, wine):
 
 
 @pytest.mark.parametrize("positive", ["no", "yes"])
+@pytest.mark.slow
 def test_a_score_of_one_class_is_about_the_positive_one(run, positive):
     X, y = make_classification(150, 5, weights=[0.8], flip_y=0.2, random_state=0)
     labels = np.array(["no", "yes"])[y]
@@ -183,7 +186,7 @@ def test_a_score_of_one_class_is_about_the_positive_one(run, positive):
     assert summary(Path("run"))["test_score"] == expected
 
 
-def test_an_unreadable_picture_is_named_and_the_rest_processed(run, crops):
+def test_an_unreadable_image_is_named_and_the_rest_processed(run, crops):
     Path("crops/face/03.png").write_bytes(Path("crops/face/03.png").read_bytes()[:80])
     tuned = run("tune", "crops", "--augment", 1, *QUICK, "--out", "run")
     assert summary(Path("run"))["training"]["rows"] == 59
@@ -200,13 +203,13 @@ def write_arrows(name, count, generator):
     rows = []
     y, x = np.indices((64, 64)) + 0.5
     for number in range(count):
-        centre = complex(*generator.uniform(26, 38, 2))
+        center = complex(*generator.uniform(26, 38, 2))
         arm = generator.uniform(4, 7) * np.exp(2j * np.pi * generator.random())
         side = (1, -1)[number % 2]
-        picture = generator.uniform(0, 30, (64, 64))
-        picture += 200 * (abs(x + 1j * y - centre - side * 1j * arm) < 3)
-        Image.fromarray(np.uint8(picture)).save(f"{name}{number}.png")
-        tip, tail = centre + arm, centre - arm
+        image = generator.uniform(0, 30, (64, 64))
+        image += 200 * (abs(x + 1j * y - center - side * 1j * arm) < 3)
+        Image.fromarray(np.uint8(image)).save(f"{name}{number}.png")
+        tip, tail = center + arm, center - arm
         rows.append([f"{name}{number}.png", side, tip.real, tip.imag, tail.real, tail.imag])
     return pd.DataFrame(rows, columns=["file", "label", "tip_x", "tip_y", "tail_x", "tail_y"])
 
@@ -267,6 +270,7 @@ def test_a_class_rarer_than_the_folds_still_gets_a_score(tmp_path, scoring):
     assert result["cv_score"] > result["baseline_score"]
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_model(run, wine):
     distributed = pytest.importorskip("distributed")
     run("tune", *WINE, "--out", "here")
@@ -324,7 +328,7 @@ def test_a_continuous_label_is_regressed_as_scikit_learn_would(run):
     assert "leave out --probabilities" in run("predict", "run", "prices.csv", "--probabilities").err
 
 
-def test_copies_do_not_flatter_a_regression_of_pictures(run):
+def test_copies_do_not_flatter_a_regression_of_images(run):
     generator = np.random.default_rng(0)
     blobs = np.kron(generator.uniform(0, 255, (60, 4, 4)), np.ones((6, 6)))
     np.savez("noise.npz", X=blobs, y=generator.random(60))
@@ -333,6 +337,7 @@ def test_copies_do_not_flatter_a_regression_of_pictures(run):
     assert summary(Path("run"))["cv_score"] < 0.2
 
 
+@pytest.mark.slow
 def test_a_learned_metric_names_the_columns_that_matter_and_the_model_can_shrink(run):
     X = np.random.default_rng(0).normal(size=(300, 10))
     np.savez("xor.npz", X=X, y=X[:, 2] * X[:, 6] > 0)
@@ -348,6 +353,7 @@ def test_a_learned_metric_names_the_columns_that_matter_and_the_model_can_shrink
     assert min(whole["test_score"], half["test_score"]) > 0.85
 
 
+@pytest.mark.slow
 def test_lfw_labels_are_the_same_in_a_new_process(run, shared_data):
     with zipfile.ZipFile(shared_data / "lfw.zip") as archive:
         for part, count in {"train": 1200, "test": 300}.items():

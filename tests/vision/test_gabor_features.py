@@ -119,7 +119,7 @@ def test_rows_of_pixels_are_images_given_their_shape(form):
     ("settings", "X", "message"),
     [
         ({}, np.zeros((2, 400)), "image_shape"),
-        ({}, np.zeros((2, 20, 20, 3)), "grey"),
+        ({}, np.zeros((2, 20, 20, 3)), "gray"),
         ({}, np.zeros((2, 3, 20)), "resize"),
         ({}, np.full((2, 20, 20), np.nan), "NaN"),
         ({"image_shape": (10, 10)}, np.zeros((2, 400)), "100 pixels"),

@@ -1,1 +1,1 @@
-"""Classifiers of rows or pictures: framing, features and an estimator."""
+"""Classifiers of tables and images, and the commands that train and apply them."""

@@ -1,9 +1,9 @@
-"""What `tune` and `evolve` save: a fitted model, and the way from raw data to its input."""
+"""The model that `tune` and `evolve` save: a fitted estimator with its preprocessing."""
 
 import os
 import warnings
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from scipy import sparse
 from facefront.base.arrays import Array, Int64Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.names import format_names, normalize_name
-from facefront.classify.framing import Framing, OnLandmarks, read_windows
+from facefront.classify.framing import Framing, LandmarkFraming, read_windows
 from facefront.data.dataset import Dataset, Roles
 from facefront.data.encoding import Encoding
 from facefront.data.reading import IN_MEMORY, Data, read_data
@@ -19,70 +19,95 @@ from facefront.media.images import to_uint8
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """What the training data was like. A table has `feature_names`; pictures have a `framing`."""
+class InputSchema:
+    """What a classifier's training data was like, so that new data is read the same way.
+
+    Attributes
+    ----------
+    roles : Roles
+        The columns that held the labels, groups and ids.
+    feature_names, encoding, header
+        For a table: its feature columns, how their text and blanks become numbers, and all of its
+        columns in order. The first release's models have no `encoding`.
+    framing : Framing, optional
+        For images: the window that is cut out of each.
+    positive : str, optional
+        Of two classes, the one that is looked for.
+    """
 
     roles: Roles
     feature_names: tuple[str, ...] = ()
     framing: Framing | None = None
     positive: str | None = None
-    encoding: Encoding | None = None  # absent from the first release's models
-    header: tuple[str, ...] = ()  # all of the table's columns, in order
+    encoding: Encoding | None = None
+    header: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        """Refuse fields that do not fit together, as those of a damaged file may not."""
         if bool(self.feature_names) == (self.framing is not None):
-            raise InputError("a classifier takes either named features or framed pictures")
+            raise InputError("a classifier takes either named features or framed images")
         if self.encoding is not None and len(self.encoding.fills) != len(self.feature_names):
             raise InputError("the encoding does not match the features")
 
-    @staticmethod
-    def of_table(training: Dataset, positive: str | None = None) -> "Inputs":
-        """Learn from these rows how to encode their table's text and fill its blanks."""
-        return Inputs(
-            training.roles,
-            training.feature_names,
-            positive=positive,
-            encoding=Encoding.learn(training),
-            header=training.header,
+    @classmethod
+    def of_table(cls, training: Dataset, positive: str | None = None) -> Self:
+        """Learn from the training rows of a table how to encode its text and fill its blanks."""
+        encoding = Encoding.learn(training)
+        return cls(
+            training.roles, training.feature_names, None, positive, encoding, training.header
         )
 
     @property
     def encoded_names(self) -> tuple[str, ...]:
-        """A name for each feature that `prepare` gives for a table."""
+        """The name of each feature that `prepare` returns for a table."""
         names = self.feature_names
         return names if self.encoding is None else self.encoding.names(names)
 
     def read(self, data: Data, roles: Roles | None = None) -> Dataset:
-        """Read data like that of training. What `roles` leaves open stays as it was then."""
+        """Read new data, and raise `InputError` unless it has what the model needs.
+
+        Columns keep the roles that they had in training, unless `roles` names others.
+        """
         given, trained = roles or Roles(), self.roles
-        # The `y` of an .npz is not the `y` of a box. Where it is a label, it is found unasked.
+        # The `y` of an .npz is not the `y` of a box. As a label, it is found by default.
         label = None if self.framing is not None and trained.label == "y" else trained.label
-        texts = () if self.encoding is None else self.encoding.categories
+        categorical = () if self.encoding is None else self.encoding.categories
         roles = Roles(
             given.label or label,
             given.group or trained.group,
             given.id or trained.id,
             (*trained.ignore, *given.ignore),
-            categorical=tuple(self.feature_names[text.column] for text in texts),
+            categorical=tuple(self.feature_names[entry.column] for entry in categorical),
             header=given.header and trained.header,
             drop_unlabelled=given.drop_unlabelled or trained.drop_unlabelled,
         )
-        unlabelled = tuple(name for name in self.header if name != trained.label)
-        layouts = [names for names in (self.feature_names, unlabelled, self.header) if names]
+        without_label = tuple(name for name in self.header if name != trained.label)
+        layouts = [names for names in (self.feature_names, without_label, self.header) if names]
         dataset = read_data(
             data, roles, features=self.feature_names or None, layouts=layouts, training=False
         )
         given.among(dataset.columns, dataset.source, required=True)
-        if self.framing is not None:
-            self.framing.check(dataset)
-        elif dataset.has_pictures:
-            raise InputError(f"{dataset.source} holds pictures, and the model takes a table")
+        if self.framing is None and dataset.has_pictures:
+            raise InputError(f"{dataset.source} holds images, and the model takes a table")
+        if self.framing is not None and not dataset.has_pictures:
+            raise InputError(f"{dataset.source} is a table of numbers, and images are needed")
+        if isinstance(self.framing, LandmarkFraming) and self.framing.detector is None:
+            missing = [name for name in self.framing.names if name not in dataset.landmark_names]
+            if missing:
+                raise InputError(
+                    f"the model aligns images on landmarks, and {dataset.source} lacks the columns "
+                    f"{missing[0]}_x and {missing[0]}_y: add them, empty if the images are "
+                    "cropped as in training"
+                )
         return dataset
 
     def prepare(
         self, dataset: Dataset, *, jobs: int | None = None, on_error: OnError = raise_error
     ) -> tuple[Int64Array, Array]:
-        """The rows that can be read, and the model's input for them."""
+        """Return the indices of the readable rows, and the estimator's input for them.
+
+        That is (n, features) encoded numbers for a table, or (n, height, width) windows for images.
+        """
         if self.framing is not None:
             return read_windows(dataset, self.framing, jobs=jobs, on_error=on_error)
         assert dataset.features is not None
@@ -99,14 +124,14 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Classifier:
-    """What `tune` and `evolve` store: a fitted model that reads raw rows or pictures.
+    """A fitted model from `tune` or `evolve`, which takes raw rows or images.
 
     Get one from `facefront.load`. Each method takes the path of data like that of training, or:
 
     - for a model of a table, a DataFrame, a dict of columns or a list of dicts, whose columns are
       matched by name; or an array or list of rows, in the order of training. Text is encoded and
       blanks are filled as in training.
-    - for a model of pictures, grey or RGB images as (n, height, width) or (n, height, width, 3),
+    - for a model of images, gray or RGB images as (n, height, width) or (n, height, width, 3),
       which are framed as in training.
 
     A model from ``tune(task="regress")`` has only `predict` and `encode`, and predicts numbers.
@@ -132,57 +157,60 @@ class Classifier:
     """
 
     model: Any
-    inputs: Inputs
+    inputs: InputSchema
 
     @property
     def classes_(self) -> Array:
+        """The class labels, sorted."""
         return np.asarray(self.model.classes_)
 
     def predict(self, X: Data) -> Array:
-        """Each row's label."""
+        """Predict each row's label, or its number in a regression."""
         return np.asarray(self.model.predict(self.encode(X)))
 
     def predict_proba(self, X: Data) -> Array:
-        """(rows, classes): the probability of each of `classes_`."""
+        """Predict the probability of each of `classes_`, as (rows, classes)."""
         return np.asarray(self.model.predict_proba(self.encode(X)))
 
     def decision_function(self, X: Data) -> Array:
-        """For two classes, each row's score in favour of the second; for more, one a class."""
+        """Return (rows, classes) decision values; for two classes, (rows,) for the second."""
         return np.asarray(self.model.decision_function(self.encode(X)))
 
     def encode(self, X: Data) -> Any:
-        """What `model` takes: (rows, features) of finite numbers, or (rows, height, width)."""
+        """Convert raw data to the input of `model`: (rows, features), or (rows, height, width)."""
         if sparse.issparse(X):
             return X
         if isinstance(X, str | os.PathLike):
             dataset = self.inputs.read(X)
         elif self.inputs.framing is None:
-            dataset = self.inputs.read(_without_foreign_names(X, self.inputs.feature_names))
+            dataset = self.inputs.read(_drop_unknown_names(X, self.inputs.feature_names))
         else:
-            dataset = _image_dataset(np.asarray(X), self.inputs.framing)
+            images = np.asarray(X)
+            if images.ndim != 3 and images.shape[3:] != (3,):
+                raise InputError(
+                    f"this model takes images as (n, height, width[, 3]), not {images.shape}"
+                )
+            dataset = Dataset(IN_MEMORY, Roles(), columns={}, stack=to_uint8(images))
         return self.inputs.prepare(dataset)[1]
 
 
-def _without_foreign_names(table: Any, features: tuple[str, ...]) -> Any:
-    """A DataFrame that shares no name with the model is taken by position, if it is as wide."""
-    columns = [name for name in getattr(table, "columns", ()) if isinstance(name, str)]
-    if len(columns) != len(features) or set(map(normalize_name, columns)) & set(
-        map(normalize_name, features)
-    ):
+def _drop_unknown_names(table: Any, features: tuple[str, ...]) -> Any:
+    """Convert a DataFrame to an array if it has one column per feature but none of their names.
+
+    Its columns are then matched by position. Any other `table` is returned as it is.
+    """
+    names = [
+        normalize_name(name) for name in getattr(table, "columns", ()) if isinstance(name, str)
+    ]
+    if len(names) != len(features) or set(names) & set(map(normalize_name, features)):
         return table
     if not all(map(str.isdecimal, features)):
         warnings.warn(
-            f"no column is named as in training, so they are taken in order as {format_names(features)}",
+            "no column is named as in training, so they are taken in order as "
+            f"{format_names(features)}",
             stacklevel=4,
         )
     return np.asarray(table)
 
 
-def _image_dataset(images: Array, framing: Framing) -> Dataset:
-    if images.ndim != 3 and images.shape[3:] != (3,):
-        raise InputError(f"this model takes images as (n, height, width[, 3]), not {images.shape}")
-    dataset = Dataset(IN_MEMORY, Roles(), columns={}, stack=to_uint8(images))
-    if not isinstance(framing, OnLandmarks):
-        return dataset
-    unknown = np.full((len(images), len(framing.names), 2), np.nan)
-    return replace(dataset, landmarks=unknown, landmark_names=framing.names)
+Inputs = InputSchema  # TEMP-ALIAS

@@ -1,4 +1,4 @@
-"""Keeping test rows apart from those that are trained on."""
+"""Splitting data into training and test rows, and warning of leaks between them."""
 
 import warnings
 from pathlib import Path
@@ -13,43 +13,45 @@ from facefront.network.splits import stratified_group_split
 
 SPLIT_FILE = "split.csv"
 
-_FEWEST_ROWS_OF_A_LEAK = 50  # in fewer, a column may match the labels by chance
+_MIN_ROWS_FOR_LEAK_CHECK = 50  # in fewer, a column may match the labels by chance
 
 
 def train_test_split(
     dataset: Dataset, holdout: float | None, seed: int, *, regress: bool = False
 ) -> Array:
-    """Each row's part: "train", "test" or "unused".
+    """Assign each row to "train", "test" or "unused", and return an array of those strings.
 
-    The data's own train and val rows are trained on. A `holdout` is drawn from those, by label and
-    group. Without one the data's test rows are tested on or, if it has none, its extern rows.
+    The data's own train and val rows are trained on. The fraction `holdout` is drawn from them,
+    stratified by label and keeping groups whole. Without it, the data's own test rows are the test
+    or, if it has none, its extern rows.
     """
-    given = dataset.splits if dataset.splits is not None else np.full(len(dataset), "train")
-    training = np.isin(given, ("train", "val"))
+    declared = dataset.splits if dataset.splits is not None else np.full(len(dataset), "train")
+    training = np.isin(declared, ("train", "val"))
     if not training.any():
         raise InputError(f"{dataset.source} has no rows to train on: mark some as train")
     split = np.where(training, "train", "unused")
     if holdout is None:
-        split[given == ("test" if "test" in given else "extern")] = "test"
+        split[declared == ("test" if "test" in declared else "extern")] = "test"
         return split
     if not 0 < holdout < 1:
         raise InputError(f"`holdout` is a fraction between 0 and 1, such as 0.2, not {holdout:g}")
     groups = np.arange(len(dataset)) if dataset.groups is None else dataset.groups
-    shares, generator = [1 - holdout, holdout], np.random.default_rng(seed)
-    strata = _quantile_bins(dataset.targets()) if regress else dataset.labels()
-    parts = stratified_group_split(strata[training], groups[training], shares, generator)
+    fractions, rng = [1 - holdout, holdout], np.random.default_rng(seed)
+    strata = _quintiles(dataset.targets()) if regress else dataset.labels()
+    parts = stratified_group_split(strata[training], groups[training], fractions, rng)
     if len(np.unique(parts)) < 2:
         raise InputError(f"{dataset.source} has too few rows or groups to hold any out")
     split[training] = np.array(["train", "test"])[parts]
     return split
 
 
-def _quantile_bins(values: Array) -> Array:
+def _quintiles(values: Array) -> Array:
+    """Return the quintile of each value, from 0 to 4, to stratify a regression."""
     return np.searchsorted(np.quantile(values, (0.2, 0.4, 0.6, 0.8)), values)
 
 
-def held_out(dataset: Dataset) -> Dataset:
-    """Data that was named as a test set, less any rows that its own split marks for training."""
+def select_test_rows(dataset: Dataset) -> Dataset:
+    """Return the test rows of data that also has training rows, and any other data whole."""
     if dataset.splits is None or "train" not in dataset.splits:
         return dataset
     rows = train_test_split(dataset, holdout=None, seed=0) == "test"
@@ -58,10 +60,10 @@ def held_out(dataset: Dataset) -> Dataset:
     return dataset.take(rows)
 
 
-def warn_of_leaks(training: Dataset, testing: Dataset) -> None:
-    """A copy of the labels among the features flatters a model, as does a test on known rows."""
+def warn_about_leaks(training: Dataset, testing: Dataset) -> None:
+    """Warn if a feature copies the labels, or if the test rows or groups are also trained on."""
     labels = training.column(training.roles.label or "")
-    for index in training.categories if len(training) >= _FEWEST_ROWS_OF_A_LEAK else ():
+    for index in training.categories if len(training) >= _MIN_ROWS_FOR_LEAK_CHECK else ():
         cells = training.column(name := training.feature_names[index])
         if len(set(cells)) == len(set(labels)) == len(set(zip(cells, labels, strict=True))):
             warnings.warn(
@@ -82,7 +84,7 @@ def warn_of_leaks(training: Dataset, testing: Dataset) -> None:
 
 
 def write_split(folder: Path, dataset: Dataset, split: Array) -> None:
-    """Record each row's part. Rows are numbered from 1."""
+    """Write split.csv in `folder`, with each row's number (from 1), file, id and split."""
     columns = {"row": dataset.row_numbers, "file": dataset.names, "id": dataset.ids}
     present = {name: cells.tolist() for name, cells in columns.items() if cells is not None}
     rows = zip(*present.values(), split.tolist(), strict=True)

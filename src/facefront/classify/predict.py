@@ -1,4 +1,4 @@
-"""`predict`: labelling data with a classifier."""
+"""`predict`: labeling data with a classifier."""
 
 import os
 from pathlib import Path
@@ -7,55 +7,32 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from facefront.base.arrays import Array, Int64Array
-from facefront.base.errors import InputError, OnError, raise_error
+from facefront.base.arrays import Array, BoolArray
+from facefront.base.errors import InputError
+from facefront.base.names import match_name
+from facefront.base.options import CommonOptions, takes_options
 from facefront.classify.classifier import Classifier
+from facefront.classify.options import PredictOptions
 from facefront.data.dataset import Dataset, Roles
 from facefront.data.output import write_csv
-from facefront.data.reading import Data
-from facefront.detection.detector import load_model
+from facefront.detection.registry import SHIPPED
+from facefront.runs.models import load
 
-_PICTURES_A_BATCH = 4096
+_IMAGES_PER_BATCH = 4096
 
 
-def predict(
-    model: Classifier | str | os.PathLike[str],
-    data: Data,
-    *,
-    probabilities: bool = False,
-    out: str | os.PathLike[str] | None = None,
-    id: str | None = None,
-    header: bool = True,
-    jobs: int | None = None,
-    on_error: OnError = raise_error,
-) -> dict[str, list[Any]]:
-    """Label each row of a table, or each picture, with a model from `tune` or `evolve`.
+@takes_options(PredictOptions)
+def predict(options: PredictOptions) -> dict[str, list[Any]]:
+    """Label each row of a table, or each image, with a model from `tune` or `evolve`.
 
-    Parameters
-    ----------
-    model : Classifier or path
-        The model, its file or its run folder.
-    data : path or table
-        Data like that of training. Columns are matched by name.
-    probabilities : bool
-        Also give each class's probability.
-    out : path, optional
-        Also write the result there, as a CSV that is safe to open in a spreadsheet.
-    id : str, optional
-        A column to repeat in the result; by default the one named in training.
-    header : bool
-        False if the file's first row is data. Its columns are then in the order of training.
-    jobs : int, optional
-        Threads; all cores by default.
-    on_error : callable
-        Is given the error of each picture that cannot be read. If it returns, that row's label
-        is None. By default the error is raised.
+    The data is read as in training, and its columns are matched by name.
 
     Returns
     -------
     dict of lists
-        Columns with an entry for each row, as `pandas.DataFrame` takes them: ``file`` for
-        pictures, the `id` column, ``label`` (a number in regression) and ``probability_CLASS``.
+        Columns with an entry for each row, as `pandas.DataFrame` takes them: ``file`` for images,
+        the `id` column, ``label`` (a number in regression) and ``probability_CLASS``. An image
+        that `on_error` skips has the label None.
 
     Examples
     --------
@@ -65,39 +42,62 @@ def predict(
     >>> predict("fruit", {"crate": ["A", "B"], "grams": [4, 120]}, id="crate")
     {'crate': ['A', 'B'], 'label': ['berry', 'apple']}
     """
-    sources = [
-        Path(path).resolve() for path in (model, data) if isinstance(path, str | os.PathLike)
-    ]
-    if out is not None and (Path(out).resolve() in sources or Path(out).suffix == ".safetensors"):
+    out = None if options.out is None else Path(options.out)
+    paths = [path for path in (options.model, options.data) if isinstance(path, str | os.PathLike)]
+    if out and (
+        out.suffix == ".safetensors" or out.resolve() in [Path(p).resolve() for p in paths]
+    ):
         raise InputError(f"`out` would overwrite {out}: name another file")
-    classifier = load_classifier(model, jobs)
-    if probabilities and is_regressor(classifier.model):
+    classifier = load_classifier(options.model, options.jobs)
+    if options.probabilities and is_regressor(classifier.model):
         raise InputError("a regression has no classes: leave out `probabilities`")
-    dataset = classifier.inputs.read(data, Roles(id=id, header=header))
-    rows, labels, chances = predict_rows(
-        classifier, dataset, probabilities=probabilities, jobs=jobs, on_error=on_error
-    )
-    answers = {"label": labels}
-    if probabilities:
-        names = [f"probability_{name}" for name in classifier.classes_]
-        answers |= dict(zip(names, chances.round(9).T, strict=True))
+    dataset = classifier.inputs.read(options.data, Roles(id=options.id, header=options.header))
+    outputs = predict_columns(classifier, dataset, options, probabilities=options.probabilities)[1]
     columns = {
-        f"{name}_id" if name in answers else name: cells.tolist()
+        f"{name}_id" if name in outputs else name: cells.tolist()
         for name, cells in {"file": dataset.names, dataset.roles.id: dataset.ids}.items()
         if name and cells is not None
     }
-    for name, values in answers.items():
-        cells = np.full(len(dataset), None)
-        cells[rows] = values.tolist()
-        columns[name] = cells.tolist()
-    if out is not None:
-        write_csv(Path(out), list(columns), zip(*columns.values(), strict=True))
+    columns |= {name: cells.tolist() for name, cells in outputs.items()}
+    if out:
+        write_csv(out, list(columns), zip(*columns.values(), strict=True))
     return columns
 
 
+def predict_columns(
+    classifier: Classifier, dataset: Dataset, options: CommonOptions, *, probabilities: bool = False
+) -> tuple[BoolArray, dict[str, Array]]:
+    """Predict every row of `dataset`, reading images in batches to bound the memory.
+
+    Returns
+    -------
+    readable : ndarray of shape (rows,)
+        False for the images that could not be read.
+    columns : dict of object arrays of shape (rows,)
+        ``label`` and, with `probabilities`, ``probability_CLASS``. Unreadable rows hold None.
+    """
+    names = [f"probability_{name}" for name in classifier.classes_] if probabilities else []
+    cells = np.full((len(dataset), 1 + len(names)), None)
+    readable = np.zeros(len(dataset), bool)
+    batch_size = _IMAGES_PER_BATCH if dataset.has_pictures else len(dataset)
+    for start in range(0, len(dataset), batch_size):
+        options.progress("Predicting", start, len(dataset))
+        batch = dataset.take(np.arange(start, min(start + batch_size, len(dataset))))
+        rows, X = classifier.inputs.prepare(batch, jobs=options.jobs, on_error=options.on_error)
+        if len(rows):
+            readable[start + rows] = True
+            cells[start + rows, 0] = classifier.model.predict(X)
+            if probabilities:
+                cells[start + rows, 1:] = classifier.model.predict_proba(X).astype(float).round(9)
+    return readable, dict(zip(["label", *names], cells.T, strict=True))
+
+
 def load_classifier(model: object, jobs: int | None = None) -> Classifier:
-    """The classifier that `model` is, or that its file or run folder holds, on `jobs` threads."""
-    classifier = load_model(Path(model)) if isinstance(model, str | os.PathLike) else model
+    """Return `model`, or load it from its file or run folder, and set it to use `jobs` threads.
+
+    Raises `InputError` unless it is a `Classifier`.
+    """
+    classifier = load_if_path(model)
     if not isinstance(classifier, Classifier):
         raise InputError(
             f"the model is a {type(classifier).__name__}, not a classifier from tune or evolve"
@@ -108,25 +108,12 @@ def load_classifier(model: object, jobs: int | None = None) -> Classifier:
     return classifier
 
 
-def predict_rows(
-    classifier: Classifier,
-    dataset: Dataset,
-    *,
-    probabilities: bool = False,
-    jobs: int | None = None,
-    on_error: OnError = raise_error,
-) -> tuple[Int64Array, Array, Array]:
-    """The rows that can be read, their labels, and their (rows, classes) probabilities if asked."""
-    size = _PICTURES_A_BATCH if dataset.has_pictures else len(dataset)
-    batches = []
-    for start in range(0, len(dataset), size):
-        batch = dataset.take(np.arange(start, min(start + size, len(dataset))))
-        rows, X = classifier.inputs.prepare(batch, jobs=jobs, on_error=on_error)
-        if len(rows):
-            chances = classifier.model.predict_proba(X) if probabilities else np.empty(0)
-            batches.append((start + rows, classifier.model.predict(X), chances.astype(float)))
-    if not batches:
-        classes = len(classifier.classes_) if probabilities else 0
-        return np.empty(0, np.int64), np.empty(0), np.empty((0, classes))
-    rows, labels, chances = map(np.concatenate, zip(*batches, strict=True))
-    return rows, labels, chances
+def load_if_path(model: object) -> Any:
+    """Load a model given as a file, a run folder or a shipped detector's name; else return it."""
+    if not isinstance(model, str | os.PathLike):
+        return model
+    if match_name(str(Path(model)), SHIPPED) is None:
+        return load(model)
+    from facefront.detection.detector import load_model  # which a table's model does not need
+
+    return load_model(model)

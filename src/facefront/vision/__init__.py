@@ -1,1 +1,1 @@
-"""Turning pictures into what classifiers read."""
+"""Image processing for classifiers: cutting out windows, normalizing them, Gabor features."""

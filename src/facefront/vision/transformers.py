@@ -1,4 +1,4 @@
-"""Gabor features and window normalisation as scikit-learn transformers."""
+"""Gabor features and window normalization as scikit-learn transformers."""
 
 import operator
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import check_array
+from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from facefront.base.arrays import Array, Float32Array
@@ -18,21 +18,23 @@ from facefront.compute.pool import open_pool
 from facefront.vision.gabor import GaborBank, GaborDesign
 from facefront.vision.normalization import normalize_windows
 
-_IMAGES_A_TASK = 128
+_IMAGES_PER_TASK = 128
 
 
 class ImageTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Tells scikit-learn what `as_images` takes. `fit` leaves the images' shape in `_fitted`."""
+    """The base of transformers of gray images. `fit` stores their shape in `_fitted`."""
 
     @property
     def n_features_in_(self) -> int:
-        """The pixels of an image."""
+        """The number of pixels in an image."""
         return int(prod(self._fitted.shape))
 
     def __sklearn_is_fitted__(self) -> bool:
+        """Return whether `fit` has been called."""
         return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
+        """Declare that `X` is 3-D or, X `image_shape`, rows of pixels."""
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         tags.input_tags.two_d_array = self.image_shape is not None
@@ -42,13 +44,13 @@ class ImageTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def as_images(X: Any, shape: tuple[int, int] | None) -> Array:
-    """`X` as finite (n, height, width) images. Given `shape`, it may also be rows of pixels."""
+    """Validate `X` as finite (n, height, width) images. Given `shape`, flat rows are reshaped."""
     images = check_array(X, accept_sparse=True, allow_nd=True)
     images = images if isinstance(images, np.ndarray) else images.toarray()
     if shape is None:
         if images.ndim != 3:
             raise InputError(
-                f"X has the shape {images.shape}: give grey images as (n, height, width), "
+                f"X has the shape {images.shape}: give gray images as (n, height, width), "
                 "or rows of pixels together with `image_shape=(height, width)`"
             )
         return np.asarray(images)
@@ -62,7 +64,7 @@ def as_images(X: Any, shape: tuple[int, int] | None) -> Array:
 
 
 class GaborFeatures(ImageTransformer):
-    """Describe grey images by their responses to Gabor filters, pooled over a grid of cells.
+    """Describe gray images by their responses to Gabor filters, pooled over a grid of cells.
 
     `X` is (n, height, width), of any numeric type and range: adding to an image's brightness or
     multiplying it changes nothing, and a flat image gives zeros. The result is float32 and needs no
@@ -105,6 +107,7 @@ class GaborFeatures(ImageTransformer):
         image_shape: tuple[int, int] | None = None,
         n_jobs: int | None = None,
     ) -> None:
+        """Store the parameters, which `fit` validates."""
         self.wavelengths = wavelengths
         self.orientations = orientations
         self.signed_wavelengths = signed_wavelengths
@@ -125,37 +128,39 @@ class GaborFeatures(ImageTransformer):
         return self
 
     def transform(self, X: ArrayLike) -> Float32Array:
-        """A row for each image, which must have the shape seen by `fit`."""
+        """Compute (n, features) Gabor features for images of the shape seen by `fit`."""
         check_is_fitted(self)
         images = as_images(X, self._fitted.shape)
         features = np.empty((len(images), self._fitted.features), np.float32)
-        starts = range(0, len(images), _IMAGES_A_TASK)
-        tasks = [slice(start, start + _IMAGES_A_TASK) for start in starts]
+        batches = gen_batches(len(images), _IMAGES_PER_TASK)
         with open_pool(GaborBank(self._fitted), jobs=self.n_jobs) as pool:
-            pool.map(lambda bank, rows: bank.extract(images[rows], features[rows]), tasks)
+            pool.map(lambda bank, rows: bank.extract(images[rows], features[rows]), batches)
         return features
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
-        """`gabor0`, `gabor1` and so on."""
+        """Return the feature names `gabor0`, `gabor1` and so on."""
         check_is_fitted(self)
         return np.array([f"gabor{index}" for index in range(self._fitted.features)], dtype=object)
 
 
 @dataclass(frozen=True)
 class _Window:
+    """The fitted state of a `WindowNormalizer`: the (height, width) of its images."""
+
     shape: tuple[int, int]
 
     def __post_init__(self) -> None:
+        """Refuse an empty shape, which only a damaged file can hold."""
         if min(self.shape) < 1:
             raise InputError(f"a window cannot have the shape {self.shape}")
 
 
 class WindowNormalizer(OneToOneFeatureMixin, ImageTransformer):  # type: ignore[misc]
-    """Correct the lighting of grey images and equalise their histograms, each on its own.
+    """Correct the lighting of gray images and equalize their histograms, each on its own.
 
     The least-squares plane is subtracted, and every pixel becomes its mid-rank, from -1 to 1.
     Plane and ranks are fitted to the pixels inside the oval that touches the image's sides, so
-    the corners sway neither. A flat image becomes zeros.
+    the corners affect neither. A flat image becomes zeros.
 
     `X` is (n, height, width), of any numeric type and range. The result is float32 and has the
     shape of `X`. `fit` learns only the images' shape.
@@ -179,16 +184,17 @@ class WindowNormalizer(OneToOneFeatureMixin, ImageTransformer):  # type: ignore[
     _fitted: _Window
 
     def __init__(self, *, image_shape: tuple[int, int] | None = None) -> None:
+        """Store the parameter, which `fit` validates."""
         self.image_shape = image_shape
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Note the shape of the images."""
+        """Record the shape of the images."""
         _, height, width = as_images(X, self.image_shape).shape
         self._fitted = _Window((height, width))
         return self
 
     def transform(self, X: ArrayLike) -> Float32Array:
-        """The normalised images, which must have the shape seen by `fit`."""
+        """Normalize images of the shape seen by `fit`, and return them in the shape of `X`."""
         check_is_fitted(self)
-        given = check_array(X, accept_sparse=True, allow_nd=True)
-        return np.reshape(normalize_windows(as_images(given, self._fitted.shape)), given.shape)
+        X = check_array(X, accept_sparse=True, allow_nd=True)
+        return np.reshape(normalize_windows(as_images(X, self._fitted.shape)), X.shape)

@@ -1,1 +1,1 @@
-"""`tune`: the run, summary and report of an SVM search."""
+"""`tune`: an SVM search, with its summary and its report."""

@@ -1,348 +1,331 @@
-"""`tune`: from labelled data to a run folder with the best RBF SVM that the search found."""
+"""`tune`: from labeled data to a run folder with the best RBF SVM that the search found."""
 
-import os
-from dataclasses import replace
-from functools import cached_property
+import difflib
+import warnings
+from dataclasses import fields, replace
 from math import inf
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+from sklearn import metrics
+from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from facefront.base.arrays import Array, Int64Array
-from facefront.base.errors import InputError, OnError, raise_error
-from facefront.base.progress import Progress, ignore_progress
-from facefront.classify.classifier import Classifier, Inputs
+from facefront.base.errors import InputError
+from facefront.base.names import format_names, match_name
+from facefront.base.options import CommonOptions, takes_options
+from facefront.base.progress import Progress
+from facefront.classify.classifier import Classifier, InputSchema
 from facefront.classify.framing import (
-    AsGiven,
+    BoxFraming,
     Framing,
     learn_alignment,
     learn_face_framing,
     read_windows,
 )
-from facefront.classify.holdout import held_out, train_test_split, warn_of_leaks, write_split
-from facefront.classify.main_face import face_model
+from facefront.classify.holdout import (
+    select_test_rows,
+    train_test_split,
+    warn_about_leaks,
+    write_split,
+)
 from facefront.classify.metrics import true_labels
-from facefront.classify.tune.page import tune_page
-from facefront.classify.tune.settings import BUDGETS, TuneSettings
-from facefront.classify.tune.summary import Rows, summarise
-from facefront.data.dataset import Dataset, Names, Roles, require_readable
-from facefront.data.reading import Data, read_data, screen_labels
-from facefront.detection.detector import Detector
-from facefront.detection.model import weights_digest
+from facefront.classify.options import TuneOptions
+from facefront.classify.predict import load_if_path
+from facefront.classify.results import TuneResult
+from facefront.classify.tune.page import render_tune_page
+from facefront.classify.tune.summary import LabeledFeatures, summarize
+from facefront.data.dataset import Dataset, Roles, require_readable
+from facefront.data.options import ColumnOptions
+from facefront.data.reading import read_data, screen_labels
+from facefront.detection.model import DetectorModel, weights_digest
+from facefront.detection.registry import StoredModel, load_shipped_model
 from facefront.reports.writing import write_report
 from facefront.runs.folder import Run, open_run, stored_settings
 from facefront.runs.models import save
+from facefront.runs.plain import from_plain
+from facefront.svm.estimators import NestedDESVC, NestedDESVR
 from facefront.svm.trials import SearchState
 from facefront.vision.transformers import GaborFeatures
 
-DEFAULT_WINDOW = (80, 80)
+DEFAULT_WINDOW = (80, 80)  # height and width in pixels
+
+_DEFAULT_C_RANGE = (2.0**-3, 2.0**10)  # for classes; a regression's follows its labels
+_BUDGETS = ("max_evaluations", "max_time", "target_score")  # may change on resuming
+_SVM_OPTIONS = ("method", "C_range", "gamma_range", "learn_metric", "model_size", *_BUDGETS)
+_RESOURCES = ("memory_gb", "scheduler")  # the SVM takes these too, and they change no result
+_BINARY_SCORERS = ("f1", "precision", "recall", "jaccard", "average_precision")
+_REGRESSION_SCORER_WORDS = ("r2", "error", "deviance", "variance", "d2_absolute", "d2_pinball")
 
 
-def tune(
-    data: Data,
-    out: str | os.PathLike[str],
-    *,
-    task: Literal["classify", "regress"] | None = None,
-    test: Data = None,
-    holdout: float | None = None,
-    label: str | None = None,
-    group: str | None = None,
-    id: str | None = None,
-    ignore: Names | None = None,
-    categorical: Names | None = None,
-    header: bool = True,
-    drop_unlabelled: bool = False,
-    positive: object = None,
-    standardize: bool = True,
-    align: bool = False,
-    crop_faces: bool = False,
-    detector: Detector | str | os.PathLike[str] | None = None,
-    augment: int = 0,
-    window: tuple[int, int] | None = None,
-    method: Literal["nested", "de", "grid"] = "nested",
-    folds: int = 10,
-    scoring: str | None = None,
-    class_weight: Literal["balanced"] | None = None,
-    C_range: tuple[float, float] | None = None,
-    gamma_range: tuple[float, float] | None = None,
-    learn_metric: bool = False,
-    model_size: float = 1.0,
-    max_evaluations: int | None = None,
-    max_time: float | None = None,
-    target_score: float | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    memory_gb: float | None = None,
-    scheduler: Any = None,
-    resume: bool = False,
-    on_error: OnError = raise_error,
-    progress: Progress = ignore_progress,
-) -> dict[str, Any]:
-    """Find the best RBF SVM for a table or for pictures, and write it to a run folder.
+@takes_options(TuneOptions)
+def tune(options: TuneOptions) -> TuneResult:
+    """Find the best RBF SVM for a table or for images, and write it to a run folder.
 
-    A table's text is one-hot encoded, its blanks are filled and its numbers standardised. Pictures
-    become Gabor features. `facefront.load(out)` gives a `Classifier` that does the same.
-
-    Parameters
-    ----------
-    data : path or table
-        A table's file, a folder of class folders, a list of pictures, a LIBSVM file or an .npz; or
-        a DataFrame, a dict of columns or a list of dicts.
-    out : path
-        The folder for the model, ``summary.json``, ``report.html`` and the checkpoint.
-    task : {"classify", "regress"}, optional
-        By default labels are classes, unless they are numbers of many values.
-    test : path or table, optional
-        Rows on which the final model is scored. They choose nothing.
-    holdout : float, optional
-        Or the share of `data` to test on, drawn by label and group.
-    label, group, id : str, optional
-        The columns of labels, of groups that no fold may part, and of the rows' names. By default
-        the labels are in ``label``, ``class``, ``target`` or ``y``.
-    ignore, categorical : str or list of str, optional
-        Columns that are no features, and columns whose numbers are categories.
-    header : bool
-        False if the first row is data. Columns are then named "1", "2", ..., the label last.
-    drop_unlabelled : bool
-        Leave out rows whose label is blank, ``?`` or ``NA``.
-    positive : str, optional
-        Of two classes, the one that scores such as "f1" and the report's curves are about.
-    standardize : bool
-        False leaves a table's numbers on their own scales.
-    align, crop_faces : bool
-        Frame each picture by its landmarks, or by the box of the face that the detector finds.
-        For rows without landmarks, `align` uses the detector's.
-    detector : Detector, name or path, optional
-        The detector for `align` or `crop_faces`; "default" by default. The model keeps a copy.
-    augment : int
-        How many moved or mirrored copies of each picture to train on.
-    window : (height, width), optional
-        The size that pictures are framed to; 80 x 80 by default.
-    folds : int
-        Folds of cross-validation.
-    scoring : str, optional
-        The scikit-learn scorer to maximise; "accuracy" or "r2" by default.
-    method, class_weight, C_range, gamma_range, learn_metric, model_size
-        As in `NestedDESVC`.
-    max_evaluations, max_time, target_score, memory_gb, scheduler
-        As in `NestedDESVC`. They may differ on resuming.
-    seed : int
-        Decides every random choice.
-    jobs : int, optional
-        Threads; all cores by default. The result does not depend on it.
-    resume : bool
-        Go on from the checkpoint in `out`.
-    on_error : callable
-        Is given the error of each picture that cannot be read. If it returns, the picture is left
-        out. By default the error is raised.
-    progress : callable
-        Is called with ``(stage, done, total, note)`` as the work goes on.
+    A table's text is one-hot encoded, its blanks are filled and its numbers are standardized.
+    Images become Gabor features. `facefront.load(out)` gives a `Classifier` that does the same.
+    `NestedDESVC` describes the options of the search. The budgets `max_evaluations`, `max_time`
+    and `target_score` may be changed on resuming.
 
     Returns
     -------
-    dict
-        What ``summary.json`` holds: ``C``, ``gamma``, ``cv_score``, ``test_score`` and more.
+    TuneResult
+        What ``summary.json`` holds: ``C``, ``gamma``, ``cv_score``, ``test_score`` and more, as
+        attributes and as keys.
 
     Examples
     --------
     >>> from facefront import tune
     >>> from sklearn.datasets import load_wine
     >>> wine = load_wine(as_frame=True).frame
-    >>> summary = tune(wine, "wine", label="target", holdout=0.25, folds=3)
-    >>> summary["test"]["rows"], summary["test_score"] > 0.9
+    >>> result = tune(wine, "wine", label="target", holdout=0.25, folds=3)
+    >>> result.test.rows, result.test_score > 0.9
     (45, True)
     """
-    if test is not None and holdout is not None:
-        raise InputError("give either `test` or `holdout`, not both")
-    if align and crop_faces:
-        raise InputError("give either `align` or `crop_faces`, not both")
-    if detector is not None and not (align or crop_faces):
-        raise InputError("`detector` frames pictures for `align` or `crop_faces`: give one of them")
-    if detector is None and (align or crop_faces) and resume and _began_with_cascade(Path(out)):
-        detector = "cascade"
-    roles = Roles.given(
-        label=label,
-        group=group,
-        id=id,
-        ignore=ignore,
-        categorical=categorical,
-        header=header,
-        drop_unlabelled=drop_unlabelled,
-    )
-    settings = TuneSettings(
-        task=task,
-        seed=seed,
-        roles=roles,
-        positive=None if positive is None else str(positive),
-        holdout=holdout,
-        standardize=standardize,
-        window=window,
-        framing="landmarks" if align else "faces" if crop_faces else "as given",
-        augment=augment,
-        method=method,
-        folds=folds,
-        scoring=scoring,
-        class_weight=class_weight,
-        C_range=C_range,
-        gamma_range=gamma_range,
-        learn_metric=learn_metric,
-        model_size=model_size,
-        max_evaluations=max_evaluations,
-        max_time=max_time,
-        target_score=target_score,
-    )
-    dataset = read_data(data, roles)
-    tuning = _Tuning(dataset, test, settings.completed(dataset), detector, jobs, on_error, progress)
-    svm = tuning.settings.estimator(
-        tuning.training, n_jobs=jobs, memory_gb=memory_gb, scheduler=scheduler
-    )
-    given = {"DATA": dataset} | ({} if test is None else {"--test": tuning.testing})
+    roles = Roles.given(**{f.name: getattr(options, f.name) for f in fields(ColumnOptions)})
+    dataset = read_data(options.data, roles)
+    options = _resolve_defaults(options, dataset)
+    regress = options.task == "regress"
+    split = train_test_split(dataset, options.holdout, options.seed, regress=regress)
+    training, testing = dataset.take(split == "train"), dataset.take(split == "test")
+    classes = None if regress else np.unique(training.labels())
+    inputs = _learn_inputs(training, options, _positive_class(options.positive, classes))
+    fingerprinted = {"DATA": dataset}
+    if options.test is not None:
+        testing = select_test_rows(inputs.read(options.test))
+        testing = fingerprinted["--test"] = screen_labels(testing, drop=options.drop_unlabelled)
+    y_test = true_labels(testing, classes) if len(testing) else np.empty(0)
+    warn_about_leaks(training, testing)
+    scorer = _make_scorer(str(options.scoring), classes, inputs.positive)
+    svm = _make_svm(options, scorer, grouped=training.groups is not None)
+
     with open_run(
-        Path(out), "tune", settings=tuning.settings, data=given, resume=resume, may_change=BUDGETS
+        Path(options.out),
+        "tune",
+        settings=_checkpoint_settings(options, roles, inputs),
+        data=fingerprinted,
+        resume=options.resume,
+        may_change=_BUDGETS,
     ) as run:
-        if holdout is not None:
-            write_split(run.folder, dataset, tuning.split)
-        summary = run.finish(tuning.fit(svm, run))
-        write_report(run.folder, lambda: tune_page(summary, run.folder))
-        return summary
-
-
-def _began_with_cascade(folder: Path) -> bool:
-    """Whether the run there has no other detector, as none of the first release has."""
-    if (settings := stored_settings(folder, "tune")) is None:
-        return False
-    return settings.get("detector") in (None, weights_digest(face_model("cascade")))
-
-
-class _Tuning:
-    """The rows to train and to test on, and the way from them to a saved model."""
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        test: Data,
-        settings: TuneSettings,
-        detector: Detector | str | os.PathLike[str] | None,
-        jobs: int | None,
-        on_error: OnError,
-        progress: Progress,
-    ) -> None:
-        self.settings, self._dataset, self._tests_on_own_rows = settings, dataset, test is None
-        self._jobs, self._on_error, self._progress = jobs, on_error, progress
-        regress = settings.task == "regress"
-        self.split = train_test_split(dataset, settings.holdout, settings.seed, regress=regress)
-        self.training = dataset.take(self.split == "train")
-        classes = None if regress else np.unique(self.training.labels())
-        self._inputs = self._learn_inputs(detector)
-        if (stored := getattr(self._inputs.framing, "detector", None)) is not None:
-            self.settings = replace(settings, detector=weights_digest(stored))
-        if test is None:
-            self.testing = dataset.take(self.split == "test")
+        if options.holdout is not None:
+            write_split(run.folder, dataset, split)
+        # A table is encoded whole, so that one warning counts its blanks.
+        table = None if dataset.has_pictures else inputs.prepare(dataset)[1]
+        # The test data comes first, so that a fault in it shows before a long search.
+        if table is not None and options.test is None:
+            test_rows, X_test = np.arange(len(testing)), table[split == "test"]
         else:
-            drop = settings.roles.drop_unlabelled
-            self.testing = screen_labels(held_out(self._inputs.read(test)), drop=drop)
-        self._truth = true_labels(self.testing, classes) if len(self.testing) else np.empty(0)
-        warn_of_leaks(self.training, self.testing)
+            test_rows, X_test = inputs.prepare(
+                testing, jobs=options.jobs, on_error=options.on_error
+            )
+        require_readable(testing, len(test_rows))
+        if table is not None:
+            steps, X = _fit_scaler(table[split == "train"], inputs, options.standardize)
+        else:
+            steps, X, rows = _fit_gabor(training, inputs, options)
+            training = training.take(rows)
+        train = LabeledFeatures(training, X, training.targets() if regress else training.labels())
 
-    def fit(self, svm: Any, run: Run) -> dict[str, Any]:
-        """Search, refit on all training rows, save the model, and give the summary's results."""
-        # Read first, so that a fault in the test data shows before a long search.
-        test_rows, test_X = self._test_inputs()
-        require_readable(self.testing, len(test_rows))
-        transformer, rows, X = self._features()
-        training = self.training.take(rows)
-        labels = self.settings.labels(training)
-        self._search(svm, X, labels, training.groups, run)
+        _run_search(svm, train, run, options.progress)
+        svm.set_params(scoring=options.scoring, cv=options.folds)  # a file cannot hold objects
+        save(Classifier(Pipeline([*steps, ("svc", svm)]), inputs), run.model_path)
 
-        scorer = svm.scoring
-        svm.set_params(
-            scoring=self.settings.scoring, cv=self.settings.folds
-        )  # as a file holds them
-        model = Pipeline([*transformer.items(), ("svc", svm)])
-        save(Classifier(model, self._inputs), run.model_path)
-        tested = None
+        test = None
         if len(test_rows):
-            self._progress("Testing")
-            features = model[0].transform(test_X) if transformer else test_X
-            tested = Rows(self.testing.take(test_rows), features, self._truth[test_rows])
-        return summarise(svm, scorer, self._inputs, Rows(training, X, labels), tested)
+            options.progress("Testing")
+            X_test = Pipeline(steps).transform(X_test) if steps else X_test
+            test = LabeledFeatures(testing.take(test_rows), X_test, y_test[test_rows])
+        summary = run.finish(summarize(svm, scorer, inputs, train, test))
+        result: TuneResult = from_plain(summary, TuneResult)
+        write_report(run.folder, lambda: render_tune_page(result, run.folder))
+        return result
 
-    def _learn_inputs(self, detector: Detector | str | os.PathLike[str] | None) -> Inputs:
-        training, positive = self.training, self.settings.positive_class(self.training)
-        if not training.has_pictures:
-            return Inputs.of_table(training, positive)
-        shape = self.settings.window or DEFAULT_WINDOW
-        framing: Framing = AsGiven(shape)
-        if self.settings.framing != "as given":
-            learn = learn_alignment if self.settings.framing == "landmarks" else learn_face_framing
-            framing = learn(training, shape, face_model(detector or "default"))
-        return Inputs(training.roles, framing=framing, positive=positive)
 
-    @cached_property
-    def _table(self) -> Array:
-        """All the rows of a table, encoded at once so that one warning counts their blanks."""
-        return self._inputs.prepare(self._dataset)[1]
-
-    def _test_inputs(self) -> tuple[Int64Array, Array]:
-        if self._inputs.framing is None and self._tests_on_own_rows:
-            return np.arange(len(self.testing)), self._table[self.split == "test"]
-        return self._inputs.prepare(self.testing, jobs=self._jobs, on_error=self._on_error)
-
-    def _features(self) -> tuple[dict[str, Any], Int64Array, Array]:
-        """The fitted step before the SVM by its name, the readable rows, and their features.
-
-        Whole sets of augmented copies follow the features of those rows.
-        """
-        inputs = self._inputs
-        if inputs.framing is None:
-            rows, table = np.arange(len(self.training)), self._table[self.split == "train"]
-            if not self.settings.standardize:
-                return {}, rows, table
-            assert inputs.encoding is not None
-            scaler = StandardScaler().fit(table)
-            # Standardised, the indicator of a rare category would outweigh all else in its rows.
-            indicators = slice(len(inputs.encoding.numeric), None)
-            scaler.scale_[indicators] = scaler.var_[indicators] = 1
-            return {"scaler": scaler}, rows, scaler.transform(table)
-        rows, windows = read_windows(
-            self.training,
-            inputs.framing,
-            copies=self.settings.augment,
-            seed=self.settings.seed,
-            jobs=self._jobs,
-            on_error=self._on_error,
-            progress=self._progress,
-        )
-        require_readable(self.training, len(rows))
-        self._progress("Computing Gabor features")
-        gabor = GaborFeatures(n_jobs=self._jobs)
-        return {"gabor": gabor}, rows, gabor.fit_transform(windows)
-
-    def _search(self, svm: Any, X: Array, labels: Array, groups: Array | None, run: Run) -> None:
-        def on_step(state: SearchState) -> None:
-            run.checkpoint(state)
-            done = max(
-                state.evaluations / (state.planned or inf), state.seconds / (svm.max_time or inf)
+def _resolve_defaults(options: TuneOptions, dataset: Dataset) -> TuneOptions:
+    """Fill in the task, scoring and C range that suit the data, and refuse options that do not."""
+    if dataset.has_pictures:
+        if not options.standardize or options.categorical:
+            warnings.warn(
+                f"{dataset.source} holds images: `standardize=False` and `categorical` are for "
+                "tables, and have no effect",
+                stacklevel=4,
             )
-            C, gamma = state.best_pair
-            note = f"best {state.best_score:.4f} at C {C:.3g}, gamma {gamma:.3g}"
-            self._progress(
-                "Searching", done, 1 if done else None, f"{state.evaluations} pairs, {note}"
-            )
-            if done >= 1:
-                run.flush()
-                self._progress("Refitting")
-
-        self._progress("Searching")
-        origin = np.arange(len(X)) % len(labels)
-        svm._fit(
-            X,
-            labels[origin],
-            groups=None if groups is None else groups[origin],
-            origin=origin if len(X) > len(labels) else None,
-            resume=run.saved_state(SearchState),
-            on_step=on_step,
+    elif options.augment or options.window or options.align or options.crop_faces:
+        raise InputError(
+            f"{dataset.source} is a table of numbers: `augment`, `align`, `crop_faces` and "
+            "`window` are for images"
         )
+    if options.task is None and dataset.has_continuous_labels:
+        warnings.warn(
+            f"the labels in {dataset.roles.label!r} are numbers of many values, so this is a "
+            "regression: say so with `task='regress'`, or make each value a class with "
+            "`task='classify'`",
+            stacklevel=4,
+        )
+    elif options.task != "regress":
+        scoring, C_range = options.scoring or "accuracy", options.C_range or _DEFAULT_C_RANGE
+        return replace(options, task="classify", scoring=scoring, C_range=C_range)
+    if options.positive is not None or options.class_weight is not None:
+        raise InputError("a regression has no classes: leave out `positive` and `class_weight`")
+    return replace(options, task="regress", scoring=options.scoring or "r2")
+
+
+def _checkpoint_settings(options: TuneOptions, roles: Roles, inputs: InputSchema) -> dict[str, Any]:
+    """Return the options that decide the result, as a checkpoint stores them to check a resume."""
+    omitted = {"data", "out", "test", "resume", "align", "crop_faces", *_RESOURCES}
+    omitted |= {field.name for field in (*fields(ColumnOptions), *fields(CommonOptions))}
+    detector = inputs.framing.detector if inputs.framing else None
+    return {name: value for name, value in vars(options).items() if name not in omitted} | {
+        "roles": roles,
+        "positive": None if options.positive is None else str(options.positive),
+        "framing": "landmarks" if options.align else "faces" if options.crop_faces else "as given",
+        "detector": None if detector is None else weights_digest(detector),
+    }
+
+
+def _positive_class(positive: object, classes: Array | None) -> str | None:
+    """Return the name in `classes` that the user's `positive` stands for, or None without one."""
+    if positive is None or classes is None:
+        return None
+    names = classes.astype(str).tolist()
+    if (name := match_name(str(positive), names)) is None or len(names) > 2:
+        raise InputError(f"`positive` must be one of two classes; there are {format_names(names)}")
+    return name
+
+
+def _learn_inputs(training: Dataset, options: TuneOptions, positive: str | None) -> InputSchema:
+    """Learn from the training rows how to encode a table, or how to frame images."""
+    if not training.has_pictures:
+        return InputSchema.of_table(training, positive)
+    shape = options.window or DEFAULT_WINDOW
+    framing: Framing = BoxFraming(shape)
+    if options.align or options.crop_faces:
+        learn = learn_alignment if options.align else learn_face_framing
+        framing = learn(training, shape, _framing_detector(options))
+    return InputSchema(training.roles, framing=framing, positive=positive)
+
+
+def _framing_detector(options: TuneOptions) -> StoredModel:
+    """Load the detector model that `options` name for framing faces, by default "default".
+
+    A resumed run that began with the cascade keeps it. The first release's runs all did, and
+    recorded no detector.
+    """
+    if options.detector is None and options.resume:
+        settings, cascade = (
+            stored_settings(Path(options.out), "tune"),
+            load_shipped_model("cascade"),
+        )
+        if settings is not None and settings.get("detector") in (None, weights_digest(cascade)):
+            return cascade
+    model: StoredModel = getattr(load_if_path(options.detector or "default"), "model", None)
+    if not isinstance(model, DetectorModel):
+        raise InputError("`detector` must be a detector that ships, or one from train-detector")
+    return model
+
+
+def _make_scorer(name: str, classes: Array | None, positive: str | None) -> Any:
+    """Check a scikit-learn scorer's name, and return it, or a scorer for the `positive` class.
+
+    The latter is for binary scores such as "f1". `classes` is None for a regression.
+    """
+    if name not in (known := metrics.get_scorer_names()):
+        similar = difflib.get_close_matches(name, known) or ["accuracy", "f1", "r2"]
+        raise InputError(
+            f"scikit-learn has no scorer {name!r}; it has {format_names(similar)} and more"
+        )
+    if classes is None and not any(word in name for word in _REGRESSION_SCORER_WORDS):
+        raise InputError(f"`scoring={name!r}` is for classes: try r2 or neg_mean_absolute_error")
+    if classes is None or name not in _BINARY_SCORERS:
+        return name
+    names = classes.astype(str).tolist()
+    if len(names) > 2:
+        raise InputError(f"`scoring={name!r}` is for two classes: with more, try f1_macro")
+    if positive is None and "1" not in names:
+        raise InputError(f"`scoring={name!r}` needs `positive`, one of {format_names(names)}")
+    score, label = getattr(metrics, f"{name}_score"), classes[names.index(positive or "1")].item()
+    if name == "average_precision":
+        return metrics.make_scorer(score, response_method="decision_function", pos_label=label)
+    return metrics.make_scorer(score, pos_label=label, zero_division=0)
+
+
+def _make_svm(options: TuneOptions, scorer: Any, *, grouped: bool) -> Any:
+    """Create the unfitted `NestedDESVC` or `NestedDESVR`. `grouped` says if rows have groups."""
+    parameters = {name: getattr(options, name) for name in (*_SVM_OPTIONS, *_RESOURCES)}
+    parameters |= {"scoring": scorer, "random_state": options.seed, "n_jobs": options.jobs}
+    if options.task == "classify":
+        return NestedDESVC(cv=options.folds, class_weight=options.class_weight, **parameters)
+    # Files are often sorted by their label, which unshuffled folds would then extrapolate.
+    shuffled = KFold(options.folds, shuffle=True, random_state=options.seed)
+    return NestedDESVR(cv=options.folds if grouped else shuffled, **parameters)
+
+
+def _fit_scaler(X: Array, inputs: InputSchema, standardize: bool) -> tuple[list[Any], Array]:
+    """Standardize the numeric columns of an encoded table if asked, and not its one-hot ones.
+
+    Returns the fitted pipeline steps, one or none, and the transformed table.
+    """
+    if not standardize:
+        return [], X
+    assert inputs.encoding is not None
+    scaler = StandardScaler().fit(X)
+    # Standardized, the indicator of a rare category would outweigh all else in its rows.
+    indicators = slice(len(inputs.encoding.numeric), None)
+    scaler.scale_[indicators] = scaler.var_[indicators] = 1
+    return [("scaler", scaler)], scaler.transform(X)
+
+
+def _fit_gabor(
+    training: Dataset, inputs: InputSchema, options: TuneOptions
+) -> tuple[list[Any], Array, Int64Array]:
+    """Read and augment the training images, and compute their Gabor features.
+
+    Returns the fitted pipeline steps, the features, and the indices of the readable rows. The
+    features of the augmented copies follow those of the rows.
+    """
+    assert inputs.framing is not None
+    rows, windows = read_windows(
+        training,
+        inputs.framing,
+        copies=options.augment,
+        seed=options.seed,
+        jobs=options.jobs,
+        on_error=options.on_error,
+        progress=options.progress,
+    )
+    require_readable(training, len(rows))
+    options.progress("Computing Gabor features")
+    gabor = GaborFeatures(n_jobs=options.jobs)
+    return [("gabor", gabor)], gabor.fit_transform(windows), rows
+
+
+def _run_search(svm: Any, train: LabeledFeatures, run: Run, progress: Progress) -> None:
+    """Fit `svm` in place, resuming from the run's checkpoint and writing one after each step."""
+
+    def on_step(state: SearchState) -> None:
+        """Checkpoint the search, and report its progress and its best pair."""
+        run.checkpoint(state)
+        done = max(
+            state.evaluations / (state.planned or inf), state.seconds / (svm.max_time or inf)
+        )
+        C, gamma = state.best_pair
+        best = f"best {state.best_score:.4f} at C {C:.3g}, gamma {gamma:.3g}"
+        progress("Searching", done, 1 if done else None, f"{state.evaluations} pairs, {best}")
+        if done >= 1:
+            run.flush()
+            progress("Refitting")
+
+    progress("Searching")
+    X, y, groups = train.X, train.y, train.dataset.groups
+    origin = np.arange(len(X)) % len(y)  # the row of which each feature row is a copy
+    svm._fit(
+        X,
+        y[origin],
+        groups=None if groups is None else groups[origin],
+        origin=origin if len(X) > len(y) else None,
+        resume=run.saved_state(SearchState),
+        on_step=on_step,
+    )

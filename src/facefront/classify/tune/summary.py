@@ -1,146 +1,305 @@
-"""What `tune` says of a run in summary.json: the search, the test, and which columns matter."""
+"""The summary of a `tune` run: its scores, where the model errs, and which columns matter."""
 
 import warnings
+from contextlib import suppress
+from functools import cache
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from scipy.stats import binomtest
+from sklearn import metrics
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 
-from facefront.base.arrays import Array
-from facefront.classify.classifier import Inputs
-from facefront.classify.diagnostics import (
-    Answers,
-    class_curves,
-    permutation_importance,
-    score_interval,
-    worst_rows,
-)
+from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
+from facefront.classify.classifier import InputSchema
 from facefront.classify.metrics import compute_metrics, compute_subgroup_metrics
+from facefront.classify.results import (
+    ClassificationHoldout,
+    ColumnImportances,
+    RegressionHoldout,
+    TuneResult,
+    TuneSearch,
+    TuneTrainingData,
+)
 from facefront.data.dataset import Dataset
-from facefront.svm.trials import SearchState
 
-_MOST_SUBGROUPS = 20
-_MOST_FEATURES_AS_SUBGROUPS = 8
-_MOST_CURVES = 20
-_MOST_POINTS = 1000  # in the chart of a regression
-_SHUFFLING_BUDGET = 2e10  # multiply-adds, or about a second
-_KERNEL_COST = 30  # of one kernel value besides its distance, in multiply-adds
-_FEWEST_SHUFFLED_ROWS, _MOST_SHUFFLED_ROWS = 100, 2000
+_BOOTSTRAP_RESAMPLES = 400
+_MIN_BOOTSTRAP_GROUPS = 10  # with fewer, rows are resampled instead
+_MAX_CLASSES_WITH_CURVES = 20
+_MAX_CURVE_POINTS = 200
+_PROBABILITY_THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)
+_MAX_WORST_ROWS = 20
+_MAX_SCATTER_POINTS = 1000  # in the chart of a regression
+_MAX_SUBGROUPS = 20  # distinct values in a column
+_MAX_SUBGROUP_FEATURES = 8  # categorical features by which errors are broken down
+_PERMUTATION_BUDGET = 2e10  # multiply-adds, or about a second
+_KERNEL_COST = 30  # multiply-adds for one kernel value, besides its distance
+_MIN_PERMUTED_ROWS = 100
+_MAX_PERMUTED_ROWS = 2000
 
 
-class Rows(NamedTuple):
-    """Rows of data, with their features as the SVM takes them, and their labels."""
+class LabeledFeatures(NamedTuple):
+    """Rows of data, with the features that the SVM takes and their labels."""
 
     dataset: Dataset
-    X: Array  # any augmented copies follow the rows' own
-    labels: Array
+    X: Array  # any augmented copies follow the rows' own features
+    y: Array
 
 
-def summarise(
-    svm: Any, scoring: Any, inputs: Inputs, training: Rows, testing: Rows | None
-) -> dict[str, Any]:
-    """The results of a run, the headline figures first. `scoring` is a scorer or its name."""
-    search, rows = svm._fitted.search, len(training.labels)
-    test = None if testing is None else _describe_test(svm, scoring, testing, inputs.positive)
-    scored = testing if testing and test and test["score"] is not None else training
-    importance = _describe_importance(svm, scoring, inputs, scored)
-    return {
+class CachedPredictions(BaseEstimator):  # type: ignore[misc]
+    """A stand-in for `model` that takes row indices into `X`, and predicts `X` only once.
+
+    It lets a scikit-learn scorer run on hundreds of resamples at little cost.
+    """
+
+    def __init__(self, model: Any, X: Array) -> None:
+        """Store the fitted `model` and the rows `X`. Nothing is predicted until it is needed."""
+        self.model, self.X = model, X
+        self.classes_: Any = getattr(model, "classes_", None)
+        self._output = cache(lambda method: np.asarray(getattr(model, method)(X)))
+
+    def predict(self, rows: Int64Array | slice = slice(None)) -> Array:
+        """Return the model's predictions for ``X[rows]``."""
+        return self._output("predict")[rows]
+
+    def predict_proba(self, rows: Int64Array | slice = slice(None)) -> Array:
+        """Return the model's class probabilities for ``X[rows]``."""
+        return self._output("predict_proba")[rows]
+
+    def decision_function(self, rows: Int64Array | slice = slice(None)) -> Array:
+        """Return the model's decision values for ``X[rows]``."""
+        return self._output("decision_function")[rows]
+
+    def __sklearn_tags__(self) -> Any:
+        """Return the model's tags, which tell a scorer whether it is a classifier."""
+        return get_tags(self.model)
+
+
+def summarize(
+    svm: Any, scorer: Any, inputs: InputSchema, train: LabeledFeatures, test: LabeledFeatures | None
+) -> TuneResult:
+    """Collect a fitted SVM's search results, test results and column importances.
+
+    `scorer` is the scikit-learn scorer that the search maximized, or its name.
+    """
+    state, rows = svm._fitted.search, len(train.y)
+    holdout = None if test is None else _evaluate_test_rows(svm, scorer, test, inputs.positive)
+    test_score = None if holdout is None else holdout.score
+    permuted = train if test is None or test_score is None else test
+    columns = _rank_columns(svm, scorer, inputs, permuted)
+    importance = ColumnImportances("test" if permuted is test else "training", columns)
+    trials = zip(
+        state.trials.C, state.trials.gamma, state.trials.scores, state.trials.times, strict=True
+    )
+    return TuneResult(
         **svm.best_params_,
-        "scoring": svm.scoring,
-        "cv_score": svm.best_score_,
-        "test_score": test and test["score"],
-        "baseline_score": svm._fitted.baseline_score,
-        "evaluations": search.evaluations,
-        "training": {
-            "data": training.dataset.source,
-            "rows": rows,
-            "copies": len(training.X) - rows,
-        },
-        "features": svm.n_features_in_,
-        "classes": getattr(svm, "classes_", None),
-        "support_vectors": len(svm.support_),
-        "test": test,
-        "importance": importance
-        and {"rows": "test" if scored is testing else "training"} | importance,
-        "search": _describe_search(search),
-    }
+        scoring=svm.scoring,
+        cv_score=svm.best_score_,
+        test_score=test_score,
+        baseline_score=svm._fitted.baseline_score,
+        evaluations=state.evaluations,
+        training=TuneTrainingData(str(train.dataset.source), rows, len(train.X) - rows),
+        features=svm.n_features_in_,
+        classes=getattr(svm, "classes_", None),
+        support_vectors=len(svm.support_),
+        test=holdout,
+        importance=importance if columns else None,
+        search=TuneSearch(
+            state.C_range,
+            state.gamma_range,
+            state.edges,
+            state.storage,
+            state.seconds,
+            [dict(zip(("C", "gamma", "score", "seconds"), trial, strict=True)) for trial in trials],
+        ),
+    )
 
 
-def _describe_search(search: SearchState) -> dict[str, Any]:
-    """The ranges that were searched, and every pair tried in them with the time it was scored."""
-    tried = search.trials
-    trials = zip(tried.C, tried.gamma, tried.scores, tried.times, strict=True)
-    return {
-        "C_range": search.C_range,
-        "gamma_range": search.gamma_range,
-        "edges": search.edges,
-        "storage": search.storage,
-        "seconds": search.seconds,
-        "trials": [dict(zip(("C", "gamma", "score", "seconds"), t, strict=True)) for t in trials],
-    }
-
-
-def _describe_test(svm: Any, scoring: Any, testing: Rows, positive: str | None) -> dict[str, Any]:
-    """What `evaluate` would print, with the score, its interval, and where the model errs."""
-    dataset, X, truth = testing
-    answers = Answers(svm, X)
-    predicted, classes = answers.predict(), getattr(svm, "classes_", None)
-    result = compute_metrics(truth, predicted, classes)
-    score: float | None
+def _evaluate_test_rows(
+    svm: Any, scorer: Any, test: LabeledFeatures, positive: str | None
+) -> ClassificationHoldout | RegressionHoldout:
+    """Compute the metrics of `evaluate`, the score with its interval, and where the model errs."""
+    dataset, X, y_true = test
+    predictions = CachedPredictions(svm, X)
+    y_pred, classes = predictions.predict(), predictions.classes_
+    values: dict[str, Any] = {**compute_metrics(y_true, y_pred, classes)}
     try:
-        score = float(get_scorer(scoring)(answers, np.arange(len(truth)), truth))
+        score = metrics.get_scorer(scorer)(predictions, np.arange(len(y_true)), y_true)
         groups = dataset.columns.get(dataset.roles.group or "")
-        interval = score_interval(answers, truth, scoring, groups, svm.random_state)
+        interval = _confidence_interval(predictions, y_true, scorer, groups, svm.random_state)
+        values |= {"score": float(score), "interval": interval}
     except ValueError as error:  # such as a class that the model lacks; the search is not lost
         warnings.warn(f"the test rows cannot be given this score: {error}", stacklevel=2)
-        score = interval = None
-    if classes is None:
-        step = -(-len(truth) // _MOST_POINTS)
-        result["sample"] = {"true": truth[::step], "predicted": predicted[::step]}
-    else:
-        few = len(classes) <= _MOST_CURVES
-        result["curves"] = class_curves(answers, truth, positive) if few else {}
-    return {
-        "score": score,
-        "interval": interval,
-        **result,
-        "subgroups": {
-            name: compute_subgroup_metrics(cells, truth, predicted, classes)
-            for name, cells in _subgroup_columns(dataset).items()
-        },
-        "worst": worst_rows(answers, truth, dataset),
+        values |= {"score": None, "interval": None}
+    values["worst"] = _worst_rows(predictions, y_true, dataset)
+    values["subgroups"] = {
+        name: compute_subgroup_metrics(cells, y_true, y_pred, classes)
+        for name, cells in _subgroup_columns(dataset).items()
     }
+    if classes is not None:
+        return ClassificationHoldout(**values, curves=_class_curves(predictions, y_true, positive))
+    step = ceil(len(y_true) / _MAX_SCATTER_POINTS)
+    sample = {"true": y_true[::step].tolist(), "predicted": y_pred[::step].tolist()}
+    return RegressionHoldout(**values, sample=sample)
+
+
+def _confidence_interval(
+    predictions: CachedPredictions, y_true: Array, scorer: Any, groups: Array | None, seed: int
+) -> list[float] | None:
+    """Return [low, high], a 95% interval for the score, or None if it is mostly undefined.
+
+    It is Wilson's for the accuracy of independent rows, and otherwise a bootstrap's. That draws
+    whole `groups`, whose rows tend to be right or wrong together.
+    """
+    if groups is not None and len(set(groups)) < _MIN_BOOTSTRAP_GROUPS:
+        groups = None
+    correct, is_accuracy = predictions.predict() == y_true, scorer == "accuracy"
+    if is_accuracy and groups is None:
+        return list(binomtest(int(correct.sum()), len(correct)).proportion_ci(method="wilson"))
+    all_rows = np.arange(len(y_true))
+    group_of = all_rows if groups is None else np.unique(groups, return_inverse=True)[1]
+    count, rng = group_of.max() + 1, np.random.default_rng(seed)
+    score, scores = metrics.get_scorer(scorer), np.full(_BOOTSTRAP_RESAMPLES, np.nan)
+    for index in range(_BOOTSTRAP_RESAMPLES):
+        draws = np.bincount(rng.integers(count, size=count), minlength=count)
+        rows = np.repeat(all_rows, draws[group_of])
+        # A resample may lack a class, and so a score.
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            scores[index] = (
+                correct[rows].mean() if is_accuracy else score(predictions, rows, y_true[rows])
+            )
+    finite = scores[np.isfinite(scores)]
+    return np.quantile(finite, (0.025, 0.975)).tolist() if 2 * len(finite) > len(scores) else None
+
+
+def _class_curves(
+    predictions: CachedPredictions, y_true: Array, positive: str | None
+) -> dict[str, dict[str, Any]]:
+    """Compute the ROC and precision-recall curves of each class against the rest, by class name.
+
+    Of two classes only `positive` gets them, or else the rarer one. Of very many, none does.
+    """
+    names = predictions.classes_.astype(str).tolist()
+    if len(names) > _MAX_CLASSES_WITH_CURVES:
+        return {}
+    one_hot, probabilities = y_true.astype(str)[:, None] == names, predictions.predict_proba()
+    indices = list(range(len(names)))
+    if len(names) == 2:
+        indices = [names.index(positive) if positive else int(one_hot[:, 1].mean() <= 0.5)]
+    return {
+        names[index]: _binary_curves(one_hot[:, index], probabilities[:, index])
+        for index in indices
+        if 0 < one_hot[:, index].sum() < len(y_true)
+    }
+
+
+def _binary_curves(is_positive: BoolArray, probabilities: Float64Array) -> dict[str, Any]:
+    """Compute one class's ROC and precision-recall curves, their areas, and rates by threshold."""
+    false_rate, true_rate = _subsample_curve(*metrics.roc_curve(is_positive, probabilities)[:2])
+    curve = metrics.precision_recall_curve(is_positive, probabilities)
+    precision, recall = _subsample_curve(*curve[:2])
+    accepted_at = {threshold: probabilities >= threshold for threshold in _PROBABILITY_THRESHOLDS}
+    return {
+        "roc_auc": metrics.roc_auc_score(is_positive, probabilities),
+        "average_precision": metrics.average_precision_score(is_positive, probabilities),
+        "roc": {"false_positive_rate": false_rate, "recall": true_rate},
+        "precision_recall": {"recall": recall, "precision": precision},
+        "thresholds": [
+            {
+                "probability": threshold,
+                "recall": accepted[is_positive].mean(),
+                "precision": is_positive[accepted].mean() if accepted.any() else None,
+                "false_positive_rate": accepted[~is_positive].mean(),
+            }
+            for threshold, accepted in accepted_at.items()
+        ],
+    }
+
+
+def _subsample_curve(x: Float64Array, y: Float64Array) -> tuple[list[float], list[float]]:
+    """Keep at most 200 evenly spaced points of a curve, rounded to four decimals."""
+    kept = np.unique(np.linspace(0, len(x) - 1, _MAX_CURVE_POINTS).round().astype(int))
+    return x[kept].round(4).tolist(), y[kept].round(4).tolist()
+
+
+def _worst_rows(
+    predictions: CachedPredictions, y_true: Array, dataset: Dataset
+) -> list[dict[str, Any]]:
+    """List the mistakes with the lowest probability of the true class, or the largest errors.
+
+    Each has its `true` and `predicted` label, and its row, line, file and id where known.
+    """
+    y_pred = predictions.predict()
+    columns = {"row": dataset.row_numbers, "line": dataset.lines, "file": dataset.names}
+    columns |= {"id": dataset.ids, "true": y_true, "predicted": y_pred}
+    if predictions.classes_ is None:
+        order = np.argsort(-np.abs(y_pred - y_true), kind="stable")
+    else:
+        one_hot = y_true.astype(str)[:, None] == predictions.classes_.astype(str)
+        probability = columns["probability"] = (predictions.predict_proba() * one_hot).sum(axis=1)
+        order = np.argsort(probability, kind="stable")
+        order = order[(y_pred.astype(str) != y_true.astype(str))[order]]
+    return [
+        {name: cells[row] for name, cells in columns.items() if cells is not None}
+        for row in order[:_MAX_WORST_ROWS]
+    ]
 
 
 def _subgroup_columns(dataset: Dataset) -> dict[str, Array]:
-    """The columns of a few values: those that are no features, then the first features of text."""
-    taken = {dataset.roles.label, dataset.roles.id, "file", "split"}
-    texts = [dataset.feature_names[index] for index in dataset.categories]
-    names = [*dataset.columns, *texts[:_MOST_FEATURES_AS_SUBGROUPS]]
-    columns = {name: dataset.column(name) for name in names if name not in taken}
-    return {
-        name: cells for name, cells in columns.items() if 1 < len(set(cells)) <= _MOST_SUBGROUPS
-    }
+    """Select the columns by which to break errors down: those with 2 to 20 distinct values.
+
+    Columns that are not features come first, and then the first few categorical features.
+    """
+    excluded = {dataset.roles.label, dataset.roles.id, "file", "split"}
+    categorical = [dataset.feature_names[index] for index in dataset.categories]
+    names = [*dataset.columns, *categorical[:_MAX_SUBGROUP_FEATURES]]
+    columns = {name: dataset.column(name) for name in names if name not in excluded}
+    return {name: cells for name, cells in columns.items() if 1 < len(set(cells)) <= _MAX_SUBGROUPS}
 
 
-def _describe_importance(
-    svm: Any, scoring: Any, inputs: Inputs, rows: Rows
-) -> dict[str, Any] | None:
-    """Each column's worth, greatest first. None for pictures, or if no measure is affordable."""
+def _rank_columns(
+    svm: Any, scorer: Any, inputs: InputSchema, data: LabeledFeatures
+) -> list[dict[str, Any]]:
+    """List a table's columns with their importances, the most important first.
+
+    `score_drop` is the permutation importance, if that is affordable. `metric_share` is the
+    column's share of a learned metric. The list is empty if there is neither, or for images.
+    """
     if inputs.encoding is None:
-        return None
+        return []
     names, sources = inputs.feature_names, inputs.encoding.sources
-    figures: dict[str, Array] = {}
-    cost_of_a_row = len(names) * max(len(svm.support_), 1) * (len(sources) + _KERNEL_COST)
-    if (size := int(_SHUFFLING_BUDGET / cost_of_a_row)) >= _FEWEST_SHUFFLED_ROWS:
-        generator, size = np.random.default_rng(svm.random_state), min(size, _MOST_SHUFFLED_ROWS)
-        figures["score_drop"] = permutation_importance(
-            svm, scoring, rows.X, rows.labels, sources, size, generator
-        )
+    measures: dict[str, Array] = {}
+    cost_per_row = len(names) * max(len(svm.support_), 1) * (len(sources) + _KERNEL_COST)
+    size = min(int(_PERMUTATION_BUDGET / cost_per_row), _MAX_PERMUTED_ROWS)
+    if size >= _MIN_PERMUTED_ROWS:
+        measures["score_drop"] = _permutation_importance(svm, scorer, data, sources, size)
     if hasattr(svm, "feature_importances_"):
-        figures["metric_share"] = np.bincount(sources, svm.feature_importances_, len(names))
-    if not figures:
-        return None
-    order = np.argsort(-next(iter(figures.values())), kind="stable")
-    columns = [{"name": names[i]} | {k: values[i] for k, values in figures.items()} for i in order]
-    return {"columns": columns}
+        measures["metric_share"] = np.bincount(sources, svm.feature_importances_, len(names))
+    if not measures:
+        return []
+    order = np.argsort(-next(iter(measures.values())), kind="stable")
+    return [
+        {"name": names[i]} | {key: values[i] for key, values in measures.items()} for i in order
+    ]
+
+
+def _permutation_importance(
+    svm: Any, scorer: Any, data: LabeledFeatures, sources: Int64Array, size: int
+) -> Float64Array:
+    """Measure how far the score falls when each column of a table is shuffled among the rows.
+
+    `sources` gives each feature's column, so that the one-hot features of a column move together.
+    About `size` rows are scored; a smaller table is repeated, with other shuffles.
+    """
+    rng, score = np.random.default_rng(svm.random_state), metrics.get_scorer(scorer)
+    rows = np.resize(rng.permutation(len(data.y)), min(size, 10 * len(data.y)))
+    X, y, shuffled = data.X[rows], data.y[rows], data.X[rng.permutation(rows)]
+    drops = np.full(sources.max() + 1, np.nan)
+    # The sample may lack a class, and so a score.
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        baseline = score(svm, X, y)
+        for column in range(len(drops)):
+            drops[column] = baseline - score(svm, np.where(sources == column, shuffled, X), y)
+    return drops

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import matplotlib as mpl
 import numpy as np
 import pytest
@@ -12,8 +14,8 @@ def search(scores, seconds):
         {"C": 2.0**number, "gamma": 0.1, "score": score, "seconds": second}
         for number, (score, second) in enumerate(zip(scores, seconds, strict=True))
     ]
-    ranges = {"C_range": [1, 8], "gamma_range": [0.1, 0.1]}
-    return {"C": 1, "gamma": 0.1, "scoring": "f1", "search": ranges | {"trials": trials}}
+    history = SimpleNamespace(C_range=[1, 8], gamma_range=[0.1, 0.1], trials=trials)
+    return SimpleNamespace(C=1, gamma=0.1, scoring="f1", search=history)
 
 
 def test_the_best_so_far_follows_the_clock_and_skips_pairs_without_a_score():
