@@ -25,7 +25,7 @@ TABLES = {
 
 
 def boosting_score(path, inputs, training, regress):
-    """Score boosting on the columns and rows that `tune` used. It handles text and blanks itself."""
+    """Score boosting on the columns and rows that `tune` used; it encodes them itself."""
     names = None if inputs.roles.header else inputs.header
     table = pd.read_csv(path, names=names, na_values="?", skipinitialspace=True)
     X, y = table[list(inputs.feature_names)], table[inputs.roles.label]

@@ -129,7 +129,7 @@ def test_results_are_typed_and_equal_their_json(classifier, summary, folder):
 
 
 def test_a_regression_on_equal_test_labels_has_no_r2(tmp_path):
-    rows = {"x": np.arange(20.0), "label": np.arange(20.0) / 3}
+    rows = {"x": np.sqrt(np.arange(20)), "label": np.arange(20.0) / 3}
     flat = {"x": [1.0, 2.0], "label": [0.5, 0.5]}
     result = facefront.tune(rows, tmp_path, task="regress", test=flat, folds=2, max_evaluations=2)
     assert result.test.r2 is facefront.evaluate(tmp_path, flat)["r2"] is None

@@ -1,10 +1,10 @@
 # ruff: noqa
 from facefront.vision.windows import (
     box_transforms,
-    has_usable_landmarks,
+    has_usable_landmarks as has_usable_landmarks,
     landmark_transforms,
-    mean_shape,
-    similarity_matrices,
+    mean_shape as mean_shape,
+    similarity_matrices as similarity_matrices,
 )
 
 place_boxes = box_transforms  # TEMP-ALIAS

@@ -1,5 +1,8 @@
 # ruff: noqa
-from facefront.vision.windows import AugmentationRanges, sample_jitter_transforms
+from facefront.vision.windows import (
+    AugmentationRanges,
+    sample_jitter_transforms as sample_jitter_transforms,
+)
 
 Jitter = AugmentationRanges  # TEMP-ALIAS
 sample_jitter_transforms = sample_jitter_transforms  # TEMP-ALIAS

@@ -34,7 +34,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
-        """Declare that `X` is 3-D or, X `image_shape`, rows of pixels."""
+        """Declare that `X` is 3-D or, given `image_shape`, rows of pixels."""
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         tags.input_tags.two_d_array = self.image_shape is not None
@@ -196,5 +196,5 @@ class WindowNormalizer(OneToOneFeatureMixin, ImageTransformer):  # type: ignore[
     def transform(self, X: ArrayLike) -> Float32Array:
         """Normalize images of the shape seen by `fit`, and return them in the shape of `X`."""
         check_is_fitted(self)
-        X = check_array(X, accept_sparse=True, allow_nd=True)
-        return np.reshape(normalize_windows(as_images(X, self._fitted.shape)), X.shape)
+        array = check_array(X, accept_sparse=True, allow_nd=True)
+        return np.reshape(normalize_windows(as_images(array, self._fitted.shape)), array.shape)

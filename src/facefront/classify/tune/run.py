@@ -41,7 +41,7 @@ from facefront.classify.tune.summary import LabeledFeatures, summarize
 from facefront.data.dataset import Dataset, Roles, require_readable
 from facefront.data.options import ColumnOptions
 from facefront.data.reading import read_data, screen_labels
-from facefront.detection.model import DetectorModel, weights_digest
+from facefront.detection.model import weights_digest
 from facefront.detection.registry import StoredModel, load_shipped_model
 from facefront.reports.writing import write_report
 from facefront.runs.folder import Run, open_run, stored_settings
@@ -53,7 +53,6 @@ from facefront.vision.transformers import GaborFeatures
 
 DEFAULT_WINDOW = (80, 80)  # height and width in pixels
 
-_DEFAULT_C_RANGE = (2.0**-3, 2.0**10)  # for classes; a regression's follows its labels
 _BUDGETS = ("max_evaluations", "max_time", "target_score")  # may change on resuming
 _SVM_OPTIONS = ("method", "C_range", "gamma_range", "learn_metric", "model_size", *_BUDGETS)
 _RESOURCES = ("memory_gb", "scheduler")  # the SVM takes these too, and they change no result
@@ -166,7 +165,7 @@ def _resolve_defaults(options: TuneOptions, dataset: Dataset) -> TuneOptions:
             stacklevel=4,
         )
     elif options.task != "regress":
-        scoring, C_range = options.scoring or "accuracy", options.C_range or _DEFAULT_C_RANGE
+        scoring, C_range = options.scoring or "accuracy", options.C_range or NestedDESVC().C_range
         return replace(options, task="classify", scoring=scoring, C_range=C_range)
     if options.positive is not None or options.class_weight is not None:
         raise InputError("a regression has no classes: leave out `positive` and `class_weight`")
@@ -221,10 +220,11 @@ def _framing_detector(options: TuneOptions) -> StoredModel:
         )
         if settings is not None and settings.get("detector") in (None, weights_digest(cascade)):
             return cascade
-    model: StoredModel = getattr(load_if_path(options.detector or "default"), "model", None)
-    if not isinstance(model, DetectorModel):
+    from facefront.detection.detector import Detector  # which a table does not need
+
+    if not isinstance(detector := load_if_path(options.detector or "default"), Detector):
         raise InputError("`detector` must be a detector that ships, or one from train-detector")
-    return model
+    return detector.model
 
 
 def _make_scorer(name: str, classes: Array | None, positive: str | None) -> Any:
