@@ -23,8 +23,10 @@ def command_for(options_type: type) -> Callable[[Callable[..., None]], Callable[
         """Wrap `function` in a Typer command that has the derived flags."""
 
         @wraps(function)
-        def command(**values: Any) -> None:
+        def command(*arguments: Any, **keywords: Any) -> None:
             """Convert the flags' values to the options' values, and call the function."""
+            # Typer passes every keyword, but `demo` calls commands as plain functions.
+            values = defaults | dict(zip(flags, arguments, strict=False)) | keywords
             for parameter, option in declared:
                 name = parameter.name
                 if parameter.default is True:
@@ -37,6 +39,7 @@ def command_for(options_type: type) -> Callable[[Callable[..., None]], Callable[
 
         own = [p for p in signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
         derived = [_typer_parameter(parameter, option, flags) for parameter, option in declared]
+        defaults = {p.name: p.default for p in derived if p.default is not Parameter.empty}
         parameters = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in derived + own]
         vars(command)["__signature__"] = Signature(parameters)
         return command
