@@ -15,7 +15,7 @@ from facefront import export
 from facefront.network.int8 import Int8Network
 
 BUDGET = 256  # bytes
-MOST_ROWS = 2000
+MAX_ROWS = 2000
 COMPILE = ["arm-none-eabi-gcc", "-mthumb", "-Os", "-ffreestanding", "-Wall", "-Wextra", "-Werror"]
 
 # Reads rows from stdin and writes a byte for each, by Linux's calls, which the emulator serves.
@@ -48,8 +48,8 @@ def run(folder, *command, **options):
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, **options).stdout
 
 
-def flash(folder, processor):
-    """Bytes of code and constants, with what libgcc adds. Linking proves that no libc is needed."""
+def flash_bytes(folder, processor):
+    """Return the bytes of code and constants, with libgcc. Linking shows that no libc is needed."""
     link = ["-nostdlib", "-Wl,-e,facefront_predict", "model.o", "-lgcc", "-o", "model.elf"]
     run(folder, *COMPILE, f"-mcpu={processor}", "-c", "model.c")
     run(folder, *COMPILE, f"-mcpu={processor}", *link)
@@ -59,8 +59,8 @@ def flash(folder, processor):
     return int(linked.split()[0])
 
 
-def emulated(folder, rows):
-    """The labels that the Cortex-M0 build gives."""
+def emulate_predictions(folder, rows):
+    """Run the Cortex-M0 build on `rows` in QEMU, and return its labels."""
     (folder / "driver.c").write_text(DRIVER)
     (folder / "rows").write_bytes(rows.tobytes())
     link = ["-nostdlib", "driver.c", "model.c", "-lgcc", "-o", "driver.elf"]
@@ -70,16 +70,17 @@ def emulated(folder, rows):
 
 
 def measure(task, folder):
+    """Export the best network within the budget for one task, and return its table row."""
     model = small_models.evolved(task)[0].select(cost="bytes", max_cost=BUDGET)
     export(model, "c", folder / "model.c", int8=True)
     chosen, rows = model.chosen_, task.part("extern")[0]
-    rows = given = rows[:: -(-len(rows) // MOST_ROWS)]
+    rows = inputs = rows[:: -(-len(rows) // MAX_ROWS)]
     if task.shape is None:
-        rounded = Int8Network.of(chosen.network, *model._fitted.preprocessing.standardising())
-        given = rounded.inputs(rows)
-    agreement = np.mean(emulated(folder, given) == model.predict(rows))
+        quantized = Int8Network.of(chosen.network, *model._fitted.preprocessing.standardising())
+        inputs = quantized.inputs(rows)
+    agreement = np.mean(emulate_predictions(folder, inputs) == model.predict(rows))
     sizes = [chosen.inputs, chosen.hidden, chosen.bytes]
-    sizes += [flash(folder, processor) for processor in ("cortex-m0", "cortex-m4")]
+    sizes += [flash_bytes(folder, processor) for processor in ("cortex-m0", "cortex-m4")]
     return [task.name, *(f"{size:,}" for size in sizes), f"{agreement:.2%}"]
 
 

@@ -21,6 +21,7 @@ from facefront import (
     NestedDESVR,
     ParetoNetClassifier,
     WindowNormalizer,
+    export,
     load,
     save,
 )
@@ -78,9 +79,13 @@ def assert_onnx_agrees(path, model, X):
             make_pipeline(GaborFeatures(orientations=5, grid=5), svm()), FACES, IS_FACE, id="Gabor"
         ),
         pytest.param(
-            make_pipeline(WindowNormalizer(), network(preprocess=False)), FACES, IS_FACE, id="apart"
+            make_pipeline(WindowNormalizer(), network(preprocess=False)),
+            FACES,
+            IS_FACE,
+            id="apart",
+            marks=pytest.mark.slow,
         ),
-        pytest.param(network(), FACES, IS_FACE, id="network of pictures"),
+        pytest.param(network(), FACES, IS_FACE, id="network of images", marks=pytest.mark.slow),
         pytest.param(network(), WINE, CULTIVAR > 0, id="network of a table"),
         pytest.param(network(dense_start=0), WINE, CULTIVAR > 0, id="no hidden unit"),
     ],
@@ -213,3 +218,23 @@ def test_a_regression_and_its_metric_give_our_predictions(run, tmp_path, metric)
 def test_options_for_c_are_refused_elsewhere(run, tmp_path):
     result = run("export", "default", "--to", "onnx", "--out", tmp_path / "x", "--prefix", "a")
     assert (result.status, "only an export to C uses --prefix" in result.err) == (1, True)
+
+
+def test_a_libsvm_export_removes_the_older_models_side_files(run, tmp_path, tuned):
+    assert (tmp_path / "wine.range").exists()
+    export(svm().fit(IRIS, SPECIES), "libsvm", tmp_path / "wine")
+    assert sorted(path.name for path in tmp_path.glob("wine*")) == ["wine", "wine.npz"]
+
+
+def test_size_is_a_width_and_a_height_and_only_for_a_convnet(run, tmp_path):
+    to_onnx = ["--to", "onnx", "--out", tmp_path / "faces.onnx", "--size"]
+    assert "(1, 3, 64, 96)" in run("export", "default", *to_onnx, "96x64").err
+    assert run("export", "default", *to_onnx, "96").status == 2
+    assert "no ONNX form" in run("export", "cascade", *to_onnx, "96x64").err
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint64, np.float32, str])
+def test_onnx_labels_keep_their_values(tmp_path, dtype):
+    model = svm().fit(IRIS, (100 * SPECIES).astype(dtype))
+    export(model, "onnx", tmp_path / "model.onnx")
+    assert_onnx_agrees(tmp_path / "model.onnx", model, IRIS)

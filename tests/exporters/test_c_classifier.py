@@ -47,13 +47,16 @@ def digits():
 def test_float_c_and_onnx_give_pythons_scores_for_three_classes(wine, tmp_path):
     X, _, model = wine
     library, expected = compiled(model, tmp_path / "wine.c"), model.decision_function(X)
-    workspace, found = np.empty(model.chosen_.inputs, np.float32), np.empty((len(X), 3), np.float32)
+    workspace, actual = (
+        np.empty(model.chosen_.inputs, np.float32),
+        np.empty((len(X), 3), np.float32),
+    )
     unread = np.where(np.isin(np.arange(13), model.chosen_.network.used_inputs), X, np.nan)
     labels = [
         library.facefront_predict(row.ctypes, workspace.ctypes, out.ctypes)
-        for row, out in zip(unread, found, strict=True)
+        for row, out in zip(unread, actual, strict=True)
     ]
-    np.testing.assert_allclose(found, expected, atol=2e-3)
+    np.testing.assert_allclose(actual, expected, atol=2e-3)
     assert labels == model.predict(X).tolist()
 
     export(model, "onnx", tmp_path / "wine.onnx")
@@ -72,11 +75,11 @@ def test_int8_c_does_the_sums_whose_errors_and_bytes_the_front_states(wine, tmp_
     rounded = Int8Network.of(model.chosen_.network, *model._fitted.preprocessing.standardising())
     extremes = np.random.default_rng(0).choice([-1e30, 1e30], (20, 13))
     inputs = np.ascontiguousarray(rounded.inputs(np.vstack([X, extremes])))
-    found = np.empty((len(inputs), 3), np.int32)
-    for row, out in zip(inputs, found, strict=True):
+    actual = np.empty((len(inputs), 3), np.int32)
+    for row, out in zip(inputs, actual, strict=True):
         assert library.facefront_predict(row.ctypes, out.ctypes) == out.argmax()
-    np.testing.assert_array_equal(found, rounded.scores(inputs))
-    np.testing.assert_allclose(found[: len(X)] / SUM_ONE, model.decision_function(X), atol=0.02)
+    np.testing.assert_array_equal(actual, rounded.scores(inputs))
+    np.testing.assert_allclose(actual[: len(X)] / SUM_ONE, model.decision_function(X), atol=0.02)
 
     source = (tmp_path / "wine.c").read_text()
     assert "float" not in source
@@ -95,21 +98,21 @@ def test_weights_too_steep_for_int8_keep_their_decisions():
     assert same.mean() > 0.98
 
 
-def test_pictures_of_four_classes_in_float_and_in_int8(digits, tmp_path):
+def test_images_of_four_classes_in_float_and_in_int8(digits, tmp_path):
     images, model = digits
     expected, stride = model.predict(images), ctypes.c_ssize_t(7)
     library, workspace = compiled(model, tmp_path / "float.c"), np.empty(2 * 56, np.float32)
-    found = [
-        library.facefront_predict(one.ctypes, stride, workspace.ctypes, None) for one in images
+    actual = [
+        library.facefront_predict(item.ctypes, stride, workspace.ctypes, None) for item in images
     ]
-    assert np.mean(found == expected) > 0.995
+    assert np.mean(actual == expected) > 0.995
 
-    library, found = compiled(model, tmp_path / "int8.c", int8=True), []
+    library, actual = compiled(model, tmp_path / "int8.c", int8=True), []
     inputs = np.empty(model.chosen_.inputs, np.int16)
     for image in images:
         library.facefront_inputs(image.ctypes, stride, inputs.ctypes)
-        found.append(library.facefront_predict(inputs.ctypes, None))
-    assert np.mean(found == expected) > 0.995
+        actual.append(library.facefront_predict(inputs.ctypes, None))
+    assert np.mean(actual == expected) > 0.995
     with pytest.raises(InputError, match="needs two classes"):
         Detector.from_network(model, positive=1)
 
@@ -139,5 +142,5 @@ def test_two_exports_link_into_a_cpp_program_that_uses_only_their_headers(wine, 
         }""")
     subprocess.run(["g++", *STRICT, "main.cpp", "wine.c", "pair.c"], cwd=tmp_path, check=True)
     out = subprocess.run(tmp_path / "a.out", input=X.tobytes(), capture_output=True, check=True)
-    found = np.array(out.stdout.split(), int).reshape(-1, 2)
-    np.testing.assert_array_equal(found.T, [model.predict(X), pair.predict(X)])
+    actual = np.array(out.stdout.split(), int).reshape(-1, 2)
+    np.testing.assert_array_equal(actual.T, [model.predict(X), pair.predict(X)])

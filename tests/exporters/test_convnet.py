@@ -12,7 +12,7 @@ import pytest
 from skimage import data
 
 from facefront import Detector, export
-from facefront.convnet.model import PICTURE, ConvNet, Layer, Scaling
+from facefront.convnet.model import IMAGE, ConvNet, Layer, Scaling
 
 needs_gcc = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ is not installed")
 
@@ -35,17 +35,17 @@ def random_network(scaling):
     rng, layers = np.random.default_rng(1), []
 
     def add(sources, channels, size, stride=1, is_head=False):
-        inputs = sum(3 if source == PICTURE else layers[source].channels for source in sources)
+        inputs = sum(3 if source == IMAGE else layers[source].channels for source in sources)
         weights = rng.normal(size=(channels, inputs, size, size)) / (size * np.sqrt(inputs))
         weights -= weights.mean(axis=(1, 2, 3), keepdims=True)
-        weights *= 1 / 20 if sources == (PICTURE,) else 1.3
+        weights *= 1 / 20 if sources == (IMAGE,) else 1.3
         biases = rng.normal(0, 0.2, channels)
         if is_head:
             biases[2:6] += (1.2, 1.2, -0.7, -0.7)
         layers.append(Layer(sources, weights, biases, stride, is_head).astype(np.float16))
         return len(layers) - 1
 
-    fine = add((add((PICTURE,), 7, 6, 4),), 10, 3)
+    fine = add((add((IMAGE,), 7, 6, 4),), 10, 3)
     middle = add((fine,), 8, 3, 2)
     coarse = add((add((middle,), 12, 2, 2),), 9, 5)
     add((coarse,), 10, 1, is_head=True)
@@ -53,10 +53,12 @@ def random_network(scaling):
     return ConvNet(tuple(layers), scaling, NAMES, ("head", "tail"), threshold=THRESHOLD)
 
 
-def as_rows(found):
+def as_rows(actual):
     """As the C struct: box, score, confidence, class and landmarks."""
-    marks = found.landmarks.reshape(-1, 4)
-    return np.column_stack([found.boxes, found.scores, found.confidences, found.classes, marks])
+    landmarks = actual.landmarks.reshape(-1, 4)
+    return np.column_stack(
+        [actual.boxes, actual.scores, actual.confidences, actual.classes, landmarks]
+    )
 
 
 def compiled(network, folder, **options):
@@ -66,15 +68,15 @@ def compiled(network, folder, **options):
     return ctypes.CDLL(folder / "net.so")
 
 
-def detect_in_c(library, picture, capacity=5000, candidates=5000):
+def detect_in_c(library, image, capacity=5000, candidates=5000):
     """Call the C on a misaligned, dirty workspace, and check that it stays inside its memory."""
-    height, width = picture.shape[:2]
+    height, width = image.shape[:2]
     library.facefront_workspace_size.restype = ctypes.c_size_t
     size = library.facefront_workspace_size(width, height, ctypes.c_size_t(candidates))
     workspace = np.full(size + 64, GUARD, np.uint8)
     boxes = np.full((capacity + 1, 11), -1, np.float32)
-    function = library.facefront_detect_rgb if picture.ndim == 3 else library.facefront_detect
-    pixels = picture.ctypes, width, height, ctypes.c_ssize_t(picture.strides[0])
+    function = library.facefront_detect_rgb if image.ndim == 3 else library.facefront_detect
+    pixels = image.ctypes, width, height, ctypes.c_ssize_t(image.strides[0])
     room = workspace[3:].ctypes, ctypes.c_size_t(size)
     count = function(*pixels, ctypes.c_float(THRESHOLD), *room, boxes.ctypes, capacity)
     assert (np.delete(workspace, np.s_[3 : 3 + size]) == GUARD).all()
@@ -89,31 +91,32 @@ def distances(rows, others):
 
 
 @needs_gcc
+@pytest.mark.slow
 @pytest.mark.parametrize("scaling", SCALINGS)
 def test_c_finds_the_same_boxes(scaling, tmp_path):
     network = random_network(SCALINGS[scaling])
     library, total = compiled(network, tmp_path), 0
-    grey = data.camera()[100:190, 200:331]
-    for picture in (PHOTO[:289, 150:277], PHOTO[60:110, 200:271], PHOTO[:3, :1], grey):
-        expected = as_rows(Detector(network).detect(picture))
-        count, found = detect_in_c(library, picture)
+    gray = data.camera()[100:190, 200:331]
+    for image in (PHOTO[:289, 150:277], PHOTO[60:110, 200:271], PHOTO[:3, :1], gray):
+        expected = as_rows(Detector(network).detect(image))
+        count, actual = detect_in_c(library, image)
         assert count == len(expected)
-        assert count == 0 or distances(expected, found).max() < 0.01
-        assert (np.diff(found[:, 4]) <= 0).all()
+        assert count == 0 or distances(expected, actual).max() < 0.01
+        assert (np.diff(actual[:, 4]) <= 0).all()
         total += count
     assert total > 20
 
 
 @needs_gcc
 def test_c_respects_capacity_and_workspace_and_int8_stays_close(tmp_path):
-    network, picture = random_network(SCALINGS["as it is"]), PHOTO[:150, 150:300]
+    network, image = random_network(SCALINGS["as it is"]), PHOTO[:150, 150:300]
     library = compiled(network, tmp_path, int8=True)
-    count, everything = detect_in_c(library, picture)
-    assert np.median(distances(as_rows(Detector(network).detect(picture)), everything)) < 0.5
-    counted, best = detect_in_c(library, picture, capacity=2)
+    count, everything = detect_in_c(library, image)
+    assert np.median(distances(as_rows(Detector(network).detect(image)), everything)) < 0.5
+    counted, best = detect_in_c(library, image, capacity=2)
     assert counted == count > 2
     np.testing.assert_array_equal(best, everything[:2])
-    assert detect_in_c(library, picture, candidates=3)[0] == -1
+    assert detect_in_c(library, image, candidates=3)[0] == -1
     assert "float weights1" not in (tmp_path / "net.c").read_text()
 
 
@@ -122,8 +125,8 @@ def test_c_respects_capacity_and_workspace_and_int8_stays_close(tmp_path):
 def test_two_exports_link_into_one_cpp_program_and_names_stay_text(compiler, tmp_path):
     network = random_network(SCALINGS["as it is"])
     plain = replace(network, class_names=tuple("abcdef"), landmark_names=())
-    for prefix, one in (("pets", network), ("letters", plain)):
-        export(Detector(one), "c", tmp_path / f"{prefix}.c", prefix=prefix)
+    for prefix, item in (("pets", network), ("letters", plain)):
+        export(Detector(item), "c", tmp_path / f"{prefix}.c", prefix=prefix)
     (tmp_path / "main.cpp").write_text(
         '#include <cstdio>\n#include "pets.h"\n#include "letters.h"\n'
         'int main() { std::printf("%s|%s|%s|%d", pets_class_names[0], pets_class_names[1],'
@@ -157,7 +160,7 @@ def in_opencv(path, blob):
     ],
 )
 def test_onnx_and_suppression_give_the_same_boxes(runtime, scaling, size, pixels, tmp_path):
-    """A resized picture can round to other bytes here and there, hence the `pixels`."""
+    """A resized image can round to other bytes here and there, hence the `pixels`."""
     detector, path = Detector(random_network(SCALINGS[scaling])), tmp_path / "net.onnx"
     export(detector, "onnx", path, size=size)
     onnx.checker.check_model(path, full_check=True)
@@ -165,21 +168,27 @@ def test_onnx_and_suppression_give_the_same_boxes(runtime, scaling, size, pixels
     assert notes["class_names"] == list(NAMES)
 
     width, height = size or (96, 96)
-    picture = PHOTO[40 : 40 + height, 150 : 150 + width]
-    (boxes,), (confidences,), (marks,) = runtime(path, cv2.dnn.blobFromImage(picture))
+    image = PHOTO[40 : 40 + height, 150 : 150 + width]
+    (boxes,), (confidences,), (landmarks,) = runtime(path, cv2.dnn.blobFromImage(image))
     cells, classes = np.nonzero(confidences >= notes["confidence"])
-    sure = confidences[cells, classes]
+    kept_confidences = confidences[cells, classes]
     kept = np.concatenate(
         [
-            own[cv2.dnn.NMSBoxes(boxes[cells[own]].tolist(), sure[own], 0, notes["nms_iou"])]
+            own[
+                cv2.dnn.NMSBoxes(
+                    boxes[cells[own]].tolist(), kept_confidences[own], 0, notes["nms_iou"]
+                )
+            ]
             for own in (np.flatnonzero(classes == index) for index in np.unique(classes))
         ]
     )
     starts = boxes[cells, :2].clip(0)
     ends = np.minimum(boxes[cells, :2] + boxes[cells, 2:], (width, height))
-    found = np.column_stack([starts, ends - starts, 20 * sure, classes, marks[cells]])
-    expected = np.delete(as_rows(detector.detect(picture)), 4, axis=1)
+    actual = np.column_stack(
+        [starts, ends - starts, 20 * kept_confidences, classes, landmarks[cells]]
+    )
+    expected = np.delete(as_rows(detector.detect(image)), 4, axis=1)
     expected[:, 4] *= 20
     assert len(expected) > 5
-    assert np.mean(distances(expected, found) < pixels) > 0.95
-    assert (found[kept, 2:4] > 0).all(axis=1).sum() == pytest.approx(len(expected), rel=pixels / 5)
+    assert np.mean(distances(expected, actual) < pixels) > 0.95
+    assert (actual[kept, 2:4] > 0).all(axis=1).sum() == pytest.approx(len(expected), rel=pixels / 5)

@@ -1,4 +1,4 @@
-"""The commands and programs of docs/export-detector.md, as the page has them."""
+"""The commands and programs of docs/guide/export.md, as the page has them."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="there is no C compiler")
 
 PAGE = (Path(__file__).parents[2] / "docs" / "guide/export.md").read_text(encoding="utf-8")
-PAGE = PAGE[PAGE.index("\n## Export a detector") :]
+PAGE = PAGE[PAGE.index("\n## From a labeled folder to a C program") :]
 
 
 def blocks(language):
@@ -26,20 +26,20 @@ def blocks(language):
 
 def scene(rng):
     """A red square or a blue disc on noise, and its line of YOLO."""
-    picture = Image.fromarray(rng.integers(90, 160, (120, 160, 3), np.uint8))
+    image = Image.fromarray(rng.integers(90, 160, (120, 160, 3), np.uint8))
     kind, side, x, y = rng.integers((0, 30, 0, 0), (2, 50, 110, 70))
-    pen = ImageDraw.Draw(picture)
+    pen = ImageDraw.Draw(image)
     (pen.rectangle, pen.ellipse)[kind]([x, y, x + side, y + side], fill=("red", "blue")[kind])
     return (
-        picture,
+        image,
         f"{kind} {(x + side / 2) / 160} {(y + side / 2) / 120} {side / 160} {side / 120}",
     )
 
 
-def embolden(model, picture):
+def embolden(model, image):
     """Raise all odds until the best is 0.6, since seconds of training leave it sure of nothing."""
     network = replace(load(model).model, threshold=np.log(2), least_confidence=1e-9)
-    best = Detector(network).detect(picture, threshold=0).confidences[0]
+    best = Detector(network).detect(image, threshold=0).confidences[0]
     rise = np.log(1.5 * (1 - best) / best) * np.array([0, 0, 0, 0, 1, 1], np.float32)
     layers = [
         replace(layer, biases=(layer.biases + rise).astype(layer.biases.dtype))
@@ -50,16 +50,17 @@ def embolden(model, picture):
     save(Detector(replace(network, layers=tuple(layers), least_confidence=0.4)), model)
 
 
+@pytest.mark.slow
 def test_the_page_leads_from_a_folder_to_programs_that_agree(run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     Path("parts").mkdir()
     Path("parts/classes.txt").write_text("nut\nwasher\n")
     for number in range(24):
-        picture, line = scene(rng)
-        picture.save(f"parts/{number}.png")
+        image, line = scene(rng)
+        image.save(f"parts/{number}.png")
         Path(f"parts/{number}.txt").write_text(line)
-    picture.resize((640, 480)).save("photo.ppm")
+    image.resize((640, 480)).save("photo.ppm")
     Path("main.c").write_text(blocks("c")[0])
 
     for line in "".join(blocks("sh")).replace("--minutes 10", "--minutes 0.05").splitlines():

@@ -1,4 +1,4 @@
-"""Writing C99: a model's constants and weights, between the fixed parts that are kept in `c/`."""
+"""Generating C99: a model's constants and weights, around the fixed templates in `c/`."""
 
 import re
 import textwrap
@@ -16,7 +16,7 @@ from facefront.base.errors import InputError
 
 DEFAULT_PREFIX = "facefront"
 
-_SIGNATURE = "Exported by facefront."
+_SIGNATURE = b"Exported by facefront."
 _HEADER = """\
 #ifndef FACEFRONT_H
 #define FACEFRONT_H
@@ -35,11 +35,17 @@ extern "C" {{
 
 
 @dataclass(frozen=True)
-class Program:
-    """Pieces of C. Every name that is not static starts with `facefront_` or `FACEFRONT_`.
+class CProgram:
+    """The pieces of a generated C file. Public names start with `facefront_` or `FACEFRONT_`.
 
-    `header` declares them, and says "Exported by facefront." in a comment. `notes` are lines for
-    a comment above it, and may hold users' text, such as the names of classes.
+    Attributes
+    ----------
+    header : sequence of str
+        The declarations. A comment in them must say "Exported by facefront.".
+    body : sequence of str
+        The definitions.
+    notes : sequence of str
+        The lines of the comment at the top. They may hold users' text, such as class names.
     """
 
     header: Sequence[str]
@@ -47,57 +53,81 @@ class Program:
     notes: Sequence[str] = ()
 
     def write(self, out: Path, prefix: str | None = None) -> None:
-        """Write the source, which is whole on its own, and its header beside it as a .h file."""
+        """Write a self-contained C file to `out`, and its header beside it as a .h file.
+
+        `prefix` replaces "facefront" in every public name. A .h file that was not written by an
+        export is left alone, with a warning.
+        """
         prefix = DEFAULT_PREFIX if prefix is None else prefix
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
             raise InputError(
                 f"the prefix {prefix!r} is no name in C: use letters, digits and _, a letter first"
             )
-
-        def renamed(text: str) -> str:
-            text = re.sub(r"\bfacefront_", f"{prefix}_", text)
-            return re.sub(r"\bFACEFRONT_", f"{prefix.upper()}_", text)
-
-        header = _comment(self.notes) + renamed(_HEADER.format("\n".join(self.header)))
-        write_text(out, "\n".join([header, *map(renamed, self.body)]))
-        beside = out.with_suffix(".h")
+        declarations, definitions = (
+            re.sub(r"\bFACEFRONT_", f"{prefix.upper()}_", re.sub(r"\bfacefront_", f"{prefix}_", x))
+            for x in (_HEADER.format("\n".join(self.header)), "\n".join(self.body))
+        )
+        header = _c_comment(self.notes) + declarations
+        write_text(out, f"{header}\n{definitions}")
         if out.suffix.lower() == ".h":
             return
-        if beside.exists() and _SIGNATURE.encode() not in beside.read_bytes():
-            warnings.warn(f"wrote no header, since {beside} is not one of ours", stacklevel=2)
+        header_path = out.with_suffix(".h")
+        if header_path.exists() and _SIGNATURE not in header_path.read_bytes():
+            warnings.warn(f"wrote no header, since {header_path} is not one of ours", stacklevel=2)
         else:
-            write_text(beside, header)
+            write_text(header_path, header)
 
 
-def part(name: str) -> str:
+def read_template(name: str) -> str:
+    """Return the text of a C file in `codegen/c/`."""
     return (files(__package__) / "c" / name).read_text(encoding="utf-8")
 
 
-def defines(constants: Mapping[str, object]) -> str:
+def c_defines(constants: Mapping[str, object]) -> str:
+    """Return a ``#define`` line for each name and value."""
     return "".join(f"#define {name} ({value})\n" for name, value in constants.items())
 
 
-def array(c_type: str, name: str, values: Array | Sequence[float]) -> str:
+def c_array(c_type: str, name: str, values: Array | Sequence[float]) -> str:
+    """Return the definition of a static, constant C array that holds the 1-D `values`."""
     numbers = np.asarray(values, {"float": np.float32, "double": np.float64}.get(c_type, np.int64))
-    text = ", ".join(map(literal, numbers)) or "0"  # C has no empty arrays
+    text = ", ".join(map(c_literal, numbers)) or "0"  # C has no empty arrays
     body = textwrap.fill(text, 100, initial_indent="    ", subsequent_indent="    ")
     return f"static const {c_type} {name}[] = {{\n{body}\n}};\n"
 
 
-def structs(c_type: str, name: str, entries: Sequence[Sequence[object]]) -> str:
+def c_struct_array(c_type: str, name: str, entries: Sequence[Sequence[object]]) -> str:
+    """Return the definition of a static array of structs. An entry lists one struct's members."""
     rows = "".join(f"    {{{', '.join(map(str, entry))}}},\n" for entry in entries)
     return f"static const {c_type} {name}[] = {{\n{rows}}};\n"
 
 
-def literal(number: np.generic) -> str:
-    """The shortest text that reads back as the same number."""
+def c_string_array(name: str, texts: Sequence[str]) -> str:
+    """Return the definition of a public array of UTF-8 strings, which may be users' text."""
+    # Whatever could end a string, or be rewritten as a prefix, is escaped in octal.
+    special = re.compile(rb"[^\w .,:;()+-]|(?<=facefront)_", re.IGNORECASE)
+    encoded = (text.encode(errors="replace") for text in texts)
+    escaped = (special.sub(lambda match: b"\\%03o" % match[0][0], text) for text in encoded)
+    rows = "".join(f'    "{text.decode()}",\n' for text in escaped)
+    return f"const char *const {name}[] = {{\n{rows}}};\n"
+
+
+def c_literal(number: np.generic) -> str:
+    """Return the shortest C literal that reads back as the same number."""
     return f"{number!s}f" if isinstance(number, np.float32) else str(number)
 
 
-def _comment(lines: Sequence[str]) -> str:
-    """The lines as one comment, which no text in them can end, continue or turn into a trigraph."""
+def _c_comment(lines: Sequence[str]) -> str:
+    """Join lines into a block comment that no text can end, nest or turn into a trigraph."""
     printable = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
     safe = (re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", line) for line in printable)
-    return (
-        "/*\n" + "".join(f" * {line}".rstrip() + "\n" for line in safe) + " */\n" if lines else ""
-    )
+    body = "".join(f" * {line}".rstrip() + "\n" for line in safe)
+    return f"/*\n{body} */\n" if lines else ""
+
+
+Program = CProgram  # TEMP-ALIAS
+array = c_array  # TEMP-ALIAS
+defines = c_defines  # TEMP-ALIAS
+literal = c_literal  # TEMP-ALIAS
+part = read_template  # TEMP-ALIAS
+structs = c_struct_array  # TEMP-ALIAS

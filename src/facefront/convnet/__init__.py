@@ -1,1 +1,1 @@
-"""The convolutional detector: what it is made of, and how it is run."""
+"""The convolutional detector: its model, inference, training, and exports to ONNX and C."""

@@ -1,4 +1,4 @@
-"""The scales at which a network sees a picture, and the picture at each."""
+"""The image pyramid: choosing the scales at which a network runs, and resizing the image."""
 
 import math
 from collections.abc import Iterator
@@ -12,119 +12,140 @@ from facefront.base.arrays import UInt8Array
 from facefront.base.limits import MAX_PIXELS, check_limit
 from facefront.convnet.model import ConvNet, Scaling, macs_per_pixel
 
-LEVEL_OVERLAP = 1.5  # two levels both look for the sizes within this factor of their border
-_BAND = 2**16  # pixels, whose sums stay in the cache
-_STRIP = 2048  # rows; Pillow would hold a huge picture several times over
+LEVEL_OVERLAP = 1.5  # neighboring levels both look for sizes within this factor of their border
+_BAND_PIXELS = 2**16  # averaged at a time, so that their sums stay in the cache
+_STRIP_ROWS = 2048  # resized at a time, since Pillow would hold a huge image several times over
 
 
-class Level(NamedTuple):
-    """A scale to run the network at, and the sizes to keep there, in the network's pixels."""
+class PyramidLevel(NamedTuple):
+    """A factor to resize the image by, and the object sizes to keep there, in resized pixels."""
 
     scale: float
-    smallest: float
-    largest: float
+    min_size: float
+    max_size: float
 
 
 def pyramid_levels(
-    scaling: Scaling, height: int, width: int, min_size: float | None, max_size: float | None
-) -> list[Level]:
-    """The levels that cover the widths asked for in a picture, from the finest."""
+    scaling: Scaling,
+    height: int,
+    width: int,
+    min_size: float | None = None,
+    max_size: float = math.inf,
+) -> list[PyramidLevel]:
+    """Choose the levels, finest first, that cover objects of `min_size` to `max_size` pixels."""
     scale, levels = scaling.scale(height, width), []
     if min_size is not None and min_size * scale < scaling.smallest:
         # The usual levels still follow, so a lower limit only adds objects.
-        enlarged = scaling.smallest / min_size
-        levels.append(Level(enlarged, 0, LEVEL_OVERLAP * scaling.smallest * enlarged / scale))
+        upscale = scaling.smallest / min_size
+        levels.append(PyramidLevel(upscale, 0, LEVEL_OVERLAP * scaling.smallest * upscale / scale))
     elif min_size is not None and scaling.input_size is None:
         # Objects at the network's own limit are often missed, hence the margin of two.
         scale = min(scale, 1 / max(1, min_size // (2 * scaling.smallest)))
+    max_object = min(LEVEL_OVERLAP * max(height, width), 2 * max_size)
     for index in range(scaling.levels):
-        smallest = scaling.largest / scaling.step / LEVEL_OVERLAP if index else 0
-        reach = min(LEVEL_OVERLAP * max(height, width), 2 * (max_size or math.inf))
-        is_last = index == scaling.levels - 1 or reach * scale <= scaling.largest
-        levels.append(Level(scale, smallest, math.inf if is_last else scaling.largest))
+        lower = scaling.largest / scaling.step / LEVEL_OVERLAP if index else 0
+        is_last = index == scaling.levels - 1 or max_object * scale <= scaling.largest
+        levels.append(PyramidLevel(scale, lower, math.inf if is_last else scaling.largest))
         if is_last:
             break
         scale /= scaling.step
     return levels
 
 
-def pyramid(
-    pixels: UInt8Array, scaling: Scaling, min_size: float | None, max_size: float | None
-) -> list[tuple[Level, UInt8Array]]:
-    """Each of `pyramid_levels`, with the picture at its scale."""
-    levels, source, (height, width) = [], pixels, pixels.shape[:2]
+def scaled_shape(height: int, width: int, scale: float) -> tuple[int, int]:
+    """Return the (height, width) of an image that is resized by `scale`, at least 1 pixel each."""
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def build_pyramid(
+    image: UInt8Array, scaling: Scaling, min_size: float | None, max_size: float
+) -> list[tuple[PyramidLevel, UInt8Array]]:
+    """Return each of the `pyramid_levels` with the RGB image resized to it."""
+    pyramid, source, (height, width) = [], image, image.shape[:2]
     for level in pyramid_levels(scaling, height, width, min_size, max_size):
-        scaled = resized(source, *(max(1, round(side * level.scale)) for side in (height, width)))
-        source = scaled if level.scale <= 1 else pixels
-        levels.append((level, scaled))
-    return levels
+        resized_image = resize_image(source, *scaled_shape(height, width, level.scale))
+        source = resized_image if level.scale <= 1 else image
+        pyramid.append((level, resized_image))
+    return pyramid
 
 
 def count_macs(network: ConvNet, height: int, width: int) -> float:
-    """The multiply-adds that a picture of this size takes."""
-    multiple, pixels = network.coarsest_stride, 0
-    for level in pyramid_levels(network.scaling, height, width, None, None):
-        rows, columns = (
-            math.ceil(round(side * level.scale) / multiple) for side in (height, width)
-        )
-        pixels += rows * columns * multiple**2
-    return pixels * macs_per_pixel(network.layers)
+    """Count the multiply-adds of scanning the whole pyramid of an image of this size."""
+    stride, cells = network.coarsest_stride, 0
+    for level in pyramid_levels(network.scaling, height, width):
+        cells += math.prod(math.ceil(round(n * level.scale) / stride) for n in (height, width))
+    return cells * stride**2 * macs_per_pixel(network.layers)
 
 
-def resized(pixels: UInt8Array, height: int, width: int) -> UInt8Array:
-    """By Pillow's bilinear filter; or, to 1/n of the size, by the mean of the pixels covered."""
-    if (height, width) == pixels.shape[:2]:
-        return pixels
-    check_limit(height * width, MAX_PIXELS, "pixels", "the enlarged picture", "raise `min_size`")
-    (old_height, old_width), factor = pixels.shape[:2], round(pixels.shape[1] / width)
-    leftover = max(abs(old_height - factor * height), abs(old_width - factor * width))
-    if factor > max(1, leftover):
-        return _reduced(pixels, height, width, factor)
-    scaled = np.empty((height, width, 3), np.uint8)
-    step = old_height / height
-    reach = math.ceil(step) + 1  # of the filter, in rows
-    for top in range(0, height, _STRIP):
-        rows = min(_STRIP, height - top)
-        start, stop = top * step, min((top + rows) * step, old_height)
-        first = max(0, int(start) - reach)
-        strip = Image.fromarray(pixels[first : int(stop) + reach])
-        box = (0, start - first, old_width, stop - first)
+def pooling_factor(old_shape: tuple[int, ...], height: int, width: int) -> int | None:
+    """Return n if (height, width) is 1/n of `old_shape` to within a block, for a whole n over 1."""
+    factor = round(old_shape[1] / width)
+    leftover = max(abs(old_shape[0] - factor * height), abs(old_shape[1] - factor * width))
+    return factor if factor > max(1, leftover) else None
+
+
+def resize_image(image: UInt8Array, height: int, width: int) -> UInt8Array:
+    """Resize an RGB image: to 1/n of its size by average pooling, else by Pillow's bilinear."""
+    if (height, width) == image.shape[:2]:
+        return image
+    check_limit(height * width, MAX_PIXELS, "pixels", "the enlarged image", "raise `min_size`")
+    output = np.empty((height, width, 3), np.uint8)
+    if factor := pooling_factor(image.shape, height, width):
+        _average_pool(image, factor, output)
+        return output
+    step = len(image) / height
+    support = math.ceil(step) + 1  # of the filter, in rows
+    for top in range(0, height, _STRIP_ROWS):
+        rows = min(_STRIP_ROWS, height - top)
+        start, stop = top * step, min((top + rows) * step, len(image))
+        first = max(0, int(start) - support)
+        strip = Image.fromarray(image[first : int(stop) + support])
+        box = (0, start - first, image.shape[1], stop - first)
         strip = strip.resize((width, rows), Image.Resampling.BILINEAR, box)
-        scaled[top : top + rows] = np.asarray(strip)
-    return scaled
+        output[top : top + rows] = np.asarray(strip)
+    return output
 
 
-def _reduced(pixels: UInt8Array, height: int, width: int, factor: int) -> UInt8Array:
-    """As Pillow's `reduce`, but quicker."""
-    means = np.empty((height, width, 3), np.uint8)
-    bands = _runs(len(pixels), height, factor, -(-_BAND // (factor * width)))
-    sides = _runs(pixels.shape[1], width, factor, width)
-    for (rows, down), (columns, across) in product(bands, sides):
-        part = pixels[factor * rows.start :, factor * columns.start :]
-        _put_block_means(part, down, across, means[rows, columns])
-    return means
+def _average_pool(image: UInt8Array, factor: int, out: UInt8Array) -> None:
+    """Write the means of `factor` x `factor` blocks to `out`, like Pillow's `reduce` but faster."""
+    height, width = out.shape[:2]
+    row_runs = _block_runs(len(image), height, factor, math.ceil(_BAND_PIXELS / (factor * width)))
+    column_runs = _block_runs(image.shape[1], width, factor, width)
+    for (rows, block_height), (columns, block_width) in product(row_runs, column_runs):
+        region = image[factor * rows.start :, factor * columns.start :]
+        _write_block_means(region, block_height, block_width, out[rows, columns])
 
 
-def _runs(side: int, count: int, factor: int, longest: int) -> Iterator[tuple[slice, int]]:
-    """Runs of `count` blocks along a side, and their blocks' size. The last may be cut short."""
-    whole = min(count, side // factor)
-    yield from ((slice(at, min(at + longest, whole)), factor) for at in range(0, whole, longest))
-    if whole < count:
-        yield slice(whole, count), side - factor * whole
+def _block_runs(length: int, count: int, factor: int, max_run: int) -> Iterator[tuple[slice, int]]:
+    """Split `count` blocks along an axis of `length` pixels into runs of blocks of equal size.
+
+    Yields a slice of at most `max_run` blocks, and their size: `factor`, or less at the edge.
+    """
+    complete = min(count, length // factor)
+    for start in range(0, complete, max_run):
+        yield slice(start, min(start + max_run, complete)), factor
+    if complete < count:
+        yield slice(complete, count), length - factor * complete
 
 
-def _put_block_means(pixels: UInt8Array, down: int, across: int, means: UInt8Array) -> None:
-    """Every sum runs along memory, which repays those that are not needed."""
-    (height, width), area = means.shape[:2], down * across
-    pixels = pixels[: down * height, : across * width]
-    rows = pixels[::down].astype(np.min_scalar_type(256 * area), order="C")
-    for row in range(1, down):
-        rows += pixels[row::down]
+def _write_block_means(
+    image: UInt8Array, block_height: int, block_width: int, out: UInt8Array
+) -> None:
+    """Fill `out` with the rounded means of the equal blocks at the top left of an RGB image."""
+    (height, width), area = out.shape[:2], block_height * block_width
+    image = image[: block_height * height, : block_width * width]
+    rows = image[::block_height].astype(np.min_scalar_type(256 * area), order="C")
+    for row in range(1, block_height):
+        rows += image[row::block_height]
+    # Summing the block that starts at every pixel is wasteful, but contiguous and so faster.
     values = rows.ravel()
-    sums = values[: len(values) - 3 * (across - 1)] + area // 2
-    for column in range(1, across):
+    sums = values[: len(values) - 3 * (block_width - 1)] + area // 2
+    for column in range(1, block_width):
         sums += values[3 * column :][: len(sums)]
     sums //= area
-    every_mean = sums.astype(np.uint8)  # of the block that starts at each pixel
-    for colour in range(3):
-        means[..., colour] = every_mean[colour :: 3 * across].reshape(height, width)
+    means = sums.astype(np.uint8)
+    for channel in range(3):
+        out[..., channel] = means[channel :: 3 * block_width].reshape(height, width)
+
+
+resized = resize_image  # TEMP-ALIAS

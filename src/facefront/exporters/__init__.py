@@ -1,1 +1,1 @@
-"""Models as ONNX, LIBSVM or C, which run without facefront."""
+"""Exporting models to ONNX, LIBSVM or C, so that they run without facefront."""

@@ -1,187 +1,175 @@
-"""A classifier's network as C: in floating point, or in integers for a microcontroller."""
+"""Exporting an evolved network to a C classifier: in floats, or in int8 for a microcontroller."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from facefront.base.arrays import Array, Int32Array
 from facefront.base.errors import InputError
-from facefront.codegen.c_source import Program, array, defines, part
-from facefront.exporters.chain import Exported, Normalising, Standardising
-from facefront.network import int8
-from facefront.network.c_export import network_arrays, window_normalizing
+from facefront.codegen.c_source import CProgram, c_array, c_defines, read_template
+from facefront.exporters.pipeline import FlatPipeline, NormalizeStep, ScaleStep
+from facefront.network import int8 as fixed_point
+from facefront.network.c_export import networks_c, window_normalizer_c
 from facefront.network.costs import int8_bytes
 from facefront.network.genome import Network
+from facefront.network.int8 import Int8Network
 from facefront.vision.normalization import oval_mask, plane_basis
 
-_FINE = 16384  # as in int8_picture.c
+_GRAY_STEPS = 16384  # fixed-point steps in a gray level, as in int8_image.c
 
 
-def classifier_source(model: Exported, name: str, *, in_int8: bool) -> tuple[Program, str]:
-    """The C, and what to tell its user. `name` is the prefix that it will be written with."""
-    network, scaling = model.predictor, model.scaling()
-    assert isinstance(network, Network)
-    match model.steps:
-        case (Normalising(shape),):
-            program = (_int8_picture if in_int8 else _float_picture)(model, network, shape)
-            takes = "grey pixels" if not in_int8 else f"what {name}_inputs makes of grey pixels"
+class _InputCode(NamedTuple):
+    """The part of a classifier's C that depends on its kind of input and its precision."""
+
+    header: list[str]
+    body: list[str]
+    notes: list[str]
+
+
+def classifier_to_c(
+    pipeline: FlatPipeline, network: Network, prefix: str, *, int8: bool
+) -> tuple[CProgram, str]:
+    """Generate C for a pipeline that ends in `network`, and a note on how to call it.
+
+    `prefix` is used only in the note. With `int8` the C uses only integer arithmetic.
+    """
+    scaling, input_count = pipeline.combined_scaling(), len(network.used_inputs)
+    sizes = {"CLASSES": len(pipeline.classes), "OUTPUTS": network.outputs, "INPUTS": input_count}
+    match pipeline.steps:
+        case (NormalizeStep(shape),):
+            sizes |= {"WIDTH": shape[1], "HEIGHT": shape[0]}
+            code = (_int8_image_code if int8 else _float_image_code)(network, shape)
+            takes = f"what {prefix}_inputs makes of gray pixels" if int8 else "gray pixels"
         case _ if scaling is None:
             raise InputError("C can hold only scalers before a network: export this one to onnx")
-        case _ if in_int8:
-            program = _int8_table(model, network, scaling)
-            takes = f"{len(network.used_inputs)} integers, which the top of the file lists"
+        case _ if int8:
+            code = _int8_table_code(
+                network, scaling, _feature_labels(pipeline, network.used_inputs)
+            )
+            takes = f"{input_count} integers, which the top of the file lists"
         case _:
-            program, takes = _float_table(model, network, scaling), model.meaning
-    lines = [f"{name}_predict takes {takes}, and gives the index of a class."]
-    if in_int8:
-        lines.append(f"Its network takes {int8_bytes(network):,} bytes, beside the code.")
-        if (rated := model.rated) is not None and rated.int8_error is not None:
-            lines.append(
-                f"On extern it errs on {rated.int8_error['extern']:.2%} after quantising, and on "
-                f"{rated.error['extern']:.2%} before."
+            sizes["FEATURES"] = network.inputs
+            code = _float_table_code(
+                network, scaling, _feature_labels(pipeline, network.used_inputs)
+            )
+            takes = pipeline.input_description
+    usage = [f"{prefix}_predict takes {takes}, and gives the index of a class."]
+    if int8:
+        sizes["SCORE_ONE"] = fixed_point.SUM_ONE
+        usage.append(f"Its network takes {int8_bytes(network):,} bytes, beside the code.")
+        if (rated := pipeline.rated) is not None and rated.int8_error is not None:
+            usage.append(
+                f"Its error on the extern split is {rated.int8_error['extern']:.2%} after "
+                f"quantization, and {rated.error['extern']:.2%} before."
             )
     elif scaling is not None and network.outputs == 1:
-        first, second = map(str, model.classes)
-        lines.append(f"{name}_score takes the same. Over 0 means {second!r}, else {first!r}.")
-    return program, "\n".join(lines)
+        first, second = map(str, pipeline.classes)
+        usage.append(f"{prefix}_score takes the same. Over 0 means {second!r}, else {first!r}.")
+    defines = c_defines({f"FACEFRONT_{name}": size for name, size in sizes.items()})
+    header = [read_template("classifier.h"), defines, *code.header]
+    classes = [f"  {index}: {name}" for index, name in enumerate(pipeline.classes.tolist())]
+    return CProgram(header, code.body, ["The classes:", *classes, "", *code.notes]), "\n".join(
+        usage
+    )
 
 
-def _float_table(model: Exported, network: Network, scaling: Standardising) -> Program:
+def _float_table_code(network: Network, scaling: ScaleStep, names: list[str]) -> _InputCode:
+    """Generate C that standardizes the used features, called `names`, and runs a float network."""
     used = network.used_inputs
-    places = np.searchsorted(used, np.arange(network.inputs))
-    return Program(
-        [*_header(model, network, FEATURES=network.inputs, INPUTS=len(used)), part("table.h")],
-        [
-            network_arrays([network], places, run="classifier.c"),
-            _indices("columns", used),
-            array("double", "means", scaling.mean[used]),
-            array("double", "scales", scaling.scale[used]),
-            part("table.c"),
-        ],
-        [
-            *_class_notes(model),
-            "It reads:",
-            *(
-                f"  features[{k}]: {name}"
-                for k, name in zip(used, _names(model, used), strict=True)
-            ),
-        ],
-    )
+    body = [
+        networks_c([network], np.searchsorted(used, np.arange(network.inputs)), "classifier.c"),
+        _index_array("columns", used),
+        c_array("double", "means", scaling.mean[used]),
+        c_array("double", "scales", scaling.scale[used]),
+        read_template("table.c"),
+    ]
+    notes = [f"  features[{index}]: {name}" for index, name in zip(used, names, strict=True)]
+    return _InputCode([read_template("table.h")], body, ["It reads:", *notes])
 
 
-def _float_picture(model: Exported, network: Network, shape: tuple[int, int]) -> Program:
-    return Program(
-        [*_header(model, network, WIDTH=shape[1], HEIGHT=shape[0]), part("picture.h")],
-        [
-            defines({"WINDOW_HEIGHT": shape[0], "WINDOW_WIDTH": shape[1]}),
-            network_arrays([network], np.arange(network.inputs), run="classifier.c"),
-            window_normalizing(shape),
-            part("picture.c"),
-        ],
-        _class_notes(model),
-    )
+def _float_image_code(network: Network, shape: tuple[int, int]) -> _InputCode:
+    """Generate C that normalizes a gray window of (height, width) and runs a float network."""
+    body = [
+        c_defines({"WINDOW_HEIGHT": shape[0], "WINDOW_WIDTH": shape[1]}),
+        networks_c([network], np.arange(network.inputs), "classifier.c"),
+        window_normalizer_c(shape),
+        read_template("image.c"),
+    ]
+    return _InputCode([read_template("image.h")], body, [])
 
 
-def _int8_table(model: Exported, network: Network, scaling: Standardising) -> Program:
-    rounded = int8.Int8Network.of(network, scaling.mean, scaling.scale)
-    lists: dict[str, Array] = {
-        "COLUMNS": rounded.used,
-        "ORIGINS": rounded.origins,
-        "FACTORS": rounded.factors,
-    }
-    formulas = zip(_names(model, rounded.used), rounded.origins, rounded.factors, strict=True)
-    return Program(
-        [
-            *_int8_header(model, network),
-            "/* To initialise arrays with: each input's index among the features, and its origin",
-            " * and factor in the formulas above. They take no memory unless they are used. */",
-            *(
-                f"#define FACEFRONT_{name} {{{', '.join(map(str, values.tolist())) or 0}}}"
-                for name, values in lists.items()
-            ),
-            "",
-        ],
-        _int8_body(rounded),
-        [
-            *_class_notes(model),
-            "The inputs, each rounded and held between -32767 and 32767:",
-            *(
-                f"  inputs[{k}] = (value {'-+'[int(origin < 0)]} {abs(origin):.17g})"
-                f" * {factor:.17g} for {name}"
-                for k, (name, origin, factor) in enumerate(formulas)
-            ),
-        ],
-    )
+def _int8_table_code(network: Network, scaling: ScaleStep, names: list[str]) -> _InputCode:
+    """Generate C for an int8 network, with formulas that convert the features `names` to int16."""
+    quantized = Int8Network.of(network, scaling.mean, scaling.scale)
+    origins, factors = quantized.origins, quantized.factors
+    lists: dict[str, Array] = {"COLUMNS": quantized.used, "ORIGINS": origins, "FACTORS": factors}
+    header = [
+        read_template("int8.h"),
+        "/* Array initializers: each input's index among the features, and its origin and factor",
+        " * in the formulas above. They take no memory unless they are used. */",
+    ]
+    for name, values in lists.items():
+        header.append(f"#define FACEFRONT_{name} {{{', '.join(map(str, values.tolist())) or 0}}}")
+    notes = ["The inputs, each rounded and clipped to between -32767 and 32767:"]
+    for index, (name, origin, factor) in enumerate(zip(names, origins, factors, strict=True)):
+        shift = f"{'+' if origin < 0 else '-'} {abs(origin):.17g}"
+        notes.append(f"  inputs[{index}] = (value {shift}) * {factor:.17g} for {name}")
+    return _InputCode([*header, ""], _int8_network_code(quantized), notes)
 
 
-def _int8_picture(model: Exported, network: Network, shape: tuple[int, int]) -> Program:
-    rounded = int8.Int8Network.of(network, np.zeros(network.inputs), np.ones(network.inputs))
-    oval, (rows, columns) = oval_mask(*shape), np.divmod(rounded.used, shape[1])
+def _int8_image_code(network: Network, shape: tuple[int, int]) -> _InputCode:
+    """Generate C for an int8 network, and for normalizing a (height, width) window in integers."""
+    quantized = Int8Network.of(network, np.zeros(network.inputs), np.ones(network.inputs))
+    oval, (rows, columns) = oval_mask(*shape), np.divmod(quantized.used, shape[1])
     spreads = (2 * plane_basis(*shape)[1:]) ** 2 @ oval.ravel()
-    down, across = (round(_FINE * 2**32 / spread) if spread else 0 for spread in spreads)
-    rank_gain = round(int8.INPUT_ONE * 2**16 / oval.sum())
-    return Program(
-        [*_int8_header(model, network, WIDTH=shape[1], HEIGHT=shape[0]), part("int8_picture.h")],
-        [
-            *_int8_body(rounded),
-            defines({"GAIN_ACROSS": across, "GAIN_DOWN": down, "RANK_GAIN": f"{rank_gain}L"}),
-            _indices("margins", (shape[1] + 1 - oval.sum(axis=1)) // 2, signed=True),
-            _indices("pixel_x", columns, signed=True),
-            _indices("pixel_y", rows, signed=True),
-            part("int8_picture.c"),
-        ],
-        [*_class_notes(model), "The inputs are the pixels at pixel_x and pixel_y, normalised."],
-    )
+    y_gain, x_gain = (round(_GRAY_STEPS * 2**32 / spread) if spread else 0 for spread in spreads)
+    rank_gain = round(fixed_point.INPUT_ONE * 2**16 / oval.sum())
+    body = [
+        *_int8_network_code(quantized),
+        c_defines({"GAIN_ACROSS": x_gain, "GAIN_DOWN": y_gain, "RANK_GAIN": f"{rank_gain}L"}),
+        _index_array("margins", (shape[1] + 1 - oval.sum(axis=1)) // 2, signed=True),
+        _index_array("pixel_x", columns, signed=True),
+        _index_array("pixel_y", rows, signed=True),
+        read_template("int8_image.c"),
+    ]
+    header = [read_template("int8.h"), read_template("int8_image.h")]
+    return _InputCode(header, body, ["The inputs are the normalized pixels at pixel_x, pixel_y."])
 
 
-def _int8_header(model: Exported, network: Network, **sizes: int) -> list[str]:
-    sizes |= {"INPUTS": len(network.used_inputs), "SCORE_ONE": int8.SUM_ONE}
-    return [*_header(model, network, **sizes), part("int8.h")]
-
-
-def _int8_body(rounded: int8.Int8Network) -> list[str]:
+def _int8_network_code(network: Int8Network) -> list[str]:
+    """Return the pieces of C that hold a quantized network's weights and its forward pass."""
     constants = {
-        "HIDDEN": rounded.hidden,
-        "SUM_ONE": int8.SUM_ONE,
-        "BIAS_ONE": int8.BIAS_ONE,
-        "LARGEST_SUM": int8.LARGEST_SHIFTED_SUM,
+        "HIDDEN": network.hidden,
+        "SUM_ONE": fixed_point.SUM_ONE,
+        "BIAS_ONE": fixed_point.BIAS_ONE,
+        "MAX_SUM": fixed_point.LARGEST_SHIFTED_SUM,
     }
-    entries = rounded.matrix[rounded.possible]
+    weights = network.matrix[network.possible]
     return [
-        defines(constants),
-        array("uint8_t", "connected", np.packbits(entries != 0, bitorder="little")),
-        array("int8_t", "weights", entries[entries != 0]),
-        array("uint8_t", "scales", rounded.scales),
-        array("int16_t", "biases", rounded.biases),
-        *([array("uint16_t", "tanh_table", int8.TANH)] if rounded.hidden else []),
-        part("int8.c"),
+        c_defines(constants),
+        c_array("uint8_t", "connected", np.packbits(weights != 0, bitorder="little")),
+        c_array("int8_t", "weights", weights[weights != 0]),
+        c_array("uint8_t", "scales", network.scales),
+        c_array("int16_t", "biases", network.biases),
+        *([c_array("uint16_t", "tanh_table", fixed_point.TANH)] if network.hidden else []),
+        read_template("int8.c"),
     ]
 
 
-def _header(model: Exported, network: Network, **sizes: int) -> list[str]:
-    sizes = {"CLASSES": len(model.classes), "OUTPUTS": network.outputs} | sizes
-    return [part("classifier.h"), defines({f"FACEFRONT_{k}": size for k, size in sizes.items()})]
-
-
-def _indices(name: str, values: Array, *, signed: bool = False) -> str:
-    """An array of the narrowest type."""
+def _index_array(name: str, values: Array, *, signed: bool = False) -> str:
+    """Define a C array of non-negative `values`, in the narrowest integer type that holds them."""
     bits = next(bits for bits in (8, 16, 32) if values.max(initial=0) < 2 ** (bits - signed))
-    return array(f"{'' if signed else 'u'}int{bits}_t", name, values)
+    return c_array(f"{'' if signed else 'u'}int{bits}_t", name, values)
 
 
-def _class_notes(model: Exported) -> list[str]:
-    return [
-        "The classes:",
-        *(f"  {k}: {name}" for k, name in enumerate(model.classes.tolist())),
-        "",
-    ]
-
-
-def _names(model: Exported, used: Int32Array) -> list[str]:
-    """What each of these features is, with what a table's encoding makes of text and blanks."""
-    names = [model.feature_names[k] if model.feature_names else f"feature {k}" for k in used]
-    if model.inputs is None or (encoding := model.inputs.encoding) is None:
+def _feature_labels(pipeline: FlatPipeline, features: Int32Array) -> list[str]:
+    """Name the features at these indices, adding the value for a blank or that it is 1 or 0."""
+    known = pipeline.feature_names
+    names = [known[index] if known else f"feature {index}" for index in features]
+    if pipeline.inputs is None or (encoding := pipeline.inputs.encoding) is None:
         return names
     fills = encoding.fills[encoding.numeric]
     return [
-        f"{name} ({fills[k]:.12g} if blank)" if k < len(fills) else f"{name} (1 or 0)"
-        for k, name in zip(used, names, strict=True)
+        f"{name} ({fills[index]:.12g} if blank)" if index < len(fills) else f"{name} (1 or 0)"
+        for index, name in zip(features, names, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""An SVM in LIBSVM's model format, with the files that its tools need beside it."""
+"""Exporting an SVM to LIBSVM's model format, with the side files that its tools need."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -12,97 +12,110 @@ from facefront.base.arrays import Array, Float64Array
 from facefront.base.atomic import atomic_write
 from facefront.base.errors import InputError
 from facefront.data.output import write_csv
-from facefront.exporters.chain import Exported, Projecting, Standardising
+from facefront.exporters.pipeline import FlatPipeline, ProjectStep, ScaleStep
 from facefront.svm.model import SVMModel
 
+_SIDE_FILE_SUFFIXES = (".range", ".matrix", ".features.csv", ".classes.csv")
 
-def write_libsvm(exported: Exported, out: Path) -> str:
-    """Write the model and the files beside it, all or none. Returns how to use them."""
-    machine = exported.predictor
-    if not isinstance(machine, SVMModel):
+
+def write_libsvm(pipeline: FlatPipeline, out: Path) -> str:
+    """Write a LIBSVM model file and its side files, all or none, and return how to use them.
+
+    If `out` held an older export, those of its side files that this one lacks are removed.
+    """
+    svm = pipeline.predictor
+    if not isinstance(svm, SVMModel):
         raise InputError("LIBSVM's format holds only SVMs: export a network to onnx or c")
-    first = 0 if exported.feature_names[:1] == ("0",) else 1
-    scaling, matrix = _scaling_and_matrix(exported)
-    meaning = exported.meaning if scaling else "those that the steps before the SVM give"
-    notes = [f"Its features, numbered from {first}, are {meaning}."]
-    shift = np.zeros(machine.vectors.matrix.shape[1] if matrix is None else len(matrix))
+    first_index = 0 if pipeline.feature_names[:1] == ("0",) else 1
+    scaling, matrix = _split_preprocessing(pipeline, svm)
+    inputs = pipeline.input_description if scaling else "those that the steps before the SVM give"
+    notes = [f"Its features, numbered from {first_index}, are {inputs}."]
+    shift = np.zeros(svm.vectors.matrix.shape[1] if matrix is None else len(matrix))
+    stale = set(_SIDE_FILE_SUFFIXES if out.exists() else ())
     with ExitStack() as drafts:
 
         def draft(suffix: str) -> Path:
+            """Return a temporary path that replaces `out` + `suffix` once all are written."""
+            stale.discard(suffix)
             return drafts.enter_context(atomic_write(Path(f"{out}{suffix}")))
 
-        if scaling and any(isinstance(step, Standardising) for step in exported.steps):
-            if first == 0:
-                # svm-scale cannot move a 0 that feature 0 leaves out, so the vectors move instead.
+        if scaling and any(isinstance(step, ScaleStep) for step in pipeline.steps):
+            if first_index == 0:
+                # svm-scale cannot move an omitted 0 in feature 0, so the vectors move instead.
                 shift[0], scaling.mean[0] = scaling.mean[0] / scaling.scale[0], 0
-            _write_lines(draft(".range"), _range_lines(scaling, first))
+            # svm-scale maps each range to -1..1 and does not clip, which standardizes.
+            ranges = np.column_stack([scaling.mean - scaling.scale, scaling.mean + scaling.scale])
+            lines = [(index, *ends) for index, ends in enumerate(ranges, first_index)]
+            _write_lines(draft(".range"), [("x",), (-1, 1), *lines])
             notes += [f"Scale them first with: svm-scale -r {out}.range"]
         if matrix is not None:
             shift = shift @ matrix
             _write_lines(draft(".matrix"), matrix)
             notes += [f"Multiply each row by {out}.matrix before svm-predict, or export to onnx."]
-        encoding = exported.inputs and exported.inputs.encoding
+        encoding = pipeline.inputs and pipeline.inputs.encoding
         if encoding and not encoding.only_fills:
-            fills = dict(enumerate(encoding.fills[encoding.numeric].tolist()))
-            rows = [
-                (first + i, name, fills.get(i)) for i, name in enumerate(exported.feature_names)
-            ]
+            fills = dict(enumerate(encoding.fills[encoding.numeric].tolist(), first_index))
+            names = enumerate(pipeline.feature_names, first_index)
+            rows = [(index, name, fills.get(index)) for index, name in names]
             write_csv(draft(".features.csv"), ["index", "feature", "if_blank"], rows)
             notes += [f"{out}.features.csv lists them. Those made from text or blanks are 1 or 0."]
-        labels = np.array(exported.classes.tolist())
+        labels = np.array(pipeline.classes.tolist())
         if labels.dtype.kind not in "if" or (labels % 1).any() or (np.abs(labels) >= 2**31).any():
             write_csv(draft(".classes.csv"), ["label", "class"], enumerate(labels.tolist()))
             labels = np.arange(len(labels))
             notes += [f"Its labels are numbers, which {out}.classes.csv names."]
-        _write_lines(draft(""), _model_lines(machine, labels.astype(np.int64), first, shift))
+        _write_lines(draft(""), _model_lines(svm, labels.astype(np.int64), first_index, shift))
+    for suffix in stale:
+        Path(f"{out}{suffix}").unlink(missing_ok=True)
     return "\n".join(notes)
 
 
-def _scaling_and_matrix(exported: Exported) -> tuple[Standardising | None, Float64Array | None]:
-    """The steps as a scaling and then a matrix, either of which may be absent."""
-    steps, metric = exported.steps, getattr(exported.predictor, "metric", None)
-    if (scaling := exported.scaling()) is not None:
+def _split_preprocessing(
+    pipeline: FlatPipeline, svm: SVMModel
+) -> tuple[ScaleStep | None, Float64Array | None]:
+    """Express the preprocessing as a scaling followed by a matrix product; either may be None.
+
+    If the steps do not have that form, the user applies them, and only the SVM's metric is left.
+    """
+    steps, metric = pipeline.steps, svm.metric
+    if (scaling := pipeline.combined_scaling()) is not None:
         return scaling, None
-    scaling = replace(exported, steps=steps[:-1]).scaling()
-    if scaling is not None and isinstance(steps[-1], Projecting):
+    scaling = replace(pipeline, steps=steps[:-1]).combined_scaling()
+    if scaling is not None and isinstance(steps[-1], ProjectStep):
         return scaling, steps[-1].matrix
-    # The user applies the pipeline's steps, but the machine's own metric is not among those.
     return None, metric if metric is None or metric.ndim == 2 else np.diag(metric)
 
 
 def _model_lines(
-    machine: SVMModel, labels: Array, first_index: int, shift: Float64Array
+    svm: SVMModel, labels: Array, first_index: int, shift: Float64Array
 ) -> Iterator[Iterable[object]]:
-    """`labels` are integers. The support vectors are moved by `shift`."""
-    yield "svm_type", "epsilon_svr" if machine.regression else "c_svc"
+    """Yield the words of each line of a LIBSVM model file.
+
+    `labels` are the classes as integers, features are numbered from `first_index`, and `shift` is
+    added to every support vector.
+    """
+    yield "svm_type", "epsilon_svr" if svm.regression else "c_svc"
     yield "kernel_type", "rbf"
-    yield "gamma", machine.gamma
-    yield "nr_class", machine.classes
-    yield "total_sv", len(machine.vectors)
-    yield "rho", *-machine.intercepts
-    if not machine.regression:
+    yield "gamma", svm.gamma
+    yield "nr_class", svm.classes
+    yield "total_sv", len(svm.vectors)
+    yield "rho", *-svm.intercepts
+    if not svm.regression:
         yield "label", *labels
-        yield "probA", *-machine.sigmoids[:, 0]
-        yield "probB", *-machine.sigmoids[:, 1]
-        yield "nr_sv", *np.diff(machine.class_starts)
+        yield "probA", *-svm.sigmoids[:, 0]
+        yield "probB", *-svm.sigmoids[:, 1]
+        yield "nr_sv", *np.diff(svm.class_starts)
     yield ("SV",)
-    matrix, centre = machine.vectors.matrix, machine.vectors.centre
-    for row, coefficients in enumerate(machine.coefficients.T):
-        vector = matrix[[row]].toarray()[0] if sparse.issparse(matrix) else matrix[row] + centre
+    matrix, center = svm.vectors.matrix, svm.vectors.centre
+    for row, coefficients in enumerate(svm.coefficients.T):
+        vector = matrix[[row]].toarray()[0] if sparse.issparse(matrix) else matrix[row] + center
         vector = vector + shift
         indices = np.flatnonzero(vector)
         pairs = zip((indices + first_index).tolist(), vector[indices].tolist(), strict=True)
         yield *coefficients, *(f"{index}:{value:.14g}" for index, value in pairs)
 
 
-def _range_lines(scaling: Standardising, first_index: int) -> Iterator[Iterable[object]]:
-    """Standardising for `svm-scale -r`, which maps a range to -1..1 and does not clip."""
-    yield ("x",)
-    yield -1, 1
-    ends = zip(scaling.mean - scaling.scale, scaling.mean + scaling.scale, strict=True)
-    yield from ((index, *pair) for index, pair in enumerate(ends, first_index))
-
-
 def _write_lines(path: Path, lines: Iterable[Iterable[object]]) -> None:
+    """Write an ASCII file with the items of each line separated by spaces."""
     with path.open("w", encoding="ascii", newline="") as file:
         file.writelines(" ".join(map(str, words)) + "\n" for words in lines)

@@ -1,4 +1,4 @@
-/* Finds objects in a colour or grey picture. Exported by facefront.
+/* Finds objects in a color or gray image. Exported by facefront.
  *
  * C99, with no library, no heap and no global state: threads may call it at once, each with its
  * own workspace. Compile the .c file apart and #include the .h, or #include the .c in one file.
@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 typedef struct {
-    float x, y, width, height; /* in pixels, from the picture's top left corner; inside it */
+    float x, y, width, height; /* in pixels, from the image's top left corner; inside it */
     float score;               /* ln(1 + odds): 0.69 is even odds, and 2 is fairly sure */
     float confidence;          /* the same, from 0 to 1 */
     int class_index;           /* into facefront_class_names */
@@ -26,7 +26,7 @@ extern const char *const facefront_landmark_names[FACEFRONT_LANDMARKS];
 /* The threshold that the model was saved with. */
 extern const float facefront_default_threshold;
 
-/* Bytes of workspace for a picture of this size, with room for `candidates` boxes that reach the
+/* Bytes of workspace for an image of this size, with room for `candidates` boxes that reach the
  * threshold before duplicates are merged. An object gives about ten. */
 size_t facefront_workspace_size(int width, int height, size_t candidates);
 
@@ -40,7 +40,7 @@ int facefront_detect_rgb(const uint8_t *pixels, int width, int height, ptrdiff_t
                          float threshold, void *workspace, size_t workspace_size,
                          facefront_box *boxes, int capacity);
 
-/* The same for a grey picture, of one byte a pixel. */
+/* The same for a gray image, of one byte a pixel. */
 int facefront_detect(const uint8_t *pixels, int width, int height, ptrdiff_t stride,
                      float threshold, void *workspace, size_t workspace_size,
                      facefront_box *boxes, int capacity);

@@ -1,4 +1,4 @@
-/* From the heads' rows to boxes. The workspace holds the rings, then as many candidates as fit. */
+/* From the heads' rows to boxes. The workspace holds the ring buffers, then as many candidates as fit. */
 
 #define ALIGNMENT 16
 
@@ -8,8 +8,8 @@ typedef struct {
     facefront_box *boxes;
     size_t count, capacity;
     double threshold;
-    double smallest, largest; /* the sizes that this level looks for, in its own pixels */
-    double across, down;      /* the picture's pixels to one of the level's */
+    double min_size, max_size; /* the sizes that this level looks for, in its own pixels */
+    double x_scale, y_scale;      /* the image's pixels to one of the level's */
 } search;
 
 /* Adds the boxes that a head's cell proposes. Returns 0 if the list is full. */
@@ -17,29 +17,29 @@ static int add_cell(search *s, const float *cell, int column, int row, int strid
 {
     double x = (column + 0.5) * stride, y = (row + 0.5) * stride;
     for (int index = 0; index < FACEFRONT_CLASSES; index++) {
-        double odds = cell[BOX_CHANNELS + index];
-        if (!(odds >= LEAST_LOG_ODDS) || softplus(odds) < s->threshold)
+        double logit = cell[BOX_CHANNELS + index];
+        if (!(logit >= MIN_LOGIT) || softplus(logit) < s->threshold)
             continue;
-        double width = exponential(smaller(cell[2], LARGEST_LOG_SIZE)) * stride;
-        double height = exponential(smaller(cell[3], LARGEST_LOG_SIZE)) * stride;
+        double width = exponential(smaller(cell[2], MAX_LOG_SIZE)) * stride;
+        double height = exponential(smaller(cell[3], MAX_LOG_SIZE)) * stride;
         double size = square_root(width * height);
-        if (size < s->smallest || size > s->largest)
+        if (size < s->min_size || size > s->max_size)
             continue;
         if (s->count == s->capacity)
             return 0;
         facefront_box *box = &s->boxes[s->count++];
-        box->x = (float)((x + cell[0] * stride - width / 2) * s->across);
-        box->y = (float)((y + cell[1] * stride - height / 2) * s->down);
-        box->width = (float)(width * s->across);
-        box->height = (float)(height * s->down);
-        box->score = (float)softplus(odds);
-        box->confidence = (float)(1 / (1 + exponential(-odds)));
+        box->x = (float)((x + cell[0] * stride - width / 2) * s->x_scale);
+        box->y = (float)((y + cell[1] * stride - height / 2) * s->y_scale);
+        box->width = (float)(width * s->x_scale);
+        box->height = (float)(height * s->y_scale);
+        box->score = (float)softplus(logit);
+        box->confidence = (float)(1 / (1 + exponential(-logit)));
         box->class_index = index;
 #if FACEFRONT_LANDMARKS
-        const float *marks = cell + BOX_CHANNELS + FACEFRONT_CLASSES;
+        const float *offsets = cell + BOX_CHANNELS + FACEFRONT_CLASSES;
         for (int k = 0; k < FACEFRONT_LANDMARKS; k++) {
-            box->landmarks[k][0] = (float)((x + marks[2 * k] * stride) * s->across);
-            box->landmarks[k][1] = (float)((y + marks[2 * k + 1] * stride) * s->down);
+            box->landmarks[k][0] = (float)((x + offsets[2 * k] * stride) * s->x_scale);
+            box->landmarks[k][1] = (float)((y + offsets[2 * k + 1] * stride) * s->y_scale);
         }
 #endif
     }
@@ -56,8 +56,8 @@ static int search_level(search *s, const level *image, float *memory)
             int stride = 1 << layers[index].shift, row = top / stride;
             if (!layers[index].is_head || top % stride)
                 continue;
-            make_rows(&p, index, row);
-            const float *cell = kept_row(&p, index, row);
+            compute_rows(&p, index, row);
+            const float *cell = buffered_row(&p, index, row);
             for (int column = 0; column * stride < image->width; column++)
                 if (!add_cell(s, cell + (size_t)column * layers[index].channels, column, row, stride))
                     return 0;
@@ -65,24 +65,25 @@ static int search_level(search *s, const level *image, float *memory)
     return 1;
 }
 
-static int search_levels(search *s, const level *picture, double scale, float *memory)
+/* Scans each level of the image pyramid. Returns 0 if the candidate list is full. */
+static int search_levels(search *s, const level *original, double scale, float *memory)
 {
     level levels[LEVELS];
-    const level *finer = picture;
-    double reach = LEVEL_OVERLAP * larger(picture->width, picture->height);
+    const level *finer = original;
+    double max_object = LEVEL_OVERLAP * larger(original->width, original->height);
     for (int index = 0;; index++, scale /= LEVEL_STEP) {
-        int width = scaled_side(picture->width, scale), height = scaled_side(picture->height, scale);
-        int is_last = index == LEVELS - 1 || reach * scale <= LARGEST_OBJECT;
-        levels[index] = resized(finer, width, height);
-        s->smallest = index ? LARGEST_OBJECT / LEVEL_STEP / LEVEL_OVERLAP : 0;
-        s->largest = is_last ? 1e300 : LARGEST_OBJECT;
-        s->across = (double)picture->width / width;
-        s->down = (double)picture->height / height;
+        int width = scaled_side(original->width, scale), height = scaled_side(original->height, scale);
+        int is_last = index == LEVELS - 1 || max_object * scale <= MAX_OBJECT_SIZE;
+        levels[index] = resize_level(finer, width, height);
+        s->min_size = index ? MAX_OBJECT_SIZE / LEVEL_STEP / LEVEL_OVERLAP : 0;
+        s->max_size = is_last ? 1e300 : MAX_OBJECT_SIZE;
+        s->x_scale = (double)original->width / width;
+        s->y_scale = (double)original->height / height;
         if (!search_level(s, &levels[index], memory))
             return 0;
         if (is_last)
             return 1;
-        finer = scale <= 1 ? &levels[index] : picture;
+        finer = scale <= 1 ? &levels[index] : original;
     }
 }
 
@@ -125,14 +126,14 @@ size_t facefront_workspace_size(int width, int height, size_t candidates)
 {
     size_t floats = 0;
     for (int index = 0; index < LAYERS && width > 0; index++)
-        floats += ring_floats(index, padded(scaled_side(width, first_scale(width, height))));
+        floats += ring_floats(index, padded_length(scaled_side(width, first_scale(width, height))));
     return ALIGNMENT + floats * sizeof(float) + candidates * sizeof(facefront_box);
 }
 
-static int detect(const level *picture, float threshold, void *workspace, size_t workspace_size,
+static int detect(const level *original, float threshold, void *workspace, size_t workspace_size,
                   facefront_box *boxes, int capacity)
 {
-    int width = picture->width, height = picture->height, objects = 0;
+    int width = original->width, height = original->height, objects = 0;
     if (width < 1 || height < 1)
         return 0;
     size_t fixed = facefront_workspace_size(width, height, 0);
@@ -141,7 +142,7 @@ static int detect(const level *picture, float threshold, void *workspace, size_t
     uint8_t *start = (uint8_t *)workspace + (ALIGNMENT - (uintptr_t)workspace % ALIGNMENT);
     facefront_box *candidates = (facefront_box *)(void *)(start + fixed - ALIGNMENT);
     search s = {candidates, 0, (workspace_size - fixed) / sizeof *candidates, threshold, 0, 0, 0, 0};
-    if (!search_levels(&s, picture, first_scale(width, height), (float *)(void *)start))
+    if (!search_levels(&s, original, first_scale(width, height), (float *)(void *)start))
         return -1;
     while (s.count) {
         facefront_box object = take_best(&s);
@@ -157,14 +158,14 @@ int facefront_detect_rgb(const uint8_t *pixels, int width, int height, ptrdiff_t
                          float threshold, void *workspace, size_t workspace_size,
                          facefront_box *boxes, int capacity)
 {
-    level picture = {width, height, NULL, 0, pixels, stride, 3};
-    return detect(&picture, threshold, workspace, workspace_size, boxes, capacity);
+    level original = {width, height, NULL, 0, pixels, stride, 3};
+    return detect(&original, threshold, workspace, workspace_size, boxes, capacity);
 }
 
 int facefront_detect(const uint8_t *pixels, int width, int height, ptrdiff_t stride,
                      float threshold, void *workspace, size_t workspace_size,
                      facefront_box *boxes, int capacity)
 {
-    level picture = {width, height, NULL, 0, pixels, stride, 1};
-    return detect(&picture, threshold, workspace, workspace_size, boxes, capacity);
+    level original = {width, height, NULL, 0, pixels, stride, 1};
+    return detect(&original, threshold, workspace, workspace_size, boxes, capacity);
 }

@@ -1,18 +1,18 @@
-/* The forward pass, a row at a time. A layer makes a row when a later one asks for it, and keeps
- * only its last few, so memory grows with the picture's width and not with its area. */
+/* The forward pass, a row at a time. A layer computes a row when a later one asks for it, and keeps
+ * only its last few, so memory grows with the image's width and not with its area. */
 
-#define CELLS 4 /* made at once, so that each weight is loaded once for all of them */
+#define CELLS 4 /* computed at once, so that each weight is loaded once for all of them */
 
 typedef struct {
     const level *image;
     int width, height;   /* padded with black to multiples of COARSEST_STRIDE */
-    float *rows[LAYERS]; /* a ring of rows for each layer; a row is cells, and a cell channels */
-    int made[LAYERS];
+    float *rows[LAYERS]; /* a ring buffer of rows for each layer; a row is cells, and a cell channels */
+    int computed[LAYERS];
 } pass;
 
-static const float no_cell[MOST_CHANNELS] = {0};
+static const float zero_cell[MAX_CHANNELS] = {0};
 
-static int padded(int side)
+static int padded_length(int side)
 {
     return (side + COARSEST_STRIDE - 1) / COARSEST_STRIDE * COARSEST_STRIDE;
 }
@@ -24,24 +24,24 @@ static size_t row_floats(int index, int width)
 
 static size_t ring_floats(int index, int width)
 {
-    return layers[index].kept_rows * row_floats(index, width);
+    return layers[index].buffered_rows * row_floats(index, width);
 }
 
 static void begin_pass(pass *p, const level *image, float *memory)
 {
     p->image = image;
-    p->width = padded(image->width);
-    p->height = padded(image->height);
+    p->width = padded_length(image->width);
+    p->height = padded_length(image->height);
     for (int index = 0; index < LAYERS; index++) {
         p->rows[index] = memory;
-        p->made[index] = 0;
+        p->computed[index] = 0;
         memory += ring_floats(index, p->width);
     }
 }
 
-static float *kept_row(const pass *p, int index, int y)
+static float *buffered_row(const pass *p, int index, int y)
 {
-    return p->rows[index] + y % layers[index].kept_rows * row_floats(index, p->width);
+    return p->rows[index] + y % layers[index].buffered_rows * row_floats(index, p->width);
 }
 
 /* Adds what one input cell of each output cell gives to BLOCK filters. */
@@ -76,17 +76,17 @@ static void convolve(const pass *p, int index, int x, int y, int block)
         for (int k = 0; k < l->source_count; k++) {
             int channels = layers[l->sources[k]].channels;
             int coarser = layers[l->sources[k]].shift - shift;
-            const float *line = kept_row(p, l->sources[k], row >> coarser), *cells[CELLS];
+            const float *line = buffered_row(p, l->sources[k], row >> coarser), *cells[CELLS];
             for (int cell = 0; cell < CELLS; cell++) {
                 int column = (x + cell) * l->stride + tap % l->size - l->padding;
                 int inside = 0 <= column && column < width;
-                cells[cell] = inside ? line + (size_t)(column >> coarser) * channels : no_cell;
+                cells[cell] = inside ? line + (size_t)(column >> coarser) * channels : zero_cell;
             }
             accumulate(sums, cells, channels, weights);
             weights += channels * BLOCK;
         }
     }
-    float *out = kept_row(p, index, y) + (size_t)x * l->channels;
+    float *out = buffered_row(p, index, y) + (size_t)x * l->channels;
     for (int cell = 0; cell < CELLS && x + cell < p->width >> l->shift; cell++)
         for (int c = block; c < block + BLOCK && c < l->channels; c++) {
             float value = sums[cell][c - block] * l->scales[c] + l->biases[c];
@@ -96,7 +96,7 @@ static void convolve(const pass *p, int index, int x, int y, int block)
 
 static void copy_pixels(const pass *p, int y)
 {
-    float *out = kept_row(p, 0, y);
+    float *out = buffered_row(p, 0, y);
     for (int x = 0; x < p->width; x++) {
         uint32_t rgb[3];
         read_pixel(p->image, x, y, rgb);
@@ -105,19 +105,19 @@ static void copy_pixels(const pass *p, int y)
     }
 }
 
-/* Makes a layer's rows up to `last`. The export ran this same order to size the rings. */
-static void make_rows(pass *p, int index, int last)
+/* Computes a layer's rows up to `last`. The export ran this same order to size the ring buffers. */
+static void compute_rows(pass *p, int index, int last)
 {
     const layer *l = &layers[index];
-    while (p->made[index] <= last && p->made[index] < p->height >> l->shift) {
-        int y = p->made[index]++, lowest = y * l->stride + l->size - 1 - l->padding;
+    while (p->computed[index] <= last && p->computed[index] < p->height >> l->shift) {
+        int y = p->computed[index]++, lowest = y * l->stride + l->size - 1 - l->padding;
         if (index == 0) {
             copy_pixels(p, y);
             continue;
         }
         for (int k = 0; k < l->source_count; k++) {
             int coarser = layers[l->sources[k]].shift - layers[l->sources[0]].shift;
-            make_rows(p, l->sources[k], lowest >> coarser);
+            compute_rows(p, l->sources[k], lowest >> coarser);
         }
         for (int block = 0; block < l->channels; block += BLOCK)
             for (int x = 0; x < p->width >> l->shift; x += CELLS)

@@ -1,4 +1,4 @@
-/* The little arithmetic that would otherwise need a maths library. */
+/* The little arithmetic that would otherwise need a math library. */
 
 static double square_root(double x)
 {

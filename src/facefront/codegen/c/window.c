@@ -12,10 +12,10 @@ static void sort(float *values, int count)
     for (; gap > 0; gap /= 3)
         for (int next = gap; next < count; next++) {
             float value = values[next];
-            int at = next;
-            for (; at >= gap && values[at - gap] > value; at -= gap)
-                values[at] = values[at - gap];
-            values[at] = value;
+            int slot = next;
+            for (; slot >= gap && values[slot - gap] > value; slot -= gap)
+                values[slot] = values[slot - gap];
+            values[slot] = value;
         }
 }
 

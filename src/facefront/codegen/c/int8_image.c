@@ -1,12 +1,12 @@
-/* A picture's preprocessing: subtract its plane, then replace each pixel that is read by its
+/* An image's preprocessing: subtract its plane, then replace each pixel that is read by its
  * mid-rank. Both come from an oval, which leaves out `margins[y]` pixels at each end of a row.
  * Counting the ranks anew for each pixel is slower than sorting, but needs no memory. */
 
-#define FINE 16384 /* steps of a corrected value in a grey level */
+#define GRAY_STEPS 16384 /* steps of a corrected value in a gray level */
 #define ACROSS(x) (2 * (x) + 1 - FACEFRONT_WIDTH)
 #define DOWN(y) (2 * (y) + 1 - FACEFRONT_HEIGHT)
 #define CORRECTED(x, y) \
-    ((int32_t)pixels[(y) * stride + (x)] * FINE - rightwards * ACROSS(x) - downwards * DOWN(y))
+    ((int32_t)pixels[(y) * stride + (x)] * GRAY_STEPS - rightwards * ACROSS(x) - downwards * DOWN(y))
 
 void facefront_inputs(const uint8_t *pixels, ptrdiff_t stride, int16_t *inputs)
 {

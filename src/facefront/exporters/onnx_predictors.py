@@ -1,0 +1,115 @@
+"""An evolved network or an RBF SVM as ONNX nodes.
+
+Each function appends nodes to the graph `op`, and takes and returns the names of tensors. `rows`
+has shape (n, features). Pairs of classes come in the order of `numpy.triu_indices`, as in LIBSVM.
+"""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from facefront.codegen.onnx_graph import OnnxGraph
+from facefront.network.genome import Network
+from facefront.svm.model import SVMModel
+
+_MIN_PROBABILITY = 1e-7  # of a pair, as in `predict_proba`
+
+
+def add_network(op: OnnxGraph, rows: str, network: Network) -> tuple[str, str, str]:
+    """Append a network's forward pass, and return the class index, score and probability.
+
+    The last two have shape (n,) for two classes, and (n, classes) for more.
+    """
+    dense, hidden = network.to_dense(), network.hidden
+    sums = op("Gemm", rows, dense.weights, dense.biases, transB=1)
+    output_units = hidden if network.outputs == 1 else hidden + np.arange(network.outputs)
+    score = op("Gather", sums, output_units, axis=1)
+    if hidden:
+        activations = op("Tanh", op.slice(sums, 0, hidden))
+        score = op("Add", score, op("MatMul", activations, dense.output_weights))
+    if network.outputs > 1:
+        return op("ArgMax", score, axis=1, keepdims=0), score, op("Softmax", score, axis=1)
+    return op.cast(op("Greater", score, 0.0), np.int64), score, op("Sigmoid", op("Mul", score, 2.0))
+
+
+def add_svc(op: OnnxGraph, rows: str, svm: SVMModel) -> tuple[str, str, str]:
+    """Append a one-vs-one SVM classifier, and return the class index, score and probability.
+
+    The last two have shape (n,) for two classes, and (n, classes) for more.
+    """
+    decisions, classes = add_svm_decisions(op, rows, svm), svm.classes
+    wins = op.cast(op("Greater", decisions, 0.0), np.float32)
+    votes = _add_class_sums(op, wins, op("Sub", 1.0, wins), classes)
+    class_index = op("ArgMax", votes, axis=1, keepdims=0)
+    slopes, offsets = svm.sigmoids.T
+    logits = op("Add", op("Mul", decisions, slopes), offsets)  # of each pair's first class
+    if classes == 2:
+        score, logit = (op("Neg", op("Gather", x, 0, axis=1)) for x in (decisions, logits))
+        return class_index, score, op("Sigmoid", logit)
+    margins = _add_class_sums(op, decisions, op("Neg", decisions), classes)
+    score = op("Add", votes, op("Div", op("Softsign", margins), 3.0))
+    return class_index, score, _add_pairwise_coupling(op, logits, classes)
+
+
+def add_svm_decisions(op: OnnxGraph, rows: str, svm: SVMModel) -> str:
+    """Append the RBF kernel and the decision values, as float32 of shape (n, pairs of classes).
+
+    For a regressor the single column is its prediction.
+    """
+    vectors, dtype = svm.vectors, svm.vectors.matrix.dtype  # the precision that `predict` uses
+    constant, rows = partial(op.constant, dtype=dtype), op.cast(rows, dtype)
+    if vectors.centre is not None:
+        rows = op("Sub", rows, constant(vectors.centre))
+    products = op("Gemm", rows, constant(vectors.matrix), alpha=-2.0, transB=1)
+    norms = op("Add", op("ReduceSumSquare", rows, axes=[1]), constant(vectors.norms))
+    kernel = op("Exp", op("Mul", op("Add", products, norms), constant(-svm.gamma)))
+    if svm.regression:
+        sums = op("MatMul", kernel, constant(svm.coefficients.T))
+    else:
+        # What each class's support vectors add to its decision against each other class.
+        terms = [
+            op("MatMul", op.slice(kernel, start, stop), constant(svm.coefficients.T[start:stop]))
+            for start, stop in pairwise(svm.class_starts)
+        ]
+        joined, (first, second) = op("Concat", *terms, axis=1), np.triu_indices(svm.classes, 1)
+        sides = [first * (svm.classes - 1) + second - 1, second * (svm.classes - 1) + first]
+        sums = op("Add", *(op("Gather", joined, columns, axis=1) for columns in sides))
+    return op.cast(op("Add", sums, constant(svm.intercepts)), np.float32)
+
+
+def _add_class_sums(op: OnnxGraph, for_first: str, for_second: str, classes: int) -> str:
+    """Sum what each pair gives its first and its second class, from (n, pairs) to (n, classes)."""
+    recipients = np.concatenate(np.triu_indices(classes, 1))
+    columns = np.argsort(recipients, kind="stable").reshape(classes, classes - 1)
+    by_class = op("Gather", op("Concat", for_first, for_second, axis=1), columns, axis=1)
+    return op("ReduceSum", by_class, [2], keepdims=0)
+
+
+def _add_pairwise_coupling(op: OnnxGraph, logits: str, classes: int) -> str:
+    """Convert (n, pairs) logits to (n, classes) probabilities, by Wu, Lin and Weng's second method.
+
+    The probabilities p minimize p'Qp and sum to 1, so they are proportional to the solution of
+    (Q + 1)x = 1. ONNX has no solver, but that matrix is positive definite, so Gauss-Jordan
+    elimination needs no pivoting and can be unrolled.
+    """
+    double = partial(op.constant, dtype=np.float64)
+    wins = op("Sigmoid", op.cast(logits, np.float64))
+    wins = op("Clip", wins, double(_MIN_PROBABILITY), double(1 - _MIN_PROBABILITY))
+    first, second = np.triu_indices(classes, 1)
+    indices = np.full((classes, classes), 2 * len(first))  # the diagonal reads the padding
+    indices[first, second], indices[second, first] = np.arange(2 * len(first)).reshape(2, -1)
+    both = op("Pad", op("Concat", wins, op("Sub", double(1), wins), axis=1), [0, 0, 0, 1])
+    beats, loses_to = (op("Gather", both, order, axis=1) for order in (indices, indices.T))
+    identity = double(np.eye(classes))
+    diagonal = op("Mul", op("ReduceSumSquare", beats, axes=[1]), identity)
+    quadratic = op("Sub", diagonal, op("Mul", beats, loses_to))
+    system = op("Add", op("Pad", quadratic, [0, 0, 0, 0, 0, 1]), double(1))
+    for index in range(classes):
+        row = op("Gather", system, [index], axis=1)
+        row = op("Div", row, op("Gather", row, [index], axis=2))
+        column = op("Gather", system, [index], axis=2)
+        column = op("Sub", column, op("Gather", identity, [index], axis=1))
+        system = op("Sub", system, op("Mul", column, row))
+    solution = op("Abs", op("Gather", system, classes, axis=2))  # rounding can leave -1e-17
+    return op.cast(op("Div", solution, op("ReduceSum", solution, [1])), np.float32)
