@@ -10,10 +10,10 @@ from benchmarks import harness
 from facefront.compute.jit import kernel
 from facefront.compute.simd import aligned_zeros, load, splat
 from facefront.network.genome import Network
-from facefront.network.patterns import Patterns
+from facefront.network.passes import SampleBlocks
+from facefront.network.rprop import RpropSettings, iterate_rprop
 from facefront.network.strips import STRIP, add_scaled, load_strip, store_strip
 from facefront.network.topologies import network_from_mask, reference_network
-from facefront.network.training import RpropSettings, descend
 from facefront.vision.normalization import normalize_windows
 
 ITERATIONS = 20
@@ -102,11 +102,11 @@ def core_limit() -> float:
 
 def compare(network: Network, train, targets, val, val_targets) -> tuple[float, float]:
     """The seconds of an iteration, ours and NumPy's, each the best of ten trainings."""
-    patterns = Patterns(train, targets > 0), Patterns(val, val_targets > 0)
+    patterns = SampleBlocks(train, targets > 0), SampleBlocks(val, val_targets > 0)
 
     def ours() -> list[float]:
-        iterates = descend(network, *patterns, RpropSettings(ITERATIONS - 1))
-        return [iterate.watched.mean_square for iterate in iterates]
+        iterates = iterate_rprop(network, *patterns, RpropSettings(ITERATIONS - 1))
+        return [iterate.val.mse for iterate in iterates]
 
     def theirs() -> list[float]:
         peer = MaskedDense(network, train, targets, val, val_targets)

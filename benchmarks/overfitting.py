@@ -3,14 +3,13 @@
 import numpy as np
 
 from benchmarks import harness
-from facefront.base.progress import ignore_progress
-from facefront.classify.evolve.study import Protocol, Runner
-from facefront.network.evolution import evolve
-from facefront.network.experiment import PaperExperiment, Samples
-from facefront.network.front import RatedNetwork, choose
-from facefront.network.problem import EvolutionProblem, Individual
-from facefront.network.recipe import Recipe
-from facefront.network.training import RpropSettings, Trained, learn
+from facefront.classify.evolve.options import StudyOptions
+from facefront.classify.evolve.study import best_reference
+from facefront.network.experiment import LabeledRows, PaperExperiment
+from facefront.network.front import RatedNetwork, choose_network
+from facefront.network.options import NetworkSettings
+from facefront.network.paper_search import PaperProblem, evolve_paper
+from facefront.network.rprop import RpropSettings, train_rprop
 
 PAGE = "results/evolution.md"
 DECAYS = (0, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
@@ -18,20 +17,22 @@ SIZES = (13, 26)
 SEED = 0
 
 
-class SelectedOnVal(EvolutionProblem):
-    def judge(self, trained: Trained) -> Individual:
-        cost = self.settings.cost_of(trained.network)
-        return Individual(trained.network, cost, trained.val.rate, trained.val.mean_square)
+class SelectedOnVal(PaperProblem):
+    def selection_errors(self, iterate):
+        return iterate.val
 
 
-def choose_decay(samples: Samples) -> float:
+def choose_decay(samples: LabeledRows) -> float:
     """By the median error on val of the starting networks, trained as evolution trains them."""
-    experiment = PaperExperiment(samples, Recipe(), SEED)
+    experiment = PaperExperiment(samples, NetworkSettings(), SEED)
     train, val = experiment.problem.train, experiment.problem.val
     starts = experiment.starts(SEED)
     errors = [
         np.median(
-            [learn(start, train, val, RpropSettings(100, decay)).val.rate for start in starts]
+            [
+                train_rprop(start, train, val, RpropSettings(100, decay))[0].val.error_rate
+                for start in starts
+            ]
         )
         for decay in DECAYS
     ]
@@ -40,12 +41,12 @@ def choose_decay(samples: Samples) -> float:
     return DECAYS[int(np.argmin(errors))]
 
 
-def evolved(experiment: PaperExperiment, problem: EvolutionProblem) -> list[str]:
+def evolved(experiment: PaperExperiment, problem: PaperProblem) -> list[str]:
     """For each of SIZES, the best network on test of at most that size."""
-    archive = evolve(experiment.starts(SEED), problem, seed=SEED).archive
-    front = [experiment.rate(one.network) for one in archive]
-    chosen = [front[choose(front, size, None)] for size in SIZES]
-    return [f"{errors_of(one)} ({one.hidden} units)" for one in chosen]
+    archive = evolve_paper(experiment.starts(SEED), problem, seed=SEED).archive
+    front = [experiment.evaluate(each.network) for each in archive]
+    chosen = [front[choose_network(front, size, None)] for size in SIZES]
+    return [f"{errors_of(each)} ({each.hidden} units)" for each in chosen]
 
 
 def errors_of(network: RatedNetwork) -> str:
@@ -54,28 +55,26 @@ def errors_of(network: RatedNetwork) -> str:
 
 def main() -> None:
     patches = np.load(harness.parser(__doc__).parse_args().data / "patches20.npz")
-    samples = Samples(patches["X"].reshape(-1, 400), patches["y"], (20, 20), patches["split"])
+    samples = LabeledRows(patches["X"].reshape(-1, 400), patches["y"], (20, 20), patches["split"])
     decay = choose_decay(samples)
     remedies = {
-        "None: the paper's method": Recipe(),
-        f"`--weight-decay {decay}`": Recipe(weight_decay=decay),
-        "`--augment 1`": Recipe(augment=1),
-        "Both": Recipe(weight_decay=decay, augment=1),
+        "None: the paper's method": NetworkSettings(),
+        f"`--weight-decay {decay}`": NetworkSettings(weight_decay=decay),
+        "`--augment 1`": NetworkSettings(augment=1),
+        "Both": NetworkSettings(weight_decay=decay, augment=1),
     }
     rows = []
     for name, recipe in remedies.items():
         experiment = PaperExperiment(samples, recipe, SEED)
         rows.append([name, *evolved(experiment, experiment.problem)])
         print(rows[-1], flush=True)
-    plain = PaperExperiment(samples, Recipe(), SEED)
+    plain = PaperExperiment(samples, NetworkSettings(), SEED)
     rows.append(["Selection on `val` alone", *evolved(plain, SelectedOnVal(**vars(plain.problem)))])
     header = ["Remedy", *(f"At most {size} units" for size in SIZES)]
     harness.write_table(PAGE, "remedies", header, rows)
 
-    helped = Runner(
-        PaperExperiment(samples, remedies["Both"], SEED), SEED, Protocol(), ignore_progress
-    )
-    row = ["Both", errors_of(helped.reference(jobs=None, scheduler=None))]
+    helped = PaperExperiment(samples, remedies["Both"], SEED)
+    row = ["Both", errors_of(best_reference(helped, StudyOptions(data=None, out="")))]
     harness.write_table(PAGE, "helped", ["Remedy", "The reference, 52 units"], [row])
 
 

@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import harness
 from benchmarks.small_models import PAGE, cached
-from facefront.network.experiment import Samples, experiment_for
-from facefront.network.front import choose
-from facefront.network.passes import errors
-from facefront.network.recipe import Recipe
-from facefront.network.topologies import new_weights, reference_fields, scaled_network
+from facefront.network.experiment import LabeledRows, make_experiment
+from facefront.network.front import choose_network
+from facefront.network.options import NetworkSettings
+from facefront.network.passes import evaluate_errors
+from facefront.network.topologies import fan_in_scaled_network, random_weights, reference_fields
 
 SEED = 0
 SHAPE = (20, 20)
@@ -30,49 +30,58 @@ def row_of(name, rated):
 
 def few_units(samples, augment):
     """The default search within 13 units, and the reference topology on the same rows and loss."""
-    experiment = experiment_for(samples, Recipe.of(cost="hidden", augment=augment), SEED)
+    experiment = make_experiment(
+        samples, NetworkSettings.from_arguments({"cost": "hidden", "augment": augment}), SEED
+    )
     start = time.process_time()
     state = experiment.evolve(jobs=1)
     front, seconds = experiment.front(state), time.process_time() - start
     mask = np.array([field.mask(SHAPE) for field in 2 * reference_fields(SHAPE)])
     rng, decay = np.random.default_rng(SEED), state.founders[0].decay
     references = [
-        experiment.problem.train(scaled_network(mask, 2, rng, direct=False), factor * decay, 150)[0]
+        experiment.problem.train(
+            fan_in_scaled_network(mask, 2, rng, direct=False), factor * decay, 150
+        )[0]
         for factor in (0.1, 0.3, 1)
         for _ in range(REFERENCE_TRAININGS)
     ]
-    rated = [experiment.rate(one.network) for one in references]
+    rated = [experiment.evaluate(each.network) for each in references]
     command = f"`--cost hidden --max-cost 13 --augment {augment}`, in {seconds:.0f} s"
     return [
-        row_of(command, front[choose(front, 13, None)]),
-        row_of("The reference, on the same loss", min(rated, key=lambda one: one.error["test"])),
+        row_of(command, front[choose_network(front, 13, None)]),
+        row_of("The reference, on the same loss", min(rated, key=lambda each: each.error["test"])),
     ]
 
 
 def what_selection_learns(samples):
     """Median errors of the starts, of the survivors, and of their topologies with new weights."""
-    experiment = experiment_for(samples, Recipe(generations=PAPER_GENERATIONS), SEED)
+    experiment = make_experiment(samples, NetworkSettings(generations=PAPER_GENERATIONS), SEED)
     state, rng = experiment.evolve(jobs=1), np.random.default_rng(SEED)
-    best = [one.network for one in sorted(state.parents, key=lambda one: one.error)[:RETRAININGS]]
-    blank = [one.with_parameters(new_weights(one.connections, rng)) for one in best]
+    best = [
+        each.network for each in sorted(state.parents, key=lambda each: each.error)[:RETRAININGS]
+    ]
+    blank = [each.with_parameters(random_weights(each.connections, rng)) for each in best]
     groups = {
-        "The trained starting networks": [one.network for one in state.founders],
+        "The trained starting networks": [each.network for each in state.founders],
         f"The {RETRAININGS} fittest after {PAPER_GENERATIONS} generations": best,
         "Their topologies, trained from new weights": [
-            experiment.problem.train_network(one).network for one in blank
+            experiment.problem.train_network(each)[0].network for each in blank
         ],
     }
-    parts = [experiment.patterns(part) for part in ("train", "val", "test", "extern")]
+    parts = [experiment.sample_blocks(part) for part in ("train", "val", "test", "extern")]
     return [
-        [name, f"{np.median([one.hidden for one in networks]):.0f}"]
-        + [f"{np.median([errors(one, part).rate for one in networks]):.1%}" for part in parts]
+        [name, f"{np.median([each.hidden for each in networks]):.0f}"]
+        + [
+            f"{np.median([evaluate_errors(each, part).error_rate for each in networks]):.1%}"
+            for part in parts
+        ]
         for name, networks in groups.items()
     ]
 
 
 def read_samples(data):
     patches = np.load(data / "patches20.npz")
-    return Samples(patches["X"].reshape(-1, 400), patches["y"], SHAPE, patches["split"])
+    return LabeledRows(patches["X"].reshape(-1, 400), patches["y"], SHAPE, patches["split"])
 
 
 def main():

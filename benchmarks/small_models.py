@@ -20,13 +20,13 @@ from threadpoolctl import threadpool_limits
 from benchmarks import harness, small_peers
 from facefront import ParetoNetClassifier
 from facefront.network.experiment import draw_split
+from facefront.network.options import NetworkSettings
 from facefront.network.preprocessing import Preprocessing
-from facefront.network.recipe import Recipe
 from facefront.reports.charts import BLUE, GRAY, GREEN, ORANGE
 
 CACHE = Path("runs/small-models")
 PAGE = "results/evolution.md"
-MOST_ROWS = 4000
+MAX_ROWS = 4000
 BUDGETS = {"weights": (16, 32, 64, 128, 256, 512), "bytes": (32, 64, 128, 256, 512, 1024)}
 OURS, OUR_NAMES = "facefront", {"weights": "connections", "bytes": "bytes"}
 PEERS = {
@@ -48,7 +48,7 @@ class Task(NamedTuple):
         return self.rows[chosen], self.labels[chosen]
 
     def preprocessed(self):
-        preprocessing = Preprocessing.usual(self.part("train", "val")[0], self.shape)
+        preprocessing = Preprocessing.fit(self.part("train", "val")[0], self.shape)
         return self._replace(rows=preprocessing.apply(self.rows))
 
 
@@ -68,7 +68,7 @@ def tasks(data):
         with path.open() as file:
             target = file.readline().rstrip().split("\t").index("target")
         labels = np.unique(table[:, target], return_inverse=True)[1]
-        count = min(MOST_ROWS, len(table) * 3 // 4)
+        count = min(MAX_ROWS, len(table) * 3 // 4)
         given = np.full(len(table), "extern")
         numbers = np.arange(len(table))
         seen, _ = train_test_split(numbers, train_size=count, stratify=labels, random_state=0)
@@ -79,7 +79,7 @@ def tasks(data):
 
 
 def _completed(given, labels):
-    return draw_split(labels, given, None, Recipe.of(), 0)
+    return draw_split(labels, given, None, NetworkSettings.from_arguments({}), 0)
 
 
 def _read_cbcl(folder):
@@ -112,7 +112,7 @@ def evolved(task):
 
 
 def our_mistakes(model, task, cost, budget):
-    if min(one.cost_in(cost) for one in model.front_) > budget:
+    if min(item.cost_in(cost) for item in model.front_) > budget:
         return None
     rows, labels = task.part("extern")
     return model.select(cost=cost, max_cost=budget).predict(rows) != labels
@@ -130,9 +130,9 @@ def rate_peer(peer, task):
 
 def peer_mistakes(task, name, cost, budget, measure):
     """Of a peer's model within the budget that is best on `test` by a `measure` of `Rated`."""
-    rated = (Rated(*one) for one in cached(f"{task.name}-{name}", rate_peer, PEERS[name], task))
-    within = [one for one in rated if getattr(one, cost) <= budget]
-    best = min(within, key=lambda one: (getattr(one, measure), one.brier), default=None)
+    rated = (Rated(*item) for item in cached(f"{task.name}-{name}", rate_peer, PEERS[name], task))
+    within = [item for item in rated if getattr(item, cost) <= budget]
+    best = min(within, key=lambda item: (getattr(item, measure), item.brier), default=None)
     return None if best is None else best.mistakes
 
 
@@ -140,24 +140,26 @@ def contest(task, cost):
     """For each method, its mistakes on `extern` at each budget; None where it has no model."""
     model, budgets = evolved(task)[0], BUDGETS[cost]
     ours = [our_mistakes(model, task, OUR_NAMES[cost], budget) for budget in budgets]
-    found = {OURS: ours}
+    results = {OURS: ours}
     for name in PEERS:
         # Hindsight, in the peer's favour: the way of picking that turns out better on this task.
-        ways = [
+        choices = [
             [peer_mistakes(task, name, cost, budget, measure) for budget in budgets]
             for measure in ("error", "brier")
         ]
-        found[name] = min(ways, key=lambda way: sum(one.sum() for one in way if one is not None))
-    return found
+        results[name] = min(
+            choices, key=lambda choice: sum(item.sum() for item in choice if item is not None)
+        )
+    return results
 
 
-def outcomes(found):
+def outcomes(results):
     """At each budget that any method meets, ours against the peer that did best there.
 
     A tie is a gap of at most one standard error of the paired difference.
     """
-    for ours, *peers in zip(*found.values(), strict=True):
-        best = min((one for one in peers if one is not None), key=np.sum, default=None)
+    for ours, *peers in zip(*results.values(), strict=True):
+        best = min((item for item in peers if item is not None), key=np.sum, default=None)
         if ours is None or best is None:
             if ours is not best:
                 yield ("loss", False) if ours is None else ("win", True)
@@ -166,40 +168,44 @@ def outcomes(found):
         yield "tie" if abs(gap) <= noise else "win" if gap < 0 else "loss", gap <= 0
 
 
-def write_contests(every):
-    rows, ahead, strictly = [], Counter(), Counter()
-    contests = {cost: [contest(task, cost) for task in every] for cost in BUDGETS}
-    for number, task in enumerate(every):
+def write_contests(all_tasks):
+    rows, wins, ahead, strictly = [], Counter(), Counter(), Counter()
+    contests = {cost: [contest(task, cost) for task in all_tasks] for cost in BUDGETS}
+    for number, task in enumerate(all_tasks):
         row = [task.name, f"{task.rows.shape[1]}", task.labels.max() + 1]
         for cost in BUDGETS:
             verdicts, is_no_worse = zip(*outcomes(contests[cost][number]), strict=True)
-            row.append(" / ".join(str(verdicts.count(one)) for one in ("win", "tie", "loss")))
+            row.append(" / ".join(str(verdicts.count(item)) for item in ("win", "tie", "loss")))
+            wins[cost] += verdicts.count("win") > len(verdicts) / 2
             ahead[cost] += verdicts.count("loss") < len(verdicts) / 2
             strictly[cost] += bool(np.mean(is_no_worse) > 0.5)
         at_128 = BUDGETS["bytes"].index(128)
         rows.append(
-            row + [f"{way[at_128].mean():.1%}" for way in contests["bytes"][number].values()]
+            row + [f"{choice[at_128].mean():.1%}" for choice in contests["bytes"][number].values()]
         )
     for name, counts in (
+        ("Won at most budgets", wins),
         ("Best or tied at most budgets", ahead),
         ("With exact ties only", strictly),
     ):
-        totals = [f"**{counts[cost]} of {len(every)}**" for cost in BUDGETS]
+        totals = [f"**{counts[cost]} of {len(all_tasks)}**" for cost in BUDGETS]
         rows.append([f"**{name}**", "", "", *totals, *[""] * (1 + len(PEERS))])
     header = ["Data", "Features", "Classes", "By weights: won / tied / lost", "By bytes"]
     harness.write_table(PAGE, "contests", [*header, f"Error in 128 bytes: {OURS}", *PEERS], rows)
-    for cost, found in contests.items():
-        draw(cost, [task.name for task in every], found)
+    for cost, results in contests.items():
+        draw(cost, [task.name for task in all_tasks], results)
 
 
 def draw(cost, names, contests):
     figure = Figure(figsize=(13, 13))
     figure.subplots_adjust(0.05, 0.05, 0.99, 0.97, 0.25, 0.4)
-    for number, (name, found) in enumerate(zip(names, contests, strict=True)):
+    for number, (name, results) in enumerate(zip(names, contests, strict=True)):
         axes = figure.add_subplot(math.ceil((len(names) + 1) / 4), 4, number + 1, title=name)
-        for (method, way), colour in zip(found.items(), (BLUE, ORANGE, GREEN, GRAY), strict=True):
-            errors = [np.nan if one is None else 100 * one.mean() for one in way]
-            axes.plot(errors, ".-", color=colour, label=method, zorder=2 + (method == OURS))
+        for (method, choice), color in zip(
+            results.items(), (BLUE, ORANGE, GREEN, GRAY), strict=True
+        ):
+            errors = [np.nan if item is None else 100 * item.mean() for item in choice]
+            axes.plot(errors, ".-", color=color, label=method, zorder=2 + (method == OURS))
         axes.set_xticks(range(len(errors)), BUDGETS[cost])
     figure.legend(*axes.get_legend_handles_labels(), loc="lower right", bbox_to_anchor=(0.6, 0.05))
     figure.supxlabel(f"Budget in {cost}")
@@ -225,8 +231,8 @@ def write_half_weights(tables):
         half = model.select(cost="connections", max_cost=weights / 2).chosen_
         errors.append([*theirs, half.error["extern"], half.int8_error["extern"]])
         sizes = [f"{count:,}" for count in (np.sum(task.split != "extern"), weights, half.weights)]
-        rows.append([task.name, *sizes, *(f"{one:.1%}" for one in errors[-1]), f"{seconds:.0f}"])
-    rows.append(["**Mean**", "", "", "", *(f"**{one:.2%}**" for one in np.mean(errors, 0)), ""])
+        rows.append([task.name, *sizes, *(f"{item:.1%}" for item in errors[-1]), f"{seconds:.0f}"])
+    rows.append(["**Mean**", "", "", "", *(f"**{item:.2%}**" for item in np.mean(errors, 0)), ""])
     header = ["Table", "Rows", "Weights: MLP", OURS, "Error: MLP", "Tuned MLP", OURS, "In int8"]
     harness.write_table(PAGE, "half", [*header, "Our processor seconds"], rows)
 
@@ -236,9 +242,9 @@ def main():
     warnings.simplefilter("ignore")
     threadpool_limits(1)
     ParetoNetClassifier(generations=1, dense_start=1).fit(np.eye(40), np.arange(40) % 2)  # compile
-    every = list(tasks(data))
-    write_half_weights([task for task in every if task.shape is None])
-    write_contests(every)
+    all_tasks = list(tasks(data))
+    write_half_weights([task for task in all_tasks if task.shape is None])
+    write_contests(all_tasks)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import l1_min_c
 from sklearn.tree import DecisionTreeClassifier
 
-from facefront.network.costs import int8_bytes
-from facefront.network.genome import Network
+from facefront.network.genome import Network, int8_bytes
 
-MOST_WEIGHTS = 1024
+MAX_WEIGHTS = 1024
 MLP_LAYERS = ((4, "tanh"), (16, "tanh"), (32, "relu"))
 MLP_ALPHAS = (0.2, 4.0)
 
@@ -26,13 +25,13 @@ def l1_logistic(X, y):
     model = LogisticRegression(
         l1_ratio=1, solver=solver, warm_start=True, tol=1e-3, max_iter=40, random_state=0
     )
-    model.set_params(intercept_scaling=10)  # liblinear would penalise the bias in full
+    model.set_params(intercept_scaling=10)  # liblinear would penalize the bias in full
     for factor in np.append(np.geomspace(1.02, 30, 20), np.geomspace(45, 10_000, 8)):
         model.set_params(C=factor * l1_min_c(X, y, loss="log") / (1 + (solver == "saga")))
         model.fit(X, y)
         network = Network.from_matrix(model.coef_, model.intercept_, X.shape[1])
         yield model, network.connections, int8_bytes(network)
-        if network.connections > MOST_WEIGHTS:
+        if network.connections > MAX_WEIGHTS:
             break
 
 
@@ -40,10 +39,10 @@ class MaskedMLP(MLPClassifier):
     """Weights of 0 stay 0."""
 
     def _backprop(self, *arguments):
-        loss, of_weights, of_biases = super()._backprop(*arguments)
-        for gradient, weights in zip(of_weights, self.coefs_, strict=True):
+        loss, weight_gradients, bias_gradients = super()._backprop(*arguments)
+        for gradient, weights in zip(weight_gradients, self.coefs_, strict=True):
             gradient *= weights != 0
-        return loss, of_weights, of_biases
+        return loss, weight_gradients, bias_gradients
 
 
 def pruned_mlps(X, y):

@@ -16,10 +16,10 @@ SMALL_STUDY = (*SMALL, "--generations", 5, "--reference-trainings", 3, "--refere
 
 
 def spots(count, shape):
-    """Noise, with a bright spot in every second picture."""
-    pictures = np.random.default_rng(0).integers(0, 150, (count, *shape), np.uint8)
-    pictures[::2, shape[0] // 3 : shape[0] // 2 + 1, shape[1] // 4 : shape[1] // 2] += 70
-    return pictures, np.arange(1, count + 1) % 2
+    """Noise, with a bright spot in every second image."""
+    images = np.random.default_rng(0).integers(0, 150, (count, *shape), np.uint8)
+    images[::2, shape[0] // 3 : shape[0] // 2 + 1, shape[1] // 4 : shape[1] // 2] += 70
+    return images, np.arange(1, count + 1) % 2
 
 
 @pytest.fixture(autouse=True)
@@ -30,8 +30,8 @@ def _no_reports(monkeypatch):
 
 @pytest.fixture
 def npz(tmp_path):
-    pictures, labels = spots(344, (6, 8))
-    np.savez(tmp_path / "spots.npz", X=pictures, y=labels)
+    images, labels = spots(344, (6, 8))
+    np.savez(tmp_path / "spots.npz", X=images, y=labels)
     return tmp_path / "spots.npz"
 
 
@@ -48,7 +48,9 @@ def test_each_network_of_the_front_is_a_model_with_the_errors_stated(run, npz, t
     result = run("evolve", npz, "--out", out, *SMALL, "--generations", 10, "--paper")
     assert result.status == 0
     summary, labels = summary_of(out), np.load(npz)["y"].astype(str)
-    assert len(result.out.splitlines()) == 1 + len(summary["front"]) + 1
+    *table, note = result.out.splitlines()
+    assert len(table) == 1 + len(summary["front"]) + 1
+    assert "extern, which is held out. test is not" in note
     assert (summary["positive"], summary["window"]) == ("1", {"width": 8, "height": 6})
     assert summary["chosen"]["error"]["extern"] < 0.25
     split = column((out / "split.csv").read_text(), "split")
@@ -88,11 +90,18 @@ def test_the_command_and_the_estimator_agree(run, npz, tmp_path):
     np.testing.assert_array_equal(again.predict_proba(data["X"]), saved.predict_proba(data["X"]))
 
 
+def test_the_result_is_typed_and_equals_the_summary(npz, tmp_path):
+    result = facefront.evolve(npz, tmp_path / "run", generations=1, population=2, dense_start=1)
+    assert result == summary_of(tmp_path / "run") == json.loads(json.dumps(result))
+    assert result.chosen.error is result["chosen"]["error"]
+    assert result.chosen in result.front
+
+
 def test_class_folders_with_a_window_a_positive_class_and_a_broken_file(run, tmp_path):
-    for number, (picture, label) in enumerate(zip(*spots(80, (40, 90)), strict=True)):
+    for number, (image, label) in enumerate(zip(*spots(80, (40, 90)), strict=True)):
         folder = tmp_path / "data" / ("blob" if label else "plain")
         folder.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture).save(folder / f"{number}.png")
+        Image.fromarray(image).save(folder / f"{number}.png")
     common = (
         "evolve",
         tmp_path / "data",
@@ -121,9 +130,9 @@ def test_a_table_with_groups_and_a_cost_limit(run, tmp_path):
     table = load_breast_cancer(as_frame=True).frame.assign(ward=lambda rows: rows.index % 40)
     table.to_csv(tmp_path / "table.csv", index=False)
     command = ("evolve", tmp_path / "table.csv", "--group", "ward", *SMALL, "--generations", 20)
-    assert run(*command, "--out", tmp_path / "run", "--max-cost", 1).status == 0
+    assert run(*command, "--out", tmp_path / "run", "--max-cost", 6).status == 0
     summary = summary_of(tmp_path / "run")
-    assert summary["chosen"]["hidden"] <= 1
+    assert summary["chosen"]["weights"] <= 6 < summary["front"][-1]["weights"]
     assert summary["chosen"]["error"]["extern"] < 0.1
     assert len(summary["history"]["operator_probabilities"]) == 5
     split = column((tmp_path / "run" / "split.csv").read_text(), "split")
@@ -134,7 +143,7 @@ def test_a_table_with_groups_and_a_cost_limit(run, tmp_path):
 def test_a_raw_table_of_three_classes_is_chosen_from_again(run, tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(400, 4)), columns=["size", "age", "noise", "hum"])
-    table["colour"] = rng.choice(["red", "green", "blue", "grey"], 400)
+    table["colour"] = rng.choice(["red", "green", "blue", "gray"], 400)
     bright = table["colour"].isin(["red", "green"])
     table["label"] = np.where(bright, "bright", np.where(table["size"] > 0, "big", "small"))
     table.loc[::7, "age"] = np.nan
@@ -151,6 +160,8 @@ def test_a_raw_table_of_three_classes_is_chosen_from_again(run, tmp_path):
     assert facefront.load(out).model.chosen_.inputs == 1
     assert run(*command, "--resume", "--cost", "bytes", "--max-cost", pair["bytes"]).status == 0
     assert summary_of(out)["chosen"] == pair
+    assert run(*command, "--resume", "--max-cost", 1).status == 0  # counts inputs again
+    assert summary_of(out)["chosen"]["inputs"] == 1
 
     elsewhere = ("evolve", data, "--out", tmp_path / "other")
     assert "There are 3 classes" in run(*elsewhere, "--paper").err
@@ -158,6 +169,7 @@ def test_a_raw_table_of_three_classes_is_chosen_from_again(run, tmp_path):
     assert "are quantities" in run(*elsewhere, "--label", "size").err
 
 
+@pytest.mark.slow
 def test_a_few_generations_on_real_faces_beat_the_starting_networks(run, shared_data, tmp_path):
     data = shared_data / "patches20.npz"
     run("evolve", data, "--out", tmp_path, "--paper", "--population", 6, "--generations", 5)
@@ -171,12 +183,12 @@ def test_a_study_reports_the_front_over_all_trials_against_the_reference(run, np
     assert run("study", npz, "--out", tmp_path / "run", *SMALL_STUDY, "--trials", 2).status == 0
     summary = summary_of(tmp_path / "run")
     assert [trial["method"] for trial in summary["trials"]] == 2 * ["nsga2", "scalar", "pruning"]
-    evolved = [one for trial in summary["trials"] if trial["history"] for one in trial["front"]]
-    points = {(one["hidden"], one["error"]["test"]) for one in evolved}
+    evolved = [each for trial in summary["trials"] if trial["history"] for each in trial["front"]]
+    points = {(each["hidden"], each["error"]["test"]) for each in evolved}
     undominated = [
         p for p in points if not any(q != p and np.less_equal(q, p).all() for q in points)
     ]
-    assert [(one["hidden"], one["error"]["test"]) for one in summary["front"]] == sorted(
+    assert [(each["hidden"], each["error"]["test"]) for each in summary["front"]] == sorted(
         undominated
     )
 
@@ -199,6 +211,7 @@ def test_a_study_resumes_to_more_trials_for_any_jobs(run, npz, tmp_path):
     assert summary_of(parts) == summary_of(whole)
 
 
+@pytest.mark.slow
 def test_a_study_on_a_cluster_equals_the_local_one(run, npz, tmp_path):
     distributed = pytest.importorskip("distributed")
     command = ("study", npz, *SMALL_STUDY, "--trials", 1, "--out")

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from facefront.evolution.loop import Evolution, Operator
-from facefront.evolution.state import EvolutionState, objectives
+from facefront.evolution.state import EvolutionState, objective_matrix
 from facefront.runs.plain import to_plain
 from facefront.runs.records import read_record, write_record
 
@@ -30,16 +30,16 @@ EVOLUTION = Evolution(OPERATORS, population=6)
 
 def evolved(state, generations, children=6):
     for _ in range(generations):
-        births = EVOLUTION.ask(state)[:children]
-        baskets = [evaluated(birth.mutate(birth.parent.items, OPERATORS)) for birth in births]
-        state = EVOLUTION.tell(state, births, baskets)
+        plans = EVOLUTION.ask(state)[:children]
+        baskets = [evaluated(plan.mutate(plan.parent.items, OPERATORS)) for plan in plans]
+        state = EVOLUTION.tell(state, plans, baskets)
     return state
 
 
 def test_the_front_of_a_knapsack_is_found_also_when_generations_are_cut_short():
     for children in (6, 4):
         state = evolved(EVOLUTION.start([evaluated((1, 3))], seed=0), 40, children)
-        assert objectives(state.archive).tolist() == [[0, 1], [1, 0.5], [2, 0.2], [3, 0]]
+        assert objective_matrix(state.archive).tolist() == [[0, 1], [1, 0.5], [2, 0.2], [3, 0]]
 
 
 def test_a_stored_state_of_any_individuals_goes_on_as_if_never_stopped(tmp_path):

@@ -5,13 +5,13 @@ import pytest
 from pymoo.operators.survival.rank_and_crowding.metrics import calc_crowding_distance
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
-from facefront.evolution.selection import (
+from facefront.evolution.loop import (
     crowding_distances,
     pareto_ranks,
     rank_by_nsga2,
     rank_by_tournament,
 )
-from facefront.evolution.state import non_dominated
+from facefront.evolution.state import non_dominated_indices
 
 
 def individuals(points):
@@ -24,7 +24,7 @@ def test_ranks_and_crowding_agree_with_pymoo(seed):
     fronts, ranks = NonDominatedSorting().do(points, return_rank=True)
     np.testing.assert_array_equal(pareto_ranks(points), ranks)
     np.testing.assert_array_equal(
-        points[non_dominated(points)], np.unique(points[fronts[0]], axis=0)
+        points[non_dominated_indices(points)], np.unique(points[fronts[0]], axis=0)
     )
     for front in fronts:
         if len(distinct := np.unique(points[front], axis=0)) > 1:
@@ -44,7 +44,7 @@ def test_nsga2_orders_by_rank_then_crowding_and_puts_copies_last():
     ordered = [points[index] for index in ranking.order]
     assert set(ordered[:2]) == {(0, 0.9), (9, 0.1)}
     assert ordered[2:] == [(2, 0.7), (1, 0.8), (9, 0.9), (2, 0.7)]
-    assert ranking.badness.tolist() == [0, 0, 0, 0, 1, 0]
+    assert ranking.fitness.tolist() == [0, 0, 0, 0, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_among_equals_the_seed_alone_decides(rank, tied):
     first, again, other = (rank(tied, np.random.default_rng(seed)) for seed in (0, 0, 1))
     assert first.order.tolist() == again.order.tolist() != other.order.tolist()
     assert sorted(first.order) == list(range(10))
-    assert np.isfinite(first.badness).all()
+    assert np.isfinite(first.fitness).all()
 
 
 def test_the_tournament_keeps_the_best_and_gives_the_middle_a_chance():

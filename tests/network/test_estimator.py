@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from facefront import ParetoNetClassifier, WindowNormalizer, load, save
-from facefront.network.experiment import PaperExperiment, Samples
-from facefront.network.recipe import Recipe
+from facefront.network.experiment import LabeledRows, PaperExperiment
+from facefront.network.options import NetworkSettings
 
 SPLIT = np.repeat(["train", "val", "test", "extern"], [120, 40, 40, 40])
 
@@ -26,6 +26,7 @@ def model(request, blobs):
     return small(paper=request.param, generations=15, dense_start=4).fit(*blobs, split=SPLIT)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the chosen network errs")
 @parametrize_with_checks([small(population=2, generations=1, dense_start=1, weight_decay=0.01)])
 def test_scikit_learn_checks(estimator, check):
@@ -41,9 +42,13 @@ def test_the_front_reports_the_errors_of_its_predictions(model, blobs):
         "extern": wrong[200:].mean(),
     }
     assert model.chosen_.error["extern"] <= 0.15
-    sizes = [one.hidden if model.paper else one.weights for one in model.front_]
+    sizes = [each.hidden if model.paper else each.weights for each in model.front_]
     assert np.all(np.diff(sizes) > 0)
-    assert np.all(np.diff([one.error["fit"] for one in model.front_]) < 0) or not model.paper
+    fit_errors = [rated.error["fit"] for rated in model.front_]
+    if model.paper:
+        assert np.all(np.diff(fit_errors) < 0)
+    else:  # the front is sorted by the penalized loss, which a count of errors follows only roughly
+        assert fit_errors[-1] < fit_errors[0] / 4
 
 
 @pytest.mark.filterwarnings("ignore:the chosen network errs")
@@ -54,7 +59,7 @@ def test_test_only_chooses_and_extern_does_nothing(model, blobs):
         return clone(model).fit(images, labels, split=SPLIT)
 
     def weights(fitted):
-        return [one.network.parameters() for one in fitted.front_]
+        return [each.network.parameters() for each in fitted.front_]
 
     np.testing.assert_equal(weights(refitted(slice(160, None))), weights(model))
     other = refitted(slice(200, None))
@@ -96,7 +101,7 @@ def test_images_rows_and_a_pipeline_give_the_same_model(blobs):
         np.testing.assert_array_equal(estimator.fit(X, labels).decision_function(X), expected)
 
 
-def test_a_table_is_standardised_and_survives_saving(tmp_path):
+def test_a_table_is_standardized_and_survives_saving(tmp_path):
     table, labels = load_breast_cancer(return_X_y=True, as_frame=True)
     table["constant"] = 0.1
     fitted = small(cost="connections").fit(table, labels)
@@ -104,7 +109,7 @@ def test_a_table_is_standardised_and_survives_saving(tmp_path):
     save(fitted, tmp_path / "model.safetensors")
     loaded = load(tmp_path / "model.safetensors")
     np.testing.assert_array_equal(loaded.predict_proba(table), fitted.predict_proba(table))
-    assert [one.summary() for one in loaded.front_] == [one.summary() for one in fitted.front_]
+    assert repr(loaded.front_) == repr(fitted.front_)
 
 
 @pytest.mark.filterwarnings("ignore:the chosen network errs")
@@ -121,10 +126,10 @@ def test_groups_of_near_copies_are_not_learned_by_heart():
 @pytest.mark.parametrize("mirror", [True, False])
 def test_copies_are_added_to_train_alone(blobs, mirror):
     images, labels = blobs
-    samples = Samples(images.reshape(240, -1), labels, (6, 8), SPLIT)
-    problem = PaperExperiment(samples, Recipe(augment=1, mirror=mirror), seed=0).problem
+    samples = LabeledRows(images.reshape(240, -1), labels, (6, 8), SPLIT)
+    problem = PaperExperiment(samples, NetworkSettings(augment=1, mirror=mirror), seed=0).problem
     assert (problem.train.count, problem.val.count) == (240, 40)
-    np.testing.assert_array_equal(problem.train.targets[:120], problem.train.targets[120:240])
+    np.testing.assert_array_equal(*problem.train.targets.ravel()[:240].reshape(2, 120))
     originals, copies = np.hstack(problem.train.blocks).T[:240].reshape(2, 120, 6, 8)
     expected = originals[:, :, ::-1] if mirror else originals
     assert np.corrcoef(copies.ravel(), expected.ravel())[0, 1] > 0.9

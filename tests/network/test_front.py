@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from facefront.network.front import RatedNetwork, choose
+from facefront.network.front import RatedNetwork, choose_network
 from facefront.network.topologies import dense_network
 
 NETWORK = dense_network(1, 1, np.random.default_rng(0))
@@ -17,7 +17,7 @@ FRONT = [
     [(None, None, 8), (7, None, 4), (2, None, 2), (None, 0.3, 4), (None, 0.1, 8), (6, 0.4, 2)],
 )
 def test_the_test_error_and_the_limits_choose(max_cost, max_error, cost):
-    assert FRONT[choose(FRONT, max_cost, max_error)].cost == cost
+    assert FRONT[choose_network(FRONT, max_cost, max_error)].cost == cost
 
 
 @pytest.mark.parametrize(
@@ -25,4 +25,4 @@ def test_the_test_error_and_the_limits_choose(max_cost, max_error, cost):
 )
 def test_a_limit_that_none_meets_gives_the_nearest_and_a_warning(max_cost, max_error, cost):
     with pytest.warns(UserWarning, match="no network"):
-        assert FRONT[choose(FRONT, max_cost, max_error)].cost == cost
+        assert FRONT[choose_network(FRONT, max_cost, max_error)].cost == cost

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare, poisson
 
 from facefront.evolution.loop import OffspringPlan, draw_operators
-from facefront.network import mutation
+from facefront.network import paper_mutation as mutation
 from facefront.network.genome import DenseNetwork
-from facefront.network.mutation import draw_rank, operators_for
+from facefront.network.paper_mutation import draw_rank, paper_operators
 from facefront.network.topologies import dense_network, reference_network
 
 SHAPE = (20, 20)
@@ -26,7 +26,9 @@ def children(parent, operator, count=200):
 
 def mutate(parent, chosen, shape, rng):
     return (
-        OffspringPlan(None, chosen, rng).mutate(parent.to_dense(), operators_for(shape)).to_sparse()
+        OffspringPlan(None, chosen, rng)
+        .mutate(parent.to_dense(), paper_operators(shape))
+        .to_sparse()
     )
 
 
@@ -48,7 +50,7 @@ def test_any_sequence_of_operators_leaves_a_valid_graph(shape, is_table, hidden,
     network = dense_network(shape[0] * shape[1], hidden, rng)
     window = None if is_table else shape
     for choice in choices:
-        network = mutate(network, np.array([choice % len(operators_for(window))]), window, rng)
+        network = mutate(network, np.array([choice % len(paper_operators(window))]), window, rng)
         dense = network.to_dense()
         assert dense.mask[:-1].any(axis=1).all()
         assert dense.mask.shape == (len(dense.output_weights) + 1, shape[0] * shape[1])
@@ -61,8 +63,8 @@ def test_mutation_leaves_the_parent_alone(parent):
 
 
 def test_tables_get_no_receptive_field_operators():
-    assert len(operators_for(SHAPE)) == 8
-    assert [operator.name.endswith("RF") for operator in operators_for(None)] == [False] * 5
+    assert len(paper_operators(SHAPE)) == 8
+    assert [operator.name.endswith("RF") for operator in paper_operators(None)] == [False] * 5
 
 
 def test_a_child_gets_one_operator_more_than_a_poisson_number():

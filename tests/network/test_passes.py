@@ -3,8 +3,8 @@ import pickle
 import numpy as np
 import pytest
 
-from facefront.network.passes import Passes, errors, scores
-from facefront.network.patterns import Patterns
+from facefront.network.kernels import squared_error_blocks
+from facefront.network.passes import SampleBlocks, evaluate_errors, make_workspace, predict_scores
 
 # Patterns, inputs, hidden units and density: around the edges of blocks and tiles.
 CASES = [(1, 1, 0, 1), (127, 47, 1, 0.3), (128, 48, 3, 1), (129, 49, 5, 0.1), (300, 150, 9, 0.2)]
@@ -30,19 +30,20 @@ def case(request, random_network):
 def test_scores_and_errors_equal_plain_evaluation(case):
     network, rows, positive = case
     expected = plain_scores(network, network.parameters(), rows)
-    np.testing.assert_allclose(scores(network, rows), expected, atol=2e-4)
-    measured = errors(network, Patterns(rows, positive))
-    assert measured.mistakes == ((expected > 0) != positive).sum()
-    squares = (np.tanh(expected) - np.where(positive, 1, -1)) ** 2
-    assert measured.mean_square == pytest.approx(squares.mean(), rel=1e-4)
+    np.testing.assert_allclose(predict_scores(network, rows), expected, atol=2e-4)
+    measured = evaluate_errors(network, SampleBlocks(rows, positive))
+    assert measured.n_errors == ((expected > 0) != positive).sum()
+    squared_error = (np.tanh(expected) - np.where(positive, 1, -1)) ** 2
+    assert measured.mse == pytest.approx(squared_error.mean(), rel=1e-4)
 
 
 def test_gradient_equals_finite_differences(case):
     network, rows, positive = case
     parameters = network.parameters()
-    gradient, passes = np.empty_like(parameters), Passes(network)
+    gradient = np.empty_like(parameters)
+    samples, workspace = SampleBlocks(rows, positive), make_workspace(network)
     for _ in range(2):  # nothing may be left over from the first call
-        passes.errors(parameters, Patterns(rows, positive), gradient)
+        squared_error_blocks(workspace, parameters, samples.blocks, samples.targets, gradient)
 
     def loss(values):
         answers = np.tanh(plain_scores(network, values, rows))
@@ -56,20 +57,20 @@ def test_gradient_equals_finite_differences(case):
 def test_a_network_without_connections_answers_with_its_bias(random_network):
     network = random_network(np.random.default_rng(0), 5, 0, density=0)
     assert network.connections == 1
-    np.testing.assert_array_equal(scores(network, np.ones((3, 5))), [network.biases[0]] * 3)
+    np.testing.assert_array_equal(predict_scores(network, np.ones((3, 5))), [network.biases[0]] * 3)
 
 
 def test_data_of_another_width_never_reaches_a_kernel(random_network):
     network, rows = random_network(np.random.default_rng(0), 5, 2), np.ones((3, 4))
     with pytest.raises(ValueError, match="5 inputs, but the data has 4"):
-        scores(network, rows)
+        predict_scores(network, rows)
     with pytest.raises(ValueError, match="5 inputs, but the data has 4"):
-        errors(network, Patterns(rows, np.ones(3, bool)))
+        evaluate_errors(network, SampleBlocks(rows, np.ones(3, bool)))
 
 
 def test_patterns_come_back_from_a_pickle_equal_and_aligned(case):
     _, rows, positive = case
-    original = Patterns(rows, positive)
+    original = SampleBlocks(rows, positive)
     copy = pickle.loads(pickle.dumps(original))
     np.testing.assert_array_equal(copy.blocks, original.blocks)
     np.testing.assert_array_equal(copy.targets, original.targets)

@@ -1,36 +1,103 @@
-"""The evolutionary loop, as ask and tell. It knows nothing of what is evolved.
+"""A multi-objective evolutionary loop for any genome: mutation plans, selection and archiving.
 
-The caller trains and evaluates the children, on any pool, and decides when to stop:
+`Evolution.run` evolves for a number of generations. To stop on another rule, use ask and tell:
 
     evolution = Evolution(operators, population=6)
     state = evolution.start(founders, seed)
     while there_is_time():
-        births = evolution.ask(state)
-        state = evolution.tell(state, births, pool.map(raise_child, births))
+        plans = evolution.ask(state)
+        state = evolution.tell(state, plans, pool.map(mutate_and_train, plans))
 
-Numbers in brackets are the equations of Wiegand, Igel and Handmann (2004).
+Numbers in parentheses are the equations of Wiegand, Igel and Handmann (2004).
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import moocore
 import numpy as np
 
 from facefront.base.arrays import Float64Array, Int64Array
-from facefront.evolution.adaptation import CYCLE, Adaptation
-from facefront.evolution.selection import Ranking, rank_by_nsga2
-from facefront.evolution.state import EvolutionState, History, Member, objectives, pareto_front
+from facefront.compute.pool import Pool
+from facefront.evolution.state import (
+    ADAPTATION_INTERVAL,
+    EvolutionHistory,
+    EvolutionState,
+    HasObjectives,
+    IndividualT,
+    OperatorAdaptation,
+    objective_matrix,
+    pareto_front,
+)
+
+_OPPONENTS = 5  # of each candidate in a tournament
 
 Genome = TypeVar("Genome")
 
 
+class Ranking(NamedTuple):
+    """Candidate indices from best to worst, and each candidate's fitness (lower is better)."""
+
+    order: Int64Array
+    fitness: Float64Array
+
+
+def rank_by_tournament(fitness: Float64Array, rng: np.random.Generator) -> Ranking:
+    """Rank candidates by their wins against five random opponents; lower `fitness` wins.
+
+    This is the tournament of evolutionary programming. A draw counts as a win.
+    """
+    count = len(fitness)
+    opponents = (np.arange(count)[:, None] + rng.integers(1, count, (count, _OPPONENTS))) % count
+    wins = (fitness[:, None] <= fitness[opponents]).sum(axis=1)
+    return Ranking(np.lexsort((rng.random(count), fitness, -wins)), fitness)
+
+
+def rank_by_nsga2(candidates: Sequence[HasObjectives], rng: np.random.Generator) -> Ranking:
+    """Rank candidates by Pareto rank, then by crowding distance, with duplicates last."""
+    points = objective_matrix(candidates)
+    ranks = pareto_ranks(points)
+    shuffled = rng.permutation(len(points))
+    is_copy = np.ones(len(points), np.bool_)
+    is_copy[shuffled[np.unique(points[shuffled], axis=0, return_index=True)[1]]] = False
+    distances = np.zeros(len(points))
+    for rank in np.unique(ranks):
+        front = (ranks == rank) & ~is_copy
+        distances[front] = crowding_distances(points[front])
+    order = np.lexsort((rng.random(len(points)), -distances, ranks, is_copy))  # (4)
+    return Ranking(order, ranks.astype(np.float64))
+
+
+def pareto_ranks(points: Float64Array) -> Int64Array:
+    """Return each point's rank in non-dominated sorting, where 0 is the Pareto front."""
+    ranks: Int64Array = moocore.pareto_rank(points).astype(np.int64)
+    return ranks - int(ranks.min())  # moocore's first rank depends on its version
+
+
+def crowding_distances(front: Float64Array) -> Float64Array:
+    """Return NSGA-II's crowding distance for each point of an (n, n_objectives) front.
+
+    It is the gap between a point's two neighbors as a fraction of the front's extent, summed over
+    the objectives. The extreme points get infinity.
+    """
+    distances = np.zeros(len(front))
+    for objective in front.T:
+        order = np.argsort(objective, kind="stable")
+        ascending = objective[order]
+        if (extent := ascending[-1] - ascending[0]) > 0:
+            distances[order[1:-1]] += (ascending[2:] - ascending[:-2]) / extent
+        distances[order[[0, -1]]] = np.inf
+    return distances
+
+
 @dataclass(frozen=True)
 class Operator(Generic[Genome]):
-    """A mutation: `apply(genome, rng)` gives the changed genome.
+    """A mutation operator: ``apply(genome, rng)`` returns the mutated genome.
 
-    At the start each `group` is as likely to be drawn, and each operator within its group.
+    Initially all groups are equally likely to be drawn, and so are the operators in a `group`.
     """
 
     name: str
@@ -39,100 +106,122 @@ class Operator(Generic[Genome]):
 
 
 @dataclass(frozen=True, eq=False)
-class OffspringPlan(Generic[Member]):
-    """The order for one child: its parent, the indices of its operators, and its own `rng`."""
+class OffspringPlan(Generic[IndividualT]):
+    """How to make one child: its parent, the indices of its operators, and its own `rng`."""
 
-    parent: Member
+    parent: IndividualT
     operators: Int64Array
     rng: np.random.Generator
 
     def mutate(self, genome: Genome, operators: Sequence[Operator[Genome]]) -> Genome:
-        """The parent's `genome` after this child's operators, of the evolution's `operators`."""
+        """Apply this plan's operators, looked up in `operators`, and return the new genome."""
         for index in self.operators:
             genome = operators[index].apply(genome, self.rng)
         return genome
 
 
 @dataclass(frozen=True)
-class Evolution(Generic[Member]):
-    """The settings of an evolution. All that changes is in the `EvolutionState` that its methods pass on.
+class Evolution(Generic[IndividualT]):
+    """The settings of an evolution. Its methods take and return an `EvolutionState`.
 
-    Each generation makes `population` children, and as many of parents and children survive by
-    `rank`. Children are asked for in falling order of their parents' `workload`, so that a
-    generation ends on short tasks and no core waits long.
+    Each generation makes `population` children, and `rank` picks as many survivors from parents
+    and children. Parents are sorted by descending `workload`, so that a generation ends on short
+    tasks and no core waits long.
     """
 
     operators: Sequence[Operator[Any]]
     population: int
-    rank: Callable[[Sequence[Member], np.random.Generator], Ranking] = rank_by_nsga2
-    workload: Callable[[Member], float] = attrgetter("cost")
+    rank: Callable[[Sequence[IndividualT], np.random.Generator], Ranking] = rank_by_nsga2
+    workload: Callable[[IndividualT], float] = attrgetter("cost")
 
-    def start(self, founders: Sequence[Member], seed: int) -> EvolutionState[Member]:
-        """Generation 0, from any number of evaluated individuals."""
+    def start(self, founders: Sequence[IndividualT], seed: int) -> EvolutionState[IndividualT]:
+        """Return the state of generation 0, given any number of evaluated individuals."""
         archive = pareto_front(founders)
-        history = History(
+        history = EvolutionHistory(
             probabilities=np.empty((0, len(self.operators))),
             iterations=np.empty((0, self.population), np.int64),
-            archived=_archived(0, archive),
+            archived=_archive_rows(0, archive),
         )
-        adaptation = Adaptation.start([operator.group for operator in self.operators])
+        adaptation = OperatorAdaptation.start([operator.group for operator in self.operators])
         return EvolutionState(seed, tuple(founders), tuple(founders), archive, adaptation, history)
 
-    def ask(self, state: EvolutionState[Member]) -> list[OffspringPlan[Member]]:
-        """The next generation's births. One state always gives the same ones."""
-        births = []
-        for child, rng in enumerate(self._generators(state)[1:]):
-            parent = state.parents[child % len(state.parents)]
-            births.append(
-                OffspringPlan(parent, draw_operators(state.adaptation.probabilities, rng), rng)
-            )
-        return births
+    def ask(self, state: EvolutionState[IndividualT]) -> list[OffspringPlan[IndividualT]]:
+        """Return a plan for each child of the next generation. Equal states give equal plans."""
+        probabilities = state.adaptation.probabilities
+        return [
+            OffspringPlan(parent, draw_operators(probabilities, rng), rng)
+            for parent, rng in zip(cycle(state.parents), self._spawn_rngs(state)[1:])
+        ]
 
     def tell(
         self,
-        state: EvolutionState[Member],
-        births: Sequence[OffspringPlan[Member]],
-        children: Sequence[Member],
+        state: EvolutionState[IndividualT],
+        plans: Sequence[OffspringPlan[IndividualT]],
+        children: Sequence[IndividualT],
         iterations: Sequence[int] = (),
-    ) -> EvolutionState[Member]:
-        """The next state, given the evaluated child of each of `births`.
+    ) -> EvolutionState[IndividualT]:
+        """Select survivors and return the next state, given the evaluated child of each plan.
 
-        These may be only some of the births asked for, as when time ran out. `iterations`, how
-        long each child trained, is only noted in the history.
+        `plans` may be only some of those that `ask` returned, as when time ran out. `iterations`,
+        how long each child trained, is only recorded in the history.
         """
         candidates = (*state.parents, *children)
-        order, badness = self.rank(candidates, self._generators(state)[0])
+        order, fitness = self.rank(candidates, self._spawn_rngs(state)[0])
         survivors = [candidates[index] for index in order[: self.population]]
         parents = tuple(sorted(survivors, key=self.workload, reverse=True))
         archive = pareto_front(state.archive + parents)  # (13)
 
-        places = {id(parent): place for place, parent in enumerate(state.parents)}
-        parent_of = [places[id(birth.parent)] for birth in births]
-        benefits = badness[parent_of] - badness[len(state.parents) :]  # (6), its sign mended; (7)
-        adaptation = state.adaptation.credited([birth.operators for birth in births], benefits)
-        if (state.generation + 1) % CYCLE == 0:
-            adaptation = adaptation.adapted()
+        parent_indices = {id(parent): index for index, parent in enumerate(state.parents)}
+        parent_of = [parent_indices[id(plan.parent)] for plan in plans]
+        benefits = (
+            fitness[parent_of] - fitness[len(state.parents) :]
+        )  # (6), with its sign corrected; (7)
+        adaptation = state.adaptation.credit([plan.operators for plan in plans], benefits)
+        if (state.generation + 1) % ADAPTATION_INTERVAL == 0:
+            adaptation = adaptation.end_cycle()
 
-        known = {id(one) for one in state.archive}
-        entrants = [one for one in archive if id(one) not in known]
+        known = {id(individual) for individual in state.archive}
+        entrants = [individual for individual in archive if id(individual) not in known]
         trained = [*iterations, *[0] * (self.population - len(iterations))]
-        history = History(
+        history = EvolutionHistory(
             np.vstack([state.history.probabilities, state.adaptation.probabilities]),
             np.vstack([state.history.iterations, trained]),
-            np.vstack([state.history.archived, _archived(state.generation + 1, entrants)]),
+            np.vstack([state.history.archived, _archive_rows(state.generation + 1, entrants)]),
         )
         return EvolutionState(state.seed, state.founders, parents, archive, adaptation, history)
 
-    def _generators(self, state: EvolutionState[Member]) -> list[np.random.Generator]:
-        """The next generation's: one for selection, then one for each child."""
+    def run(
+        self,
+        state: EvolutionState[IndividualT],
+        generations: int,
+        pool: Pool[Any],
+        make_child: Callable[[Any, OffspringPlan[IndividualT]], tuple[IndividualT, int]],
+        on_step: Callable[[EvolutionState[IndividualT]], None],
+    ) -> EvolutionState[IndividualT]:
+        """Evolve from `state` until `generations` are complete, and return the last state.
+
+        ``make_child(context, plan)`` runs on `pool`, and returns an evaluated child and its number
+        of training iterations. `on_step` is called with `state` and with each later one.
+        """
+        on_step(state)
+        while state.generation < generations:
+            plans = self.ask(state)
+            children, iterations = zip(*pool.map(make_child, plans), strict=True)
+            state = self.tell(state, plans, children, iterations)
+            on_step(state)
+        return state
+
+    def _spawn_rngs(self, state: EvolutionState[IndividualT]) -> list[np.random.Generator]:
+        """Return the next generation's generators: one for selection, then one per child."""
         seeds = np.random.SeedSequence(state.seed, spawn_key=[state.generation + 1])
         return [np.random.default_rng(seed) for seed in seeds.spawn(1 + self.population)]
 
 
 def draw_operators(probabilities: Float64Array, rng: np.random.Generator) -> Int64Array:
-    """The indices of the 1 + Poisson(1) operators that make one child."""
+    """Draw the indices of the 1 + Poisson(1) mutation operators that make one child."""
     return rng.choice(len(probabilities), size=1 + rng.poisson(1), p=probabilities)
 
 
-def _archived(generation: int, entrants: Sequence[Member]) -> Float64Array:
-    return np.insert(objectives(entrants), 0, generation, axis=1)
+def _archive_rows(generation: int, entrants: Sequence[IndividualT]) -> Float64Array:
+    """Return a history row of (generation, cost, error) for each new member of the archive."""
+    return np.insert(objective_matrix(entrants), 0, generation, axis=1)

@@ -1,31 +1,102 @@
-"""An evolution's whole state between two generations."""
+"""The state of an evolution between two generations, which is also its checkpoint.
 
+Numbers in parentheses are the equations of Wiegand, Igel and Handmann (2004).
+"""
+
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from facefront.base.arrays import Float64Array, Int64Array
 from facefront.base.errors import InputError
-from facefront.evolution.adaptation import Adaptation
+
+ADAPTATION_INTERVAL = 4  # generations between updates of the probabilities (tau)
+_QUALITY_RATE = 0.3  # the weight of the latest cycle in a running quality (zeta)
+_MIN_PROBABILITY = 0.025  # of any operator (p_min)
 
 
-class Evaluated(Protocol):
-    """An individual: any record with the two objectives, which are both minimised."""
+class HasObjectives(Protocol):
+    """An individual: any record with a `cost` and an `error`, both to be minimized."""
 
     @property
-    def cost(self) -> float: ...
+    def cost(self) -> float:
+        """The individual's size."""
 
     @property
-    def error(self) -> float: ...
+    def error(self) -> float:
+        """The individual's error rate or loss."""
 
 
-Member = TypeVar("Member", bound=Evaluated)
+IndividualT = TypeVar("IndividualT", bound=HasObjectives)
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class OperatorAdaptation:
+    """How likely each mutation operator is, adapted as in Igel and Kreutz (2003).
+
+    All arrays have shape (n_operators,). `qualities` are running averages over past cycles.
+    `benefits` (summed fitness gains) and `children` (counts) cover the current cycle.
+    """
+
+    probabilities: Float64Array
+    qualities: Float64Array
+    benefits: Float64Array
+    children: Int64Array
+
+    def __post_init__(self) -> None:
+        for array in (self.probabilities, self.qualities, self.benefits, self.children):
+            if array.shape != (self.probabilities.size,):
+                raise InputError("operator statistics must be vectors of one length")
+            if not (np.isfinite(array) & (array >= 0)).all():
+                raise InputError("operator statistics must be finite and not negative")
+        if abs(self.probabilities.sum() - 1) > 1e-9:
+            raise InputError("operator probabilities must add up to 1")
+
+    @classmethod
+    def start(cls, groups: Sequence[str]) -> "OperatorAdaptation":
+        """Return initial probabilities, given the name of each operator's group.
+
+        All groups are equally likely, and so are the operators within a group.
+        """
+        sizes = Counter(groups)
+        probabilities = np.array([1 / len(sizes) / sizes[group] for group in groups])
+        count = len(groups)
+        return cls(probabilities, probabilities, np.zeros(count), np.zeros(count, np.int64))
+
+    def credit(self, applied: Sequence[Int64Array], benefits: Float64Array) -> "OperatorAdaptation":
+        """Return a copy in which each child's fitness gain is credited to its operators.
+
+        `applied` has the operator indices of each child, and `benefits` its gain over its parent.
+        A loss counts as 0, and an operator applied twice counts once.
+        """
+        took_part = np.zeros((len(applied), len(self.probabilities)), np.bool_)
+        for child, operators in enumerate(applied):
+            took_part[child, operators] = True
+        return replace(
+            self,
+            benefits=self.benefits + (took_part * np.maximum(benefits, 0)[:, None]).sum(axis=0),
+            children=self.children + took_part.sum(axis=0),
+        )
+
+    def end_cycle(self) -> "OperatorAdaptation":
+        """Return new probabilities that favor this cycle's best operators, with counts reset."""
+        count = len(self.probabilities)
+        performance = self.benefits / np.maximum(self.children, 1)  # (5)
+        total = performance.sum()
+        shares = performance / total if total > 0 else np.full(count, 1 / count)
+        qualities = _QUALITY_RATE * shares + (1 - _QUALITY_RATE) * self.qualities  # (8)
+        free = 1 - count * _MIN_PROBABILITY
+        probabilities = _MIN_PROBABILITY + free * qualities / qualities.sum()  # (9)
+        return OperatorAdaptation(
+            probabilities, qualities, np.zeros(count), np.zeros(count, np.int64)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class EvolutionHistory:
     """What happened in each generation from 1 on.
 
     `probabilities` (generations, operators) are those the children were made with, and
@@ -47,18 +118,20 @@ class History:
 
 
 @dataclass(frozen=True, eq=False)
-class EvolutionState(Generic[Member]):
-    """All that an evolution needs to go on, and so its checkpoint: read it as `EvolutionState[Individual]`.
+class EvolutionState(Generic[IndividualT]):
+    """Everything that an evolution needs to continue.
 
-    `founders` are generation 0. `archive` is the front of all parents so far, cheapest first.
+    `founders` are generation 0 and `parents` the current population. `archive` is the Pareto front
+    of all parents so far, cheapest first. To load a checkpoint, name the type of individual, as in
+    ``EvolutionState[PaperIndividual]``.
     """
 
     seed: int
-    founders: tuple[Member, ...]
-    parents: tuple[Member, ...]
-    archive: tuple[Member, ...]
-    adaptation: Adaptation
-    history: History
+    founders: tuple[IndividualT, ...]
+    parents: tuple[IndividualT, ...]
+    archive: tuple[IndividualT, ...]
+    adaptation: OperatorAdaptation
+    history: EvolutionHistory
 
     def __post_init__(self) -> None:
         if self.seed < 0:
@@ -70,20 +143,27 @@ class EvolutionState(Generic[Member]):
 
     @property
     def generation(self) -> int:
+        """The number of completed generations."""
         return len(self.history.iterations)
 
 
-def objectives(individuals: Sequence[Evaluated]) -> Float64Array:
-    """A row of (cost, error) for each."""
-    return np.array([(one.cost, one.error) for one in individuals], np.float64).reshape(-1, 2)
+def objective_matrix(individuals: Sequence[HasObjectives]) -> Float64Array:
+    """Return the (cost, error) of each individual, with shape (n, 2)."""
+    return np.array([(each.cost, each.error) for each in individuals], float).reshape(-1, 2)
 
 
-def pareto_front(individuals: Sequence[Member]) -> tuple[Member, ...]:
-    return tuple(individuals[index] for index in non_dominated(objectives(individuals)))
+def pareto_front(individuals: Sequence[IndividualT]) -> tuple[IndividualT, ...]:
+    """Return the individuals that no other beats in both cost and error, cheapest first."""
+    return tuple(
+        individuals[index] for index in non_dominated_indices(objective_matrix(individuals))
+    )
 
 
-def non_dominated(points: Float64Array) -> list[int]:
-    """Which (cost, error) rows form the Pareto front, cheapest first; of equal rows, the first."""
+def non_dominated_indices(points: Float64Array) -> list[int]:
+    """Return the indices of the Pareto-optimal (cost, error) rows, cheapest first.
+
+    Of equal rows, only the first is kept.
+    """
     order = np.lexsort((points[:, 1], points[:, 0]))
-    least_before = np.minimum.accumulate(np.append(np.inf, points[order[:-1], 1]))
-    return [int(index) for index in order[points[order, 1] < least_before]]
+    best_before = np.minimum.accumulate(np.append(np.inf, points[order[:-1], 1]))
+    return [int(index) for index in order[points[order, 1] < best_before]]

@@ -1,7 +1,7 @@
 """A quadratic model of a network's loss: which weights it can spare, and which it lacks.
 
 Each unit is taken on its own, as a linear model of the features (the inputs, the hidden units'
-activities and a constant) with a Gauss-Newton Hessian. Fixing a weight moves the unit's others to
+activations and a constant) with a Gauss-Newton Hessian. Fixing a weight moves the unit's others to
 make up for it, as in Optimal Brain Surgeon (Hassibi and Stork 1993).
 """
 
@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import dger
 
-from facefront.base.arrays import BoolArray, Float32Array, Float64Array, Int64Array
+from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.network.genome import Network
-from facefront.network.lbfgs import KNEE
+from facefront.network.lbfgs import PENALTY_KNEE
 
-MOST_FAN_IN = 512  # inverting a unit's Hessian takes the cube of this
+MAX_FAN_IN = 512  # inverting a unit's Hessian takes the cube of this
 
-_SHORTLIST = 32  # a unit's absent connections that are weighed in full
+_MAX_CANDIDATES = 32  # a unit's absent connections that are weighed in full
 _FLOAT32_RIDGE = 1e-6  # of the diagonal, which keeps a rounded Hessian positive
 
 
-class Sample(NamedTuple):
+class CurvatureBatch(NamedTuple):
     """Training rows as (inputs, n), their targets as (outputs, n), and the weight decay."""
 
     inputs: Float32Array
@@ -29,100 +29,106 @@ class Sample(NamedTuple):
     decay: float
 
 
-class Curvature:
-    """A network open for editing.
+class QuadraticModel:
+    """A network's weights, with a second-order model of the loss that guides edits to them.
 
     `weights` is (units, features), with 0 for no connection and the biases last. `deltas` and
-    `curvatures`, as (units, n), are the loss's first and second derivatives by each unit's sum.
+    `curvatures`, both (units, n), are the loss's first and second derivatives with respect to each
+    unit's sum.
     """
 
-    def __init__(self, network: Network, sample: Sample) -> None:
-        self.inputs, self.hidden, self._decay = network.inputs, network.hidden, sample.decay
+    def __init__(self, network: Network, batch: CurvatureBatch) -> None:
+        self.inputs, self.hidden, self._decay = network.inputs, network.hidden, batch.decay
         matrix = np.column_stack([network.matrix(), network.biases])
-        reading, deciding = matrix[: self.hidden], matrix[self.hidden :]
-        activities = np.tanh(reading[:, : self.inputs] @ sample.inputs + reading[:, -1:])
-        self.features = np.vstack([sample.inputs, activities, np.ones_like(sample.inputs[:1])])
-        scores, to_outputs = deciding @ self.features, deciding[:, self.inputs : -1].T
+        hidden_weights, output_weights = matrix[: self.hidden], matrix[self.hidden :]
+        activations = np.tanh(
+            hidden_weights[:, : self.inputs] @ batch.inputs + hidden_weights[:, -1:]
+        )
+        self.features = np.vstack([batch.inputs, activations, np.ones_like(batch.inputs[:1])])
+        scores, to_outputs = output_weights @ self.features, output_weights[:, self.inputs : -1].T
         if network.outputs == 1:
-            answers = np.tanh(scores)
-            of_outputs = 1 - answers**2
-            of_hidden = to_outputs**2 @ of_outputs
+            predictions = np.tanh(scores)
+            output_curvatures = 1 - predictions**2
+            hidden_curvatures = to_outputs**2 @ output_curvatures
         else:
-            answers = np.exp(np.maximum(scores - scores.max(axis=0), -30))
-            answers /= answers.sum(axis=0)
-            of_outputs = answers * (1 - answers)
-            of_hidden = to_outputs**2 @ answers - (to_outputs @ answers) ** 2
-        errors, slopes, count = answers - sample.targets, 1 - activities**2, scores.shape[1]
+            predictions = np.exp(np.maximum(scores - scores.max(axis=0), -30))
+            predictions /= predictions.sum(axis=0)
+            output_curvatures = predictions * (1 - predictions)
+            hidden_curvatures = to_outputs**2 @ predictions - (to_outputs @ predictions) ** 2
+        errors, slopes, count = predictions - batch.targets, 1 - activations**2, scores.shape[1]
         self.deltas = np.vstack([slopes * (to_outputs @ errors), errors]) / count
-        curvatures = np.vstack([slopes**2 * of_hidden, of_outputs])
+        curvatures = np.vstack([slopes**2 * hidden_curvatures, output_curvatures])
         self.curvatures = np.maximum(curvatures, 1e-9) / count  # subnormal products are slow
         self.weights: Float64Array = matrix.astype(np.float64)
         self._inverses: dict[int, tuple[Int64Array, Float64Array]] = {}
 
     @property
     def units(self) -> range:
+        """The indices of the hidden units, followed by those of the outputs."""
         return range(len(self.weights))
 
     def network(self) -> Network:
+        """Build a `Network` from the current weights."""
         return Network.from_matrix(self.weights[:, :-1], self.weights[:, -1], self.inputs)
 
     def saliencies(self, unit: int) -> Float64Array:
-        """For each feature, how much the loss would rise without it; infinite if it is absent."""
-        read, inverse = self._inverse(unit)
-        weights, rises = self.weights[unit, read], np.full(len(self.features), np.inf)
+        """Estimate the rise in loss from deleting each weight of `unit`; inf where it has none."""
+        connected, inverse = self._inverse_hessian(unit)
+        weights, saliencies = self.weights[unit, connected], np.full(len(self.features), np.inf)
         present = weights != 0
-        rises[read[present]] = weights[present] ** 2 / (2 * inverse.diagonal()[present])
-        return rises[:-1]
+        saliencies[connected[present]] = weights[present] ** 2 / (2 * inverse.diagonal()[present])
+        return saliencies[:-1]
 
-    def fix(self, unit: int, feature: int, value: float) -> None:
-        """Set a weight for good, and let the unit's unfixed weights make up for the change."""
-        read, inverse = self._inverse(unit)
-        place = np.searchsorted(read, feature)
-        shares = inverse[place] / inverse[place, place]
-        self.weights[unit, read] += (value - self.weights[unit, feature]) * shares
+    def fix_weight(self, unit: int, feature: int, value: float) -> None:
+        """Set and freeze one weight, and adjust the unit's unfrozen weights to compensate."""
+        connected, inverse = self._inverse_hessian(unit)
+        index = np.searchsorted(connected, feature)
+        shares = inverse[index] / inverse[index, index]
+        self.weights[unit, connected] += (value - self.weights[unit, feature]) * shares
         self.weights[unit, feature] = value
-        dger(-inverse[place, place], shares, shares, a=inverse.T, overwrite_a=True)  # in place
-        inverse[place] = inverse[:, place] = 0
+        dger(-inverse[index, index], shares, shares, a=inverse.T, overwrite_a=True)  # in place
+        inverse[index] = inverse[:, index] = 0
 
     def gains(self, unit: int) -> tuple[Float64Array, Float64Array]:
-        """For each feature, how much the loss would fall with a new connection, and its weight."""
+        """Estimate the drop in loss from connecting `unit` to each feature, and the best weight.
+
+        Only the 32 absent connections with the steepest gradients are estimated; the rest get 0.
+        """
         gains, steps = np.zeros((2, len(self.features) - 1))
-        absent = np.flatnonzero(self.absent(unit))
-        if len(absent) == 0:
+        n_sources = len(gains) if unit >= self.hidden else self.inputs
+        absent = np.flatnonzero(self.weights[unit, :n_sources] == 0)
+        if len(absent) == 0 or np.count_nonzero(self.weights[unit, :-1]) >= MAX_FAN_IN:
             return gains, steps
         slopes = self._gradients[unit, absent]
-        best = np.argsort(-np.abs(slopes), kind="stable")[:_SHORTLIST]
-        read, inverse = self._inverse(unit)
-        new = self._weighted(unit, absent[best])
-        overlaps = new @ self._weighted(unit, read).T
+        best = np.argsort(-np.abs(slopes), kind="stable")[:_MAX_CANDIDATES]
+        connected, inverse = self._inverse_hessian(unit)
+        new = self._hessian_factors(unit, absent[best])
+        overlaps = new @ self._hessian_factors(unit, connected).T
         own = (new**2).sum(axis=1)
         unexplained = np.maximum(own - (overlaps @ inverse * overlaps).sum(axis=1), 1e-4 * own)
         steps[absent[best]] = -slopes[best] / (unexplained + 2 * self._decay + 1e-9)
         gains[absent[best]] = -slopes[best] * steps[absent[best]] / 2
         return gains, steps
 
-    def absent(self, unit: int) -> BoolArray:
-        """The features that a unit could come to read."""
-        absent = self.weights[unit, :-1] == 0
-        has_room = np.count_nonzero(~absent) < MOST_FAN_IN
-        absent[self.inputs :] &= unit >= self.hidden
-        return np.asarray(absent & has_room)
-
     @cached_property
     def _gradients(self) -> Float32Array:
+        """The loss's gradient for every possible weight, as (units, features)."""
         return np.asarray(self.deltas @ self.features.T)
 
-    def _weighted(self, unit: int, features: Int64Array) -> Float32Array:
-        """Rows whose products with one another are the unit's Hessian."""
+    def _hessian_factors(self, unit: int, features: Int64Array) -> Float32Array:
+        """Return the matrix A for which ``A @ A.T`` is the unit's Hessian over `features`."""
         return np.asarray(self.features[features] * np.sqrt(self.curvatures[unit]))
 
-    def _inverse(self, unit: int) -> tuple[Int64Array, Float64Array]:
-        """The features that a unit reads, and the inverse of its Hessian over them."""
+    def _inverse_hessian(self, unit: int) -> tuple[Int64Array, Float64Array]:
+        """Return the features that `unit` reads and its inverse Hessian over them, cached."""
         if unit not in self._inverses:
-            read = np.append(np.flatnonzero(self.weights[unit, :-1]), len(self.features) - 1)
-            weighted = self._weighted(unit, read)
+            connected = np.append(np.flatnonzero(self.weights[unit, :-1]), len(self.features) - 1)
+            weighted = self._hessian_factors(unit, connected)
             hessian = (weighted @ weighted.T).astype(np.float64)
-            penalty = 2 * self._decay / np.hypot(1, self.weights[unit, read] / KNEE)
+            penalty = 2 * self._decay / np.hypot(1, self.weights[unit, connected] / PENALTY_KNEE)
             hessian += np.diag(penalty + _FLOAT32_RIDGE * hessian.diagonal() + 1e-9)
-            self._inverses[unit] = read, np.ascontiguousarray(np.linalg.inv(hessian), np.float64)
+            self._inverses[unit] = (
+                connected,
+                np.ascontiguousarray(np.linalg.inv(hessian), np.float64),
+            )
         return self._inverses[unit]

@@ -1,9 +1,10 @@
-"""The protocol around a search: four data sets, starting networks, and rating the front."""
+"""The protocol around a search: splitting the data, running the search and evaluating its front."""
 
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,48 +15,45 @@ from facefront.base.errors import InputError
 from facefront.compute.threads import single_threaded_blas
 from facefront.evolution.loop import Operator
 from facefront.evolution.state import EvolutionState, pareto_front
-from facefront.network.costs import cost_of
-from facefront.network.evolution import NetworkState, evolve
-from facefront.network.front import ERROR_NAMES, FittedFront, RatedNetwork, choose
-from facefront.network.genome import Network
-from facefront.network.guided_evolution import (
-    FOLDS,
+from facefront.network.front import ERROR_NAMES, FittedFront, RatedNetwork, choose_network
+from facefront.network.genome import Network, network_cost
+from facefront.network.guided_search import (
+    N_FOLDS,
     GuidedProblem,
     GuidedState,
     evolve_guided,
-    thinned,
+    thin_front,
 )
-from facefront.network.int8 import Int8Network, snapped
-from facefront.network.mutation import operators_for
-from facefront.network.passes import brier_scores, scores, winners
-from facefront.network.patterns import ClassPatterns, Patterns
+from facefront.network.int8 import Int8Network, round_to_int8
+from facefront.network.options import NetworkSettings
+from facefront.network.paper_mutation import paper_operators
+from facefront.network.paper_search import PaperProblem, PaperSettings, PaperState, evolve_paper
+from facefront.network.passes import SampleBlocks, brier_scores, predict_classes, predict_scores
 from facefront.network.preprocessing import Preprocessing
-from facefront.network.problem import EvolutionProblem, EvolutionSettings
-from facefront.network.recipe import Recipe
+from facefront.network.rprop import RpropSettings
 from facefront.network.splits import (
-    GUIDED_SHARES,
-    PAPER_SHARES,
+    GUIDED_SPLIT_SIZES,
+    PAPER_SPLIT_SIZES,
     complete_split,
     stratified_group_split,
 )
 from facefront.network.topologies import dense_network, reference_network
-from facefront.network.training import RpropSettings
 from facefront.vision.augmentation import Jitter, sample_jitter_transforms
 from facefront.vision.warping import cut_windows
 
 MAX_CONNECTIONS = 10_000_000  # of a starting network, counted as if it were dense
 
-_REFERENCE_HIDDEN = 52
-_TABLE_HIDDEN = 16
-_SPLIT, _COPIES, _STARTS, _FOLDS = range(4)  # independent streams of one seed
-_FIT_AS_TEST_ROWS = 200  # what the fit's score counts for, so that a small test misleads less
+_REFERENCE_HIDDEN = 52  # starting units for images
+_TABLE_HIDDEN = 16  # starting units for tables
+_SPLIT, _AUGMENTATION, _STARTS, _FOLDS = range(4)  # independent random streams of one seed
+_FIT_AS_TEST_ROWS = 200  # rows that the score on fit counts for, so a small test misleads less
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
-    """Labelled rows of features, or of the pixels of windows of `shape`.
+class LabeledRows:
+    """Labeled rows of features, or of the pixels of windows of `shape`.
 
-    `columns` has, for each feature, the table's column that it was encoded from.
+    `columns` has, for each feature, the table column that it was encoded from.
     """
 
     rows: Array
@@ -71,25 +69,29 @@ class Samples:
                 raise InputError(f"{name} needs one entry for each of the {len(self.rows)} rows")
 
 
-def experiment_for(samples: Samples, recipe: Recipe, seed: int) -> "Experiment":
-    return (PaperExperiment if recipe.paper else GuidedExperiment)(samples, recipe, seed)
+def make_experiment(
+    samples: LabeledRows, settings: NetworkSettings, seed: int
+) -> "NetworkExperiment":
+    """Split and preprocess `samples` for the search method that `settings` asks for."""
+    return (PaperExperiment if settings.paper else GuidedExperiment)(samples, settings, seed)
 
 
 def draw_split(
-    labels: Array, given: Array | None, groups: Array | None, recipe: Recipe, seed: int
+    labels: Array, given: Array | None, groups: Array | None, settings: NetworkSettings, seed: int
 ) -> Array:
-    """Each row's part, as an experiment draws it."""
-    shares = PAPER_SHARES if recipe.paper else GUIDED_SHARES
+    """Return each row's part (train, val, test or extern), drawing those that `given` lacks."""
+    shares = PAPER_SPLIT_SIZES if settings.paper else GUIDED_SPLIT_SIZES
     return complete_split(given, labels, groups, np.random.default_rng([seed, _SPLIT]), shares)
 
 
-def classes_in(labels: Array, recipe: Recipe) -> Array:
+def check_classes(labels: Array, settings: NetworkSettings) -> Array:
+    """Return the sorted classes; raise `InputError` if the method cannot take that many."""
     classes = np.unique(labels)
     if len(classes) == 1:
         raise InputError(f"every row has the class {classes[0]}: two are needed, not one class")
     if len(classes) > MAX_CLASSES:
         raise InputError(f"there are {len(classes):,} classes, past the limit of {MAX_CLASSES:,}")
-    if recipe.paper and len(classes) > 2:
+    if settings.paper and len(classes) > 2:
         # scikit-learn's checks look for the first sentence.
         raise InputError(
             f"Only binary classification is supported. There are {len(classes)} classes, and the "
@@ -98,102 +100,103 @@ def classes_in(labels: Array, recipe: Recipe) -> Array:
     return classes
 
 
-class Experiment(ABC):
-    """Samples made ready for evolving, and for rating what evolves."""
+class NetworkExperiment(ABC):
+    """Split and preprocessed data, on which a search is run and its networks are evaluated."""
 
     state_type: ClassVar[Any]
+    operators: Sequence[Operator[Any]]
 
-    def __init__(self, samples: Samples, recipe: Recipe, seed: int) -> None:
-        self.samples, self.recipe, self.seed = samples, recipe, seed
-        self.classes = classes_in(samples.labels, recipe)
+    def __init__(self, samples: LabeledRows, settings: NetworkSettings, seed: int) -> None:
+        self.samples, self.settings, self.seed = samples, settings, seed
+        self.classes = check_classes(samples.labels, settings)
         self.labels: Int64Array = np.searchsorted(self.classes, samples.labels)
+        default_hidden = _TABLE_HIDDEN if samples.shape is None else _REFERENCE_HIDDEN
+        self._start_hidden = (
+            default_hidden if settings.dense_start is None else settings.dense_start
+        )
         self._check_size()
-        self.split = draw_split(self.labels, samples.split, samples.groups, recipe, seed)
-        if recipe.preprocess:
+        self.split = draw_split(self.labels, samples.split, samples.groups, settings, seed)
+        if settings.preprocess:
             train = samples.rows[self.split == "train"]
-            self.preprocessing = Preprocessing.usual(train, samples.shape, not recipe.paper)
+            self.preprocessing = Preprocessing.fit(train, samples.shape, not settings.paper)
         else:
             self.preprocessing = Preprocessing(samples.rows.shape[1], samples.shape)
         parts = {"fit": ("train", "val"), "test": ("test",), "extern": ("extern",)}
-        self._rated_on = {name: self._part(*names) for name, names in parts.items()}
-
-    @property
-    @abstractmethod
-    def operators(self) -> Sequence[Operator[Any]]: ...
+        self._evaluation_sets = {name: self._preprocessed(*names) for name, names in parts.items()}
 
     @abstractmethod
-    def evolve(self, **how: Any) -> EvolutionState[Any]:
-        """The search's last state. It takes `jobs`, `scheduler`, `resume` and `on_step`."""
+    def evolve(self, **kwargs: Any) -> EvolutionState[Any]:
+        """Run the search, and return its last state. Keywords are those of `evolve_guided`."""
 
     @abstractmethod
     def front(self, state: EvolutionState[Any]) -> list[RatedNetwork]:
-        """The outcome of a search, cheapest first."""
+        """Return the evaluated Pareto front of a search, cheapest first."""
 
     @abstractmethod
-    def start(self, state: EvolutionState[Any]) -> dict[str, Any]:
-        """The summary of what the search started from."""
+    def start(self, state: EvolutionState[Any]) -> RatedNetwork:
+        """Return the evaluated network that the search started from."""
 
-    def rate(self, network: Network) -> RatedNetwork:
+    def evaluate(self, network: Network) -> RatedNetwork:
+        """Measure a network's cost and its float and int8 errors on fit, test and extern."""
         mean, deviation = self.preprocessing.standardising()
         rounded = Int8Network.of(network, mean, deviation)
         error, int8_error = {}, {}
-        for name, (rows, labels) in self._rated_on.items():
-            error[name] = float(np.mean(winners(scores(network, rows)) != labels))
+        for name, (rows, labels) in self._evaluation_sets.items():
+            error[name] = float(np.mean(predict_classes(predict_scores(network, rows)) != labels))
             inputs = rounded.inputs(rows * deviation + mean)
-            int8_error[name] = float(np.mean(winners(rounded.scores(inputs)) != labels))
-        cost = cost_of(network, self.recipe.cost, self.samples.columns)
-        columns = cost_of(network, "inputs", self.samples.columns)
+            int8_error[name] = float(np.mean(predict_classes(rounded.scores(inputs)) != labels))
+        cost = network_cost(network, self.settings.cost, self.samples.columns)
+        columns = network_cost(network, "inputs", self.samples.columns)
         return RatedNetwork(network, float(cost), error, int8_error, columns)
 
-    def conclude(self, front: Sequence[RatedNetwork]) -> FittedFront:
-        """Choose from a front on `test`."""
-        recipe = self.recipe
-        chosen = choose(front, recipe.max_cost, recipe.max_error, recipe.limited)
-        error, guessing = front[chosen].error["test"], self.guessing_error("test")
-        if error >= guessing:
+    def fit_front(self, front: Sequence[RatedNetwork]) -> FittedFront:
+        """Choose a network from `front` on test, and return the fitted model.
+
+        Warns if the chosen network is no better than always predicting the most common class.
+        """
+        settings = self.settings
+        chosen = choose_network(
+            front, settings.max_cost, settings.max_error, settings.max_cost_unit
+        )
+        error, baseline = front[chosen].error["test"], self.baseline_error("test")
+        if error >= baseline:
             warnings.warn(
                 f"the chosen network errs on {error:.1%} of test, no better than always guessing "
-                f"its commonest class ({guessing:.1%}): give more rows, or better balanced classes",
+                f"its commonest class ({baseline:.1%}): give more rows, or better balanced classes",
                 stacklevel=2,
             )
         return FittedFront(self.classes, self.preprocessing, tuple(front), chosen)
 
-    def guessing_error(self, part: str) -> float:
+    def baseline_error(self, part: str) -> float:
+        """Return the error rate on `part` of always predicting its most common class."""
         labels = self.labels[self.split == part]
         return float((len(labels) - np.bincount(labels).max()) / len(labels))
 
-    def _part(self, *parts: str) -> tuple[Float32Array, Int64Array]:
+    def _preprocessed(self, *parts: str) -> tuple[Float32Array, Int64Array]:
+        """Return the preprocessed rows and the class indices of the named parts."""
         rows = np.isin(self.split, parts)
         return self.preprocessing.apply(self.samples.rows[rows]), self.labels[rows]
 
-    def _with_copies(self, *parts: str) -> tuple[Float32Array, Int64Array]:
-        """The parts' preprocessed rows, then their moved copies; and the row that each is of."""
-        copies, shape = self.recipe.augment, self.samples.shape
-        numbers = np.flatnonzero(np.isin(self.split, parts))
-        rows = self.samples.rows[numbers]
+    def _augmented(self, *parts: str) -> tuple[Float32Array, Int64Array]:
+        """Return the parts' preprocessed rows and jittered copies, and each one's source row."""
+        copies, shape = self.settings.augment, self.samples.shape
+        indices = np.flatnonzero(np.isin(self.split, parts))
+        rows = self.samples.rows[indices]
         if copies > 0:
             if shape is None:
-                raise InputError("`augment` makes moved copies of images, and this data is a table")
-            jitter, rng = (
-                Jitter(mirror=self.recipe.mirror),
-                np.random.default_rng([self.seed, _COPIES]),
-            )
-            moved = [
-                cut_windows(
-                    row.reshape(shape), sample_jitter_transforms(jitter, copies, shape, rng), shape
+                raise InputError(
+                    "`augment` makes jittered copies of images, and this data is a table"
                 )
-                for row in rows
-            ]
+            jitter = Jitter(mirror=self.settings.mirror)
+            rng = np.random.default_rng([self.seed, _AUGMENTATION])
+            transforms = partial(sample_jitter_transforms, jitter, copies, shape, rng)
+            moved = [cut_windows(row.reshape(shape), transforms(), shape) for row in rows]
             rows = np.concatenate([rows, np.reshape(moved, (-1, rows.shape[1]))])
-        return self.preprocessing.apply(rows), np.append(numbers, numbers.repeat(copies))
-
-    def _starting_hidden(self) -> int:
-        if self.recipe.dense_start is not None:
-            return self.recipe.dense_start
-        return _TABLE_HIDDEN if self.samples.shape is None else _REFERENCE_HIDDEN
+        return self.preprocessing.apply(rows), np.append(indices, indices.repeat(copies))
 
     def _check_size(self) -> None:
-        inputs, hidden = self.samples.rows.shape[1], self._starting_hidden()
+        """Raise `InputError` if a starting network would have over `MAX_CONNECTIONS` weights."""
+        inputs, hidden = self.samples.rows.shape[1], self._start_hidden
         units = hidden + (len(self.classes) if len(self.classes) > 2 else 0)
         if inputs * units > MAX_CONNECTIONS:
             raise InputError(
@@ -202,108 +205,107 @@ class Experiment(ABC):
             )
 
 
-class PaperExperiment(Experiment):
-    """`train` fits weights, `val` stops learning, and the mistakes on both drive selection."""
+class PaperExperiment(NetworkExperiment):
+    """The paper's protocol: train fits weights, val stops training, and both drive selection."""
 
-    state_type = NetworkState
+    state_type = PaperState
 
-    def __init__(self, samples: Samples, recipe: Recipe, seed: int) -> None:
-        super().__init__(samples, recipe, seed)
-        rows, numbers = self._with_copies("train")
-        learning = RpropSettings(recipe.iterations, recipe.weight_decay or 0.0)
-        settings = EvolutionSettings(
-            recipe.population, recipe.generations, recipe.selection, recipe.cost, learning=learning
+    def __init__(self, samples: LabeledRows, settings: NetworkSettings, seed: int) -> None:
+        super().__init__(samples, settings, seed)
+        rows, indices = self._augmented("train")
+        learning = RpropSettings(settings.iterations, settings.weight_decay or 0.0)
+        paper_settings = PaperSettings(
+            settings.population,
+            settings.generations,
+            settings.selection,
+            settings.cost,
+            learning=learning,
         )
-        train = Patterns(rows, self.labels[numbers] == 1)
-        self.problem = EvolutionProblem(train, self.patterns("val"), samples.shape, settings)
+        train = SampleBlocks(rows, self.labels[indices])
+        self.problem = PaperProblem(train, self.sample_blocks("val"), samples.shape, paper_settings)
+        self.operators = paper_operators(samples.shape)
 
-    @property
-    def operators(self) -> Sequence[Operator[Any]]:
-        return operators_for(self.samples.shape)
+    def evolve(self, **kwargs: Any) -> PaperState:
+        """Run the paper's search from new starting networks, and return its last state."""
+        return evolve_paper(self.starts(self.seed), self.problem, seed=self.seed, **kwargs)
 
-    def evolve(self, **how: Any) -> NetworkState:
-        return evolve(self.starts(self.seed), self.problem, seed=self.seed, **how)
+    def front(self, state: PaperState) -> list[RatedNetwork]:
+        """Evaluate the networks of the archive, cheapest first."""
+        return [self.evaluate(each.network) for each in state.archive]
 
-    def front(self, state: NetworkState) -> list[RatedNetwork]:
-        return [self.rate(one.network) for one in state.archive]
+    def start(self, state: PaperState) -> RatedNetwork:
+        """Return the starting topology, with the median errors of the trained founders."""
+        rated = [self.evaluate(each.network) for each in state.founders]
+        error = {
+            name: float(np.median([each.error[name] for each in rated])) for name in ERROR_NAMES
+        }
+        return replace(rated[0], error=error)
 
-    def start(self, state: NetworkState) -> dict[str, Any]:
-        """The starting topology, with the median errors of the trained founders."""
-        rated = [self.rate(one.network) for one in state.founders]
-        error = {name: float(np.median([one.error[name] for one in rated])) for name in ERROR_NAMES}
-        return rated[0].summary() | {"error": error}
-
-    def patterns(self, *parts: str) -> Patterns:
-        rows, labels = self._part(*parts)
-        return Patterns(rows, labels == 1)
+    def sample_blocks(self, *parts: str) -> SampleBlocks:
+        """Return the preprocessed rows of the named parts, laid out for training."""
+        return SampleBlocks(*self._preprocessed(*parts))
 
     def starts(self, seed: int, count: int | None = None) -> list[Network]:
-        """Untrained starting networks; a population of them by default."""
+        """Build `count` untrained starting networks, by default one per population member."""
         rng = np.random.default_rng([seed, _STARTS])
-        return [self._untrained(rng) for _ in range(count or self.recipe.population)]
-
-    def _untrained(self, rng: np.random.Generator) -> Network:
-        if self.samples.shape is not None and self.recipe.dense_start is None:
-            return reference_network(self.samples.shape, rng)
-        return dense_network(self.preprocessing.inputs, self._starting_hidden(), rng)
+        shape, repeats = self.samples.shape, range(count or self.settings.population)
+        if shape is not None and self.settings.dense_start is None:
+            return [reference_network(shape, rng) for _ in repeats]
+        return [dense_network(self.preprocessing.inputs, self._start_hidden, rng) for _ in repeats]
 
 
-class GuidedExperiment(Experiment):
-    """`train` and `val` are one part, whose folds take turns to validate."""
+class GuidedExperiment(NetworkExperiment):
+    """The default protocol: train and val are pooled, and cross-validation sets the decay."""
 
     state_type = GuidedState
 
-    def __init__(self, samples: Samples, recipe: Recipe, seed: int) -> None:
-        super().__init__(samples, recipe, seed)
-        rows, numbers = self._with_copies("train", "val")
+    def __init__(self, samples: LabeledRows, settings: NetworkSettings, seed: int) -> None:
+        super().__init__(samples, settings, seed)
+        rows, indices = self._augmented("train", "val")
         rng = np.random.default_rng([seed, _FOLDS])
-        originals, of_original = np.unique(numbers, return_inverse=True)
+        originals, original_index = np.unique(indices, return_inverse=True)
         groups = originals if samples.groups is None else samples.groups[originals]
-        folds = stratified_group_split(self.labels[originals], groups, [1] * FOLDS, rng)[
-            of_original
-        ]
+        folds = stratified_group_split(self.labels[originals], groups, [1] * N_FOLDS, rng)
         order = rng.permutation(len(rows))
         self.problem = GuidedProblem(
-            ClassPatterns(rows[order], self.labels[numbers[order]], len(self.classes)),
-            folds[order],
+            SampleBlocks(rows[order], self.labels[indices[order]], len(self.classes)),
+            folds[original_index[order]],
             np.arange(rows.shape[1]) if samples.columns is None else samples.columns,
             samples.shape,
-            recipe,
+            settings,
         )
+        self.operators = self.problem.operators(0)
 
-    @property
-    def operators(self) -> Sequence[Operator[Any]]:
-        return self.problem.operators(0)
-
-    def evolve(self, **how: Any) -> GuidedState:
-        return evolve_guided(self.problem, seed=self.seed, **how)
+    def evolve(self, **kwargs: Any) -> GuidedState:
+        """Run the default search, and return its last state."""
+        return evolve_guided(self.problem, seed=self.seed, **kwargs)
 
     def front(self, state: GuidedState) -> list[RatedNetwork]:
-        standardising, rounded = self.preprocessing.standardising(), []
+        """Thin the archive, round its weights to int8, and evaluate it, cheapest first."""
+        scaling, rounded = self.preprocessing.standardising(), []
         with single_threaded_blas():
-            for one in thinned(state.archive):
-                network = snapped(one.network, self.problem.sample(one.decay), *standardising)
-                rounded.append(replace(one, network=network, cost=self.problem.cost_of(network)))
-        return self._with_risks([self.rate(one.network) for one in pareto_front(rounded)])
+            for each in thin_front(state.archive):
+                network = round_to_int8(
+                    each.network, self.problem.curvature_batch(each.decay), *scaling
+                )
+                rounded.append(replace(each, network=network, cost=self.problem.cost(network)))
+        return self._add_risks([self.evaluate(each.network) for each in pareto_front(rounded)])
 
-    def start(self, state: GuidedState) -> dict[str, Any]:
-        """The widest starting network, before any pruning, and the weight decay."""
-        widest = state.founders[0]
-        rated = self.rate(widest.network)
-        return rated.summary() | rated.firmware_summary() | {"weight_decay": widest.decay}
+    def start(self, state: GuidedState) -> RatedNetwork:
+        """Evaluate the widest starting network, before any pruning."""
+        return self.evaluate(state.founders[0].network)
 
-    def _with_risks(self, front: list[RatedNetwork]) -> list[RatedNetwork]:
-        def brier(network: Network, part: str) -> Array:
-            rows, labels = self._rated_on[part]
-            return brier_scores(scores(network, rows), labels)
-
-        on_test = np.array([brier(one.network, "test") for one in front])
-        on_fit = np.array([brier(one.network, "fit").mean() for one in front])
-        rows = on_test.shape[1]
-        risks = (on_test.sum(axis=1) + _FIT_AS_TEST_ROWS * on_fit) / (rows + _FIT_AS_TEST_ROWS)
+    def _add_risks(self, front: list[RatedNetwork]) -> list[RatedNetwork]:
+        """Return the front with each network's `risk` and `noise`, from its Brier scores."""
+        on_test, on_fit = (
+            np.array([brier_scores(predict_scores(rated.network, X), y) for rated in front])
+            for X, y in (self._evaluation_sets["test"], self._evaluation_sets["fit"])
+        )
+        rows, total = on_test.shape[1], on_test.shape[1] + _FIT_AS_TEST_ROWS
+        risks = (on_test.sum(axis=1) + _FIT_AS_TEST_ROWS * on_fit.mean(axis=1)) / total
         deviations = (on_test - on_test[risks.argmin()]).std(axis=1)
-        noises = deviations * np.sqrt(rows) / (rows + _FIT_AS_TEST_ROWS)
+        noises = deviations * np.sqrt(rows) / total
         return [
-            replace(one, risk=risk, noise=noise)
-            for one, risk, noise in zip(front, risks.tolist(), noises.tolist(), strict=True)
+            replace(each, risk=risk, noise=noise)
+            for each, risk, noise in zip(front, risks.tolist(), noises.tolist(), strict=True)
         ]

@@ -1,30 +1,30 @@
-"""The outcome of an evolution as a model: the front, and the network chosen from it."""
+"""The result of a search as a model: the Pareto front, and the network chosen from it."""
 
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from facefront.base.arrays import Array, Float32Array
 from facefront.base.errors import InputError
-from facefront.network.costs import Cost, cost_of, int8_bytes
-from facefront.network.genome import Network
-from facefront.network.passes import scores
+from facefront.network.genome import Network, int8_bytes, network_cost
+from facefront.network.options import Cost
+from facefront.network.passes import predict_scores
 from facefront.network.preprocessing import Preprocessing
 
 ERROR_NAMES = ("fit", "test", "extern")
 
-_WITHIN_NOISE = 0.5  # standard errors
+_NOISE_TOLERANCE = 0.5  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
 class RatedNetwork:
-    """A network with its share of mistakes on `fit` (train and val), `test` and `extern`.
+    """A network with its error rates on "fit" (train and val), "test" and "extern".
 
-    `int8_error` is the same after quantising, and `columns` how many of the table's it reads.
-    `risk` estimates the Brier score on new rows, and `noise` is the standard error of its gap to
-    the front's least. The paper's method has neither, and a model of format 1 none of the four.
+    Only "extern" is held out: "test" picks the network from the front. `int8_error` is the same
+    after quantizing, and `columns` counts the table columns that it reads. `risk` estimates the
+    Brier score on new rows, and `noise` is the standard error of its gap to the front's lowest
+    risk. The paper's method has neither, and a model of format 1 none of these four.
     """
 
     network: Network
@@ -44,31 +44,29 @@ class RatedNetwork:
 
     @property
     def hidden(self) -> int:
+        """The number of hidden units."""
         return self.network.hidden
 
     @property
     def weights(self) -> int:
+        """The number of weights, including biases."""
         return self.network.connections
 
     @property
     def bytes(self) -> int:
+        """The size of the network's arrays in the int8 export."""
         return int8_bytes(self.network)
 
     @property
     def inputs(self) -> int:
+        """The number of table columns or pixels that the network reads."""
         return len(self.network.used_inputs) if self.columns is None else self.columns
 
     def cost_in(self, cost: Cost | None) -> float:
-        """By default the cost that the search minimised."""
+        """Return the network's size in the unit `cost`; None means the one the search minimized."""
         if cost is None:
             return self.cost
-        return self.inputs if cost == "inputs" else cost_of(self.network, cost)
-
-    def summary(self) -> dict[str, Any]:
-        return {"hidden": self.hidden, "weights": self.weights, "error": self.error}
-
-    def firmware_summary(self) -> dict[str, Any]:
-        return {"bytes": self.bytes, "inputs": self.inputs, "int8_error": self.int8_error}
+        return self.inputs if cost == "inputs" else network_cost(self.network, cost)
 
     def __repr__(self) -> str:
         sizes = f"hidden={self.hidden}, weights={self.weights}, bytes={self.bytes}"
@@ -77,7 +75,7 @@ class RatedNetwork:
 
 @dataclass(frozen=True, eq=False)
 class FittedFront:
-    """All that prediction needs."""
+    """A fitted model: its classes, its preprocessing, the front, and the index that predicts."""
 
     classes: Array
     preprocessing: Preprocessing
@@ -97,35 +95,37 @@ class FittedFront:
 
     @property
     def network(self) -> Network:
+        """The network that predicts."""
         return self.front[self.chosen].network
 
     def scores(self, rows: Array) -> Float32Array:
-        """The chosen network's scores for rows of features or of pixels, as `passes.scores`."""
-        return scores(self.network, self.preprocessing.apply(rows))
-
-    def only(self, index: int) -> "FittedFront":
-        """The model of one network of the front."""
-        return replace(self, front=(self.front[index],), chosen=0)
+        """Preprocess rows of features or pixels, and return the chosen network's raw outputs."""
+        return predict_scores(self.network, self.preprocessing.apply(rows))
 
 
-def choose(
+def choose_network(
     front: Sequence[RatedNetwork],
     max_cost: float | None,
     max_error: float | None,
     cost: Cost | None = None,
 ) -> int:
-    """The index of the network to predict with, from a front that has its cheapest first.
+    """Return the index of the network to predict with, in a front sorted cheapest first.
 
-    It is the best within `max_cost`, or the cheapest within `max_error` on `test`; with neither,
-    the cheapest within noise of the best. Where none meets a limit, the nearest is taken with a
-    warning.
+    It is the best within `max_cost`, counted in `cost`, or the cheapest within `max_error` on
+    test. With neither limit it is the cheapest within noise of the best. If none meets a limit,
+    the nearest is taken with a warning.
     """
     errors = [rated.error["test"] for rated in front]
     risks = [rated.error["test"] if rated.risk is None else rated.risk for rated in front]
     if max_cost is None and max_error is None:
         gaps = [risk - min(risks) for risk in risks]
-        return next(i for i, one in enumerate(front) if gaps[i] <= _WITHIN_NOISE * one.noise)
-    affordable = _affordable(front, math.inf if max_cost is None else max_cost, cost)
+        return next(i for i, rated in enumerate(front) if gaps[i] <= _NOISE_TOLERANCE * rated.noise)
+    costs = [rated.cost_in(cost) for rated in front]
+    if max_cost is not None and max_cost < min(costs):
+        message = f"no network costs {max_cost:g} or less; taking the cheapest, at {min(costs):g}"
+        warnings.warn(message, stacklevel=3)
+    limit = math.inf if max_cost is None else max(max_cost, min(costs))
+    affordable = [i for i, value in enumerate(costs) if value <= limit]
     if max_error is None:
         return min(affordable, key=risks.__getitem__)
     best = min(affordable, key=errors.__getitem__)
@@ -134,17 +134,3 @@ def choose(
         warnings.warn(f"{message}; taking the best, at {errors[best]:.3g}", stacklevel=3)
         return best
     return next(i for i in affordable if errors[i] <= max_error)
-
-
-def _affordable(front: Sequence[RatedNetwork], limit: float, cost: Cost | None) -> list[int]:
-    costs = [rated.cost_in(cost) for rated in front]
-    if limit < min(costs):
-        message = f"no network costs {limit:g} or less; taking the cheapest, at {min(costs):g}"
-        warnings.warn(message, stacklevel=4)
-    elif cost == "hidden" and max(costs) < limit < front[-1].cost:
-        warnings.warn(
-            f"`max_cost` counts hidden units here, and no network has {limit:g}: "
-            "to limit the size, add `cost='connections'` or `cost='bytes'`",
-            stacklevel=4,
-        )
-    return [i for i, value in enumerate(costs) if value <= max(limit, min(costs))]

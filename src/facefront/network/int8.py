@@ -1,6 +1,6 @@
-"""A network in integers, as a microcontroller runs it. `exporters/c/int8.c` does the same sums.
+"""A network in integers, as a microcontroller runs it. The exported `int8.c` does the same sums.
 
-Weights have 8 bits, with a scale for each unit. Inputs and activities have 16 bits, since tables
+Weights have 8 bits, with a scale for each unit. Inputs and activations have 16 bits, since tables
 have outliers that 8 would clip. Sums have 32.
 """
 
@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from facefront.base.arrays import Array, BoolArray, Float64Array, Int32Array, Int64Array
-from facefront.network.curvature import Curvature, Sample
+from facefront.network.curvature import CurvatureBatch, QuadraticModel
 from facefront.network.genome import Network
 
-# The integer that stands for 1.
+# The fixed-point integers that represent 1.0 in an input, a sum and a bias.
 INPUT_ONE = 1 << 11
 SUM_ONE = 1 << 14
 BIAS_ONE = 1 << 8
@@ -21,8 +21,8 @@ BIAS_ONE = 1 << 8
 LARGEST_SHIFTED_SUM = 1 << 26
 TANH = np.rint(INPUT_ONE * np.tanh(np.arange(65) / 16)).astype(np.int64)
 
-_INT16 = 2**15 - 1
-_LARGEST_TOTAL = 60_000  # of a unit's absolute weights, so that no inputs overflow its sum
+_INT16_MAX = 2**15 - 1
+_MAX_WEIGHT_SUM = 60_000  # of a unit's absolute weights, so that no inputs overflow its sum
 
 # A unit's scale is one byte: it shifts the sum right by `byte >> 3`, and multiplies by 8 to 15.
 _SHIFTS, _GAINS = np.arange(256) >> 3, 8 + np.arange(256) % 8
@@ -31,8 +31,9 @@ _STEPS = _GAINS / 2.0**_SHIFTS * INPUT_ONE / SUM_ONE  # the weight that the inte
 
 @dataclass(frozen=True, eq=False)
 class Int8Network:
-    """Input i is (the raw value of feature `used[i]` - `origins[i]`) x `factors[i]`, rounded.
+    """A quantized network, with int8 weights and a scale for each unit.
 
+    Input i is ``round((x[used[i]] - origins[i]) * factors[i])`` for a row x of raw features.
     `matrix` is (units, inputs + hidden), with 0 for no connection.
     """
 
@@ -45,20 +46,22 @@ class Int8Network:
 
     @classmethod
     def of(cls, network: Network, mean: Float64Array, deviation: Float64Array) -> "Int8Network":
-        """Round a network that reads (value - mean) / deviation."""
-        factors, used = _factors(deviation), network.used_inputs
-        matrix = network.matrix() * _ratios(deviation, network.hidden)
-        biases = network.biases + network.matrix()[:, : network.inputs] @ _offsets(mean, deviation)
+        """Quantize a float network whose inputs are ``(value - mean) / deviation``."""
+        factors, used = _input_factors(deviation), network.used_inputs
+        matrix = network.matrix() * _weight_ratios(deviation, network.hidden)
+        biases = network.biases + network.matrix()[:, : network.inputs] @ _origin_offsets(
+            mean, deviation
+        )
         matrix = matrix[:, np.append(used, network.inputs + np.arange(network.hidden))]
         # Shrinking a unit that is too steep to store keeps its sign, and the order of the outputs.
         excess = np.maximum(
-            _least_steps(matrix) / _STEPS.max(), np.abs(biases) * BIAS_ONE / _INT16
+            _min_steps(matrix) / _STEPS.max(), np.abs(biases) * BIAS_ONE / _INT16_MAX
         ).clip(min=1)
         excess[network.hidden :] = excess[network.hidden :].max()
-        scales = _scales(matrix / excess[:, None])
+        scales = _choose_scales(matrix / excess[:, None])
         return cls(
             used,
-            _origins(mean, deviation)[used],
+            _input_origins(mean, deviation)[used],
             factors[used],
             np.rint(matrix / (excess * _STEPS[scales])[:, None]).astype(np.int8),
             scales.astype(np.uint8),
@@ -67,89 +70,96 @@ class Int8Network:
 
     @property
     def hidden(self) -> int:
+        """The number of hidden units."""
         return int(self.matrix.shape[1] - len(self.used))
 
     @property
     def possible(self) -> BoolArray:
-        """Which entries of `matrix` may be weights: hidden units do not read one another."""
+        """A mask of the entries of `matrix` that may be weights: all but hidden to hidden."""
         possible = np.ones(self.matrix.shape, np.bool_)
         possible[: self.hidden, len(self.used) :] = False
         return possible
 
     def inputs(self, rows: Array) -> NDArray[np.int16]:
-        """The integers to pass for rows of all features."""
+        """Quantize raw (n, features) rows to the int16 values of the inputs that are used."""
         scaled = (rows[:, self.used] - self.origins) * self.factors
-        return np.asarray(np.rint(scaled).clip(-_INT16, _INT16), np.int16)
+        return np.asarray(np.rint(scaled).clip(-_INT16_MAX, _INT16_MAX), np.int16)
 
     def scores(self, inputs: NDArray[np.int16]) -> Int64Array:
-        """(n, outputs) or (n,), in units of 1 / `SUM_ONE`."""
-        activities = _tanh(self._sums(slice(self.hidden), inputs))
-        scores = self._sums(slice(self.hidden, None), np.hstack([inputs, activities]))
+        """Run the network on quantized inputs; return (n, outputs) or (n,) scores x `SUM_ONE`."""
+        activations = _integer_tanh(self._unit_sums(slice(self.hidden), inputs))
+        scores = self._unit_sums(slice(self.hidden, None), np.hstack([inputs, activations]))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def _sums(self, units: slice, values: Array) -> Int64Array:
+    def _unit_sums(self, units: slice, values: Array) -> Int64Array:
+        """Return the fixed-point weighted sums, with biases, of `units` for rows of `values`."""
         weights, scales = self.matrix[units, : values.shape[1]], self.scales[units]
         sums = (values @ weights.T.astype(np.float64)).astype(np.int64) >> _SHIFTS[scales]
         sums = sums.clip(-LARGEST_SHIFTED_SUM, LARGEST_SHIFTED_SUM) * _GAINS[scales]
         return np.asarray(sums + self.biases[units].astype(np.int64) * (SUM_ONE // BIAS_ONE))
 
 
-def snapped(
-    network: Network, sample: Sample, mean: Float64Array, deviation: Float64Array
+def round_to_int8(
+    network: Network, batch: CurvatureBatch, mean: Float64Array, deviation: Float64Array
 ) -> Network:
-    """A network that `Int8Network.of` keeps exactly, so that C and Python agree.
+    """Return a float network with weights on the int8 grid, so that C and Python agree.
 
-    A unit's weights are rounded one by one, largest first, and the rest make up for each change.
+    A unit's weights are rounded one at a time, largest first, and the others are adjusted to
+    compensate. `Int8Network.of` then quantizes the result without further loss.
     """
-    model, ratios = Curvature(network, sample), _ratios(deviation, network.hidden)
+    model, ratios = QuadraticModel(network, batch), _weight_ratios(deviation, network.hidden)
     matrix = network.matrix() * ratios
-    for unit, step in enumerate(_STEPS[_scales(matrix)]):
+    for unit, step in enumerate(_STEPS[_choose_scales(matrix)]):
         largest = np.argsort(-np.abs(matrix[unit]))[: np.count_nonzero(matrix[unit])]
         for feature in largest:
             steps = model.weights[unit, feature] * ratios[feature] / step
             # Were the largest rounded down, the unit might get a finer scale on export.
-            whole = np.copysign(np.ceil(abs(steps)), steps) if feature == largest[0] else steps
-            model.fix(unit, feature, np.rint(whole).clip(-127, 127) * step / ratios[feature])
-    shifts = model.weights[:, : network.inputs] @ _offsets(mean, deviation)
+            rounded = np.copysign(np.ceil(abs(steps)), steps) if feature == largest[0] else steps
+            model.fix_weight(
+                unit, feature, np.rint(rounded).clip(-127, 127) * step / ratios[feature]
+            )
+    shifts = model.weights[:, : network.inputs] @ _origin_offsets(mean, deviation)
     model.weights[:, -1] = np.rint((model.weights[:, -1] + shifts) * BIAS_ONE) / BIAS_ONE - shifts
     return model.network()
 
 
-def _factors(deviation: Float64Array) -> Float64Array:
-    """Powers of two, so that a sensor's integer reading needs only a shift."""
+def _input_factors(deviation: Float64Array) -> Float64Array:
+    """Return each input's quantization factor: a power of two, so an integer needs only a shift."""
     return np.asarray(2 ** np.floor(np.log2(INPUT_ONE / deviation)))
 
 
-def _origins(mean: Float64Array, deviation: Float64Array) -> Float64Array:
-    """Short numbers near the means."""
+def _input_origins(mean: Float64Array, deviation: Float64Array) -> Float64Array:
+    """Round each input's mean to a number with few digits, to serve as its zero point."""
     steps = 2 ** np.floor(np.log2(deviation / 4))
     return np.asarray(np.rint(mean / steps) * steps + 0.0)  # never -0
 
 
-def _offsets(mean: Float64Array, deviation: Float64Array) -> Float64Array:
-    """The standardised origins, which the biases take up."""
-    return (_origins(mean, deviation) - mean) / deviation
+def _origin_offsets(mean: Float64Array, deviation: Float64Array) -> Float64Array:
+    """Return each zero point's distance from the mean in deviations, which the biases absorb."""
+    return (_input_origins(mean, deviation) - mean) / deviation
 
 
-def _ratios(deviation: Float64Array, hidden: int) -> Float64Array:
-    """For each input and hidden unit, what its weights must be multiplied by."""
-    return np.append(INPUT_ONE / (_factors(deviation) * deviation), np.ones(hidden))
+def _weight_ratios(deviation: Float64Array, hidden: int) -> Float64Array:
+    """Return the factor that adapts each input's and hidden unit's weights to quantized inputs."""
+    return np.append(INPUT_ONE / (_input_factors(deviation) * deviation), np.ones(hidden))
 
 
-def _least_steps(matrix: Float64Array) -> Float64Array:
+def _min_steps(matrix: Float64Array) -> Float64Array:
+    """Return each unit's smallest quantization step that fits int8 and cannot overflow its sum."""
     sizes = np.abs(matrix)
-    steps = np.maximum(sizes.max(axis=1, initial=0) / 127, sizes.sum(axis=1) / _LARGEST_TOTAL)
+    steps = np.maximum(sizes.max(axis=1, initial=0) / 127, sizes.sum(axis=1) / _MAX_WEIGHT_SUM)
     return np.asarray(steps)
 
 
-def _scales(matrix: Float64Array) -> Int64Array:
-    """For each unit, the finest scale that holds its weights."""
+def _choose_scales(matrix: Float64Array) -> Int64Array:
+    """Return, for each unit, the scale byte with the finest step that holds its weights."""
     ascending = np.argsort(_STEPS)
-    places = np.searchsorted(_STEPS[ascending], _least_steps(matrix) * (1 - 1e-5))
-    return np.asarray(ascending[places.clip(max=255)])
+    indices = np.searchsorted(_STEPS[ascending], _min_steps(matrix) * (1 - 1e-5))
+    return np.asarray(ascending[indices.clip(max=255)])
 
 
-def _tanh(sums: Int64Array) -> Int64Array:
+def _integer_tanh(sums: Int64Array) -> Int64Array:
+    """Compute tanh of fixed-point sums by interpolating in the `TANH` table, as the C code does."""
     between = SUM_ONE // 16
     entry, rest = np.divmod(np.minimum(np.abs(sums), 4 * SUM_ONE - 1), between)
     rise = ((TANH[entry + 1] - TANH[entry]) * rest + between // 2) // between

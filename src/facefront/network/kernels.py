@@ -1,8 +1,8 @@
-"""Forward and backward passes of a sparse network, vectorised across the patterns of a block.
+"""Forward and backward passes of a sparse network, vectorized across the samples of a block.
 
-`units` has a row for each hidden unit and for each output. It holds in turn their
-sums, their activities and their error derivatives. Gradients stay spread over the lanes
-of a register until the last block.
+`blocks` has shape (n_blocks, inputs, BLOCK). `units` is scratch memory of shape (hidden + outputs,
+BLOCK), which holds in turn the units' sums, their activations and the loss's derivatives.
+Gradients stay spread over the SIMD lanes of a register until the last block.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,6 @@ from facefront.compute.simd import (
     store,
     tanh,
 )
-from facefront.network.patterns import BLOCK
 from facefront.network.strips import (
     REGISTER,
     STRIP,
@@ -36,8 +35,10 @@ from facefront.network.strips import (
     store_strip,
 )
 
+BLOCK = 128  # samples: one strip, or two where registers are few
 
-class Schedule(NamedTuple):
+
+class ConnectionSchedule(NamedTuple):
     """The input connections in the order of their visit, cut into runs that feed one unit each.
 
     Unsigned indices spare the kernels Numba's handling of negative ones.
@@ -50,72 +51,77 @@ class Schedule(NamedTuple):
     parameter_order: NDArray[np.uint32]  # scheduled weights, then biases, then output weights
 
 
-class Workspace(NamedTuple):
-    """A topology, with the memory to run it in. Not to be shared between threads."""
+class NetworkWorkspace(NamedTuple):
+    """A network's topology with the scratch memory to run it. Not thread-safe."""
 
-    schedule: Schedule
+    schedule: ConnectionSchedule
     units: Float32Array
     gradient_lanes: Float32Array
 
 
 @kernel
-def compute_scores(
-    workspace: Workspace, parameters: Float32Array, blocks: Float32Array, scores: Float32Array
+def score_blocks(
+    workspace: NetworkWorkspace,
+    parameters: Float32Array,
+    blocks: Float32Array,
+    scores: Float32Array,
 ) -> None:
-    """Write `scores`, which is [block][output][pattern]."""
+    """Run the forward pass, and write the outputs to `scores` as (n_blocks, outputs, BLOCK)."""
     schedule, units, _ = workspace
-    weights = _scheduled(schedule, parameters)
+    weights = _reorder_parameters(schedule, parameters)
     size = (len(units) - schedule.hidden) * BLOCK
     for block in range(len(blocks)):
         _forward(schedule, weights, blocks[block], units)
-        for at in range(0, size, STRIP):
-            store_strip(scores, block * size + at, load_strip(units, schedule.hidden * BLOCK + at))
+        for offset in range(0, size, STRIP):
+            store_strip(
+                scores, block * size + offset, load_strip(units, schedule.hidden * BLOCK + offset)
+            )
 
 
 @kernel
-def compute_errors(
-    workspace: Workspace,
+def squared_error_blocks(
+    workspace: NetworkWorkspace,
     parameters: Float32Array,
     blocks: Float32Array,
     targets: Float32Array,
     gradient: Float32Array,
 ) -> tuple[float, int]:
-    """The sum of squared errors and the number of mistakes.
+    """Return a one-output network's sum of squared errors and its misclassification count.
 
-    Also writes half the gradient of that sum, unless `gradient` is empty.
+    Unless `gradient` is empty, it receives the gradient of half that sum.
     """
     schedule, units, gradient_lanes = workspace
-    weights = _scheduled(schedule, parameters)
+    weights = _reorder_parameters(schedule, parameters)
     gradient_lanes[: len(gradient)] = 0
-    squares, mistakes = 0.0, 0
+    squared_error, n_errors = 0.0, 0
     for block in range(len(blocks)):
         _forward(schedule, weights, blocks[block], units)
-        block_squares, block_mistakes = _compare(targets, block * BLOCK, units)
-        squares += lane_sum(block_squares)
-        mistakes += lane_sum(block_mistakes)
+        block_squared_error, block_errors = _squared_error(targets, block * BLOCK, units)
+        squared_error += lane_sum(block_squared_error)
+        n_errors += lane_sum(block_errors)
         if len(gradient) > 0:
             _backward_to_hidden(schedule, weights, units, gradient_lanes)
             _backward_to_inputs(schedule, blocks[block], units, gradient_lanes)
-    _gather(schedule, gradient_lanes, gradient)
-    return squares, mistakes
+    _reduce_gradient(schedule, gradient_lanes, gradient)
+    return squared_error, n_errors
 
 
 @inline
-def cross_entropy(
-    workspace: Workspace,
+def cross_entropy_blocks(
+    workspace: NetworkWorkspace,
     parameters: Float32Array,
     blocks: Float32Array,
     targets: Float32Array,
-    shares: Float32Array,
+    sample_weights: Float32Array,
     gradient: Float32Array,
 ) -> float:
-    """The sum of the patterns' cross-entropies, each times its share. Also writes its gradient.
+    """Return the cross-entropy summed over the samples, and write its gradient to `gradient`.
 
-    `targets` is [block][output][pattern], of the values that `targets_of` gives.
-    A share is 1, or 0 for padding.
+    `targets` has shape (n_blocks, outputs, BLOCK), with the values of `encode_targets`. A sample's
+    weight is 1, or 0 for padding.
     """
     schedule, units, gradient_lanes = workspace
-    weights = _scheduled(schedule, parameters)
+    weights = _reorder_parameters(schedule, parameters)
     gradient_lanes[:] = 0
     loss, lanes = 0.0, np.empty(LANES, np.float32)
     for block in range(len(blocks)):
@@ -123,57 +129,73 @@ def cross_entropy(
         # Multiplying the softmaxes' denominators leaves one logarithm for each lane of a block.
         margins, denominators = splat(np.float32(0)), splat(np.float32(1))
         for lane in range(0, BLOCK, LANES):
-            share, at = load(shares, block * BLOCK + lane), schedule.hidden * BLOCK + lane
+            sample_weight, offset = (
+                load(sample_weights, block * BLOCK + lane),
+                schedule.hidden * BLOCK + lane,
+            )
             if len(units) == schedule.hidden + 1:
-                margin, denominator = _logistic(units, at, load(targets[block], lane), share)
+                margin, denominator = _logistic(
+                    units, offset, load(targets[block], lane), sample_weight
+                )
             else:
-                margin, denominator = _softmax(units, at, targets[block], lane, share)
-            margins = fma(margin, share, margins)
-            denominators = denominators * select(share > 0.0, denominator, 1.0)
+                margin, denominator = _softmax(units, offset, targets[block], lane, sample_weight)
+            margins = fma(margin, sample_weight, margins)
+            denominators = denominators * select(sample_weight > 0.0, denominator, 1.0)
         store(lanes, 0, denominators)
         loss += lane_sum(margins)
         for product in lanes:
             loss += np.log(product)
         _backward_to_hidden(schedule, weights, units, gradient_lanes)
         _backward_to_inputs(schedule, blocks[block], units, gradient_lanes)
-    _gather(schedule, gradient_lanes, gradient)
+    _reduce_gradient(schedule, gradient_lanes, gradient)
     return loss
 
 
 @inline
-def _logistic(units: Float32Array, at: int, target: Vector, share: Vector) -> tuple[Vector, Vector]:
-    """`_softmax` over the score and its negative."""
-    score = load(units, at)
+def _logistic(
+    units: Float32Array, offset: int, target: Vector, sample_weight: Vector
+) -> tuple[Vector, Vector]:
+    """Return (m, d) of the binary cross-entropy m + log d, for one vector of samples.
+
+    The scores at `offset` in `units` are replaced by the loss's derivatives.
+    """
+    score = load(units, offset)
     smaller = exp(min(abs(score), 15.0) * -2.0)
-    answer = (1.0 - smaller) / (1.0 + smaller)
-    store(units, at, (select(score < 0.0, -answer, answer) - target) * share)
+    activation = (1.0 - smaller) / (1.0 + smaller)
+    store(units, offset, (select(score < 0.0, -activation, activation) - target) * sample_weight)
     return abs(score) - target * score, 1.0 + smaller
 
 
 @inline
 def _softmax(
-    units: Float32Array, at: int, targets: Float32Array, lane: int, share: Vector
+    units: Float32Array, offset: int, targets: Float32Array, lane: int, sample_weight: Vector
 ) -> tuple[Vector, Vector]:
-    """m and d of the loss m + log d. Replaces the scores by their error derivatives."""
-    top = load(units, at)
+    """Return (m, d) of the softmax cross-entropy m + log d, for one vector of samples.
+
+    The scores at `offset` in `units` are replaced by the loss's derivatives.
+    """
+    max_score = load(units, offset)
     for output in range(1, len(targets)):
-        top = max(top, load(units, at + output * BLOCK))
+        max_score = max(max_score, load(units, offset + output * BLOCK))
     margin = denominator = splat(np.float32(0))
     for output in range(len(targets)):
-        gap = top - load(units, at + output * BLOCK)
+        gap = max_score - load(units, offset + output * BLOCK)
         margin = fma(load(targets, output * BLOCK + lane), gap, margin)
         power = exp(-min(gap, 30.0))  # smaller powers would give slow, subnormal gradients
-        store(units, at + output * BLOCK, power)
+        store(units, offset + output * BLOCK, power)
         denominator = denominator + power
-    scale = share / denominator
+    scale = sample_weight / denominator
     for output in range(len(targets)):
-        probability = load(units, at + output * BLOCK) * scale
-        store(units, at + output * BLOCK, probability - load(targets, output * BLOCK + lane))
+        probability = load(units, offset + output * BLOCK) * scale
+        store(units, offset + output * BLOCK, probability - load(targets, output * BLOCK + lane))
     return margin, denominator
 
 
 @inline
-def _gather(schedule: Schedule, lanes: Float32Array, gradient: Float32Array) -> None:
+def _reduce_gradient(
+    schedule: ConnectionSchedule, lanes: Float32Array, gradient: Float32Array
+) -> None:
+    """Sum each parameter's SIMD lanes, and write the totals to `gradient` in parameter order."""
     for position in range(len(gradient)):
         total = np.float32(0)
         for lane in range(REGISTER):
@@ -182,7 +204,8 @@ def _gather(schedule: Schedule, lanes: Float32Array, gradient: Float32Array) -> 
 
 
 @inline
-def _scheduled(schedule: Schedule, parameters: Float32Array) -> Float32Array:
+def _reorder_parameters(schedule: ConnectionSchedule, parameters: Float32Array) -> Float32Array:
+    """Return a copy of `parameters` in the order in which the schedule visits them."""
     weights = np.empty(len(parameters), np.float32)
     for position in range(len(parameters)):
         weights[position] = parameters[schedule.parameter_order[position]]
@@ -191,9 +214,9 @@ def _scheduled(schedule: Schedule, parameters: Float32Array) -> Float32Array:
 
 @inline
 def _forward(
-    schedule: Schedule, weights: Float32Array, block: Float32Array, units: Float32Array
+    schedule: ConnectionSchedule, weights: Float32Array, block: Float32Array, units: Float32Array
 ) -> None:
-    """Leave the hidden units' activities and the outputs' scores."""
+    """Run one block forward, leaving hidden activations and output scores in `units`."""
     hidden, outputs = schedule.hidden, len(units) - schedule.hidden
     biases = len(schedule.input_offsets)
     output_weights = biases + len(units)
@@ -201,45 +224,55 @@ def _forward(
         for lane in range(0, BLOCK, LANES):
             store(units, unit * BLOCK + lane, splat(weights[biases + unit]))
     for run, target in enumerate(schedule.run_units):
-        for at in range(0, BLOCK, STRIP):
-            total = load_strip(units, target * BLOCK + at)
+        for offset in range(0, BLOCK, STRIP):
+            total = load_strip(units, target * BLOCK + offset)
             for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
-                inputs = load_strip(block, schedule.input_offsets[connection] + at)
+                inputs = load_strip(block, schedule.input_offsets[connection] + offset)
                 total = add_scaled(total, splat(weights[connection]), inputs)
-            store_strip(units, target * BLOCK + at, total)
+            store_strip(units, target * BLOCK + offset, total)
     for lane in range(0, hidden * BLOCK, LANES):
         store(units, lane, tanh(load(units, lane)))
     for output in range(outputs):
-        for at in range(0, BLOCK, STRIP):
-            score = load_strip(units, (hidden + output) * BLOCK + at)
+        for offset in range(0, BLOCK, STRIP):
+            score = load_strip(units, (hidden + output) * BLOCK + offset)
             for unit in range(hidden):
                 weight = weights[output_weights + unit * outputs + output]
                 if weight != 0:
-                    score = add_scaled(score, splat(weight), load_strip(units, unit * BLOCK + at))
-            store_strip(units, (hidden + output) * BLOCK + at, score)
+                    score = add_scaled(
+                        score, splat(weight), load_strip(units, unit * BLOCK + offset)
+                    )
+            store_strip(units, (hidden + output) * BLOCK + offset, score)
 
 
 @inline
-def _compare(targets: Float32Array, first: int, units: Float32Array) -> tuple[Vector, Vector]:
-    """Squared errors and mistakes by lane. Replaces the score by its error derivative."""
+def _squared_error(targets: Float32Array, first: int, units: Float32Array) -> tuple[Vector, Vector]:
+    """Return one block's squared errors and misclassification counts, per SIMD lane.
+
+    The block's targets start at index `first`. Its scores in `units` are replaced by the loss's
+    derivatives.
+    """
     output = (len(units) - 1) * BLOCK
-    squares, mistakes = splat(np.float32(0)), splat(np.int32(0))
+    squared_error, n_errors = splat(np.float32(0)), splat(np.int32(0))
     for lane in range(0, BLOCK, LANES):
         target, score = load(targets, first + lane), load(units, output + lane)
-        answer = tanh(score)
-        miss = (answer - target) * abs(target)  # nothing for padding
-        squares = fma(miss, miss, squares)
+        activation = tanh(score)
+        residual = (activation - target) * abs(target)  # nothing for padding
+        squared_error = fma(residual, residual, squared_error)
         wrong = ((score > 0.0) & (target < 0.0)) | ((score <= 0.0) & (target > 0.0))
-        mistakes = select(wrong, mistakes + 1, mistakes)
-        store(units, output + lane, miss * _slope(answer))
-    return squares, mistakes
+        n_errors = select(wrong, n_errors + 1, n_errors)
+        store(units, output + lane, residual * _tanh_derivative(activation))
+    return squared_error, n_errors
 
 
 @inline
 def _backward_to_hidden(
-    schedule: Schedule, weights: Float32Array, units: Float32Array, lanes: Float32Array
+    schedule: ConnectionSchedule, weights: Float32Array, units: Float32Array, lanes: Float32Array
 ) -> None:
-    """Add the gradients of biases and output weights. Replaces activities by error derivatives."""
+    """Backpropagate one block from the outputs to the hidden units.
+
+    The gradients of biases and output weights are added to `lanes`, and the activations in `units`
+    are replaced by the loss's derivatives.
+    """
     hidden, outputs = schedule.hidden, len(units) - schedule.hidden
     biases = len(schedule.input_offsets)
     output_weights = biases + len(units)
@@ -248,27 +281,29 @@ def _backward_to_hidden(
             accumulate(lanes, biases + unit, load(units, unit * BLOCK + lane))
     for unit in range(hidden):
         if outputs == 1:
-            _backward_from_one(weights, units, lanes, unit, biases + unit, output_weights + unit)
+            _backward_from_single_output(
+                weights, units, lanes, unit, biases + unit, output_weights + unit
+            )
             continue
-        for at in range(0, BLOCK, STRIP):
-            activities = load_strip(units, unit * BLOCK + at)
+        for offset in range(0, BLOCK, STRIP):
+            activities = load_strip(units, unit * BLOCK + offset)
             total = repeat_vector(splat(np.float32(0)))
             for output in range(outputs):
                 position = output_weights + unit * outputs + output
                 if weights[position] != 0:
-                    deltas = load_strip(units, (hidden + output) * BLOCK + at)
+                    deltas = load_strip(units, (hidden + output) * BLOCK + offset)
                     accumulate(lanes, position, dot_lanes(deltas, activities))
                     total = add_scaled(total, splat(weights[position]), deltas)
-            of_bias = splat(np.float32(0))
+            bias_gradient = splat(np.float32(0))
             for vector in range(len(total)):
-                delta = total[vector] * _slope(activities[vector])
-                store(units, unit * BLOCK + at + vector * LANES, delta)
-                of_bias = of_bias + delta
-            accumulate(lanes, biases + unit, of_bias)
+                delta = total[vector] * _tanh_derivative(activities[vector])
+                store(units, unit * BLOCK + offset + vector * LANES, delta)
+                bias_gradient = bias_gradient + delta
+            accumulate(lanes, biases + unit, bias_gradient)
 
 
 @inline
-def _backward_from_one(
+def _backward_from_single_output(
     weights: Float32Array,
     units: Float32Array,
     lanes: Float32Array,
@@ -276,31 +311,38 @@ def _backward_from_one(
     bias: int,
     output_weight: int,
 ) -> None:
-    """For one hidden unit of a network with one output, in a single sweep."""
-    of_bias = of_weight = splat(np.float32(0))
+    """Backpropagate one block to one hidden `unit` of a one-output network, in a single sweep.
+
+    `bias` and `output_weight` are the indices of its two parameters in `weights` and `lanes`.
+    """
+    bias_gradient = weight_gradient = splat(np.float32(0))
     for lane in range(0, BLOCK, LANES):
         activity = load(units, unit * BLOCK + lane)
         output_delta = load(units, (len(units) - 1) * BLOCK + lane)
-        delta = output_delta * weights[output_weight] * _slope(activity)
+        delta = output_delta * weights[output_weight] * _tanh_derivative(activity)
         store(units, unit * BLOCK + lane, delta)
-        of_bias, of_weight = of_bias + delta, fma(output_delta, activity, of_weight)
-    accumulate(lanes, bias, of_bias)
-    accumulate(lanes, output_weight, of_weight)
+        bias_gradient, weight_gradient = (
+            bias_gradient + delta,
+            fma(output_delta, activity, weight_gradient),
+        )
+    accumulate(lanes, bias, bias_gradient)
+    accumulate(lanes, output_weight, weight_gradient)
 
 
 @inline
 def _backward_to_inputs(
-    schedule: Schedule, block: Float32Array, units: Float32Array, lanes: Float32Array
+    schedule: ConnectionSchedule, block: Float32Array, units: Float32Array, lanes: Float32Array
 ) -> None:
+    """Add one block's gradients of the input weights to `lanes`."""
     for run, target in enumerate(schedule.run_units):
-        for at in range(0, BLOCK, STRIP):
-            delta = load_strip(units, target * BLOCK + at)
+        for offset in range(0, BLOCK, STRIP):
+            delta = load_strip(units, target * BLOCK + offset)
             for connection in range(schedule.run_starts[run], schedule.run_starts[run + 1]):
-                inputs = load_strip(block, schedule.input_offsets[connection] + at)
+                inputs = load_strip(block, schedule.input_offsets[connection] + offset)
                 accumulate(lanes, connection, dot_lanes(delta, inputs))
 
 
 @inline
-def _slope(activity: Vector) -> Vector:
-    """The derivative of tanh, never 0: Rprop needs only its sign to free a saturated unit."""
+def _tanh_derivative(activity: Vector) -> Vector:
+    """Return tanh's derivative from its value, floored so that Rprop can free a saturated unit."""
     return max(fma(-activity, activity, 1.0), 1e-6)

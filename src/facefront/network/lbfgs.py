@@ -1,4 +1,8 @@
-"""Training on the penalised cross-entropy, by L-BFGS (Liu and Nocedal 1989)."""
+"""The default training: L-BFGS (Liu and Nocedal 1989) on the penalized cross-entropy.
+
+The optimizer is a kernel and not SciPy's, which is slower on networks this small and holds the GIL
+between evaluations. docs/results/evolution.md has the measurement.
+"""
 
 from typing import NamedTuple
 
@@ -8,70 +12,75 @@ from facefront.base.arrays import Float32Array, Float64Array, Int32Array
 from facefront.compute.jit import inline, kernel
 from facefront.compute.threads import raise_if_cancelled
 from facefront.network.genome import Network
-from facefront.network.kernels import Workspace, cross_entropy
-from facefront.network.passes import check_inputs, workspace_for
-from facefront.network.patterns import ClassPatterns
+from facefront.network.kernels import NetworkWorkspace, cross_entropy_blocks
+from facefront.network.passes import SampleBlocks, check_inputs, make_workspace
 
-KNEE = 0.1
-SMOOTHING = 2.0
+PENALTY_KNEE = 0.1  # the weight at which the penalty turns from quadratic to linear
+SMOOTHING = 2.0  # the penalty on a difference of adjacent weights, relative to that on a weight
 
 _MEMORY = 10  # steps
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
-_LEAST_GAIN = 2e-5  # of the loss, in a step; a few smaller ones in a row end the training
+_MIN_GAIN = 2e-5  # of the loss, in a step; a few smaller ones in a row end the training
 _BIAS_DECAY = 0.01  # of the penalty: enough to keep the bias of an absent class finite
-_WORK_A_CALL = 4 * 10**9  # connections times patterns times passes: about half a second
+_WORK_PER_CALL = 4 * 10**9  # connections times samples times passes: about half a second
 
 
-class Trained(NamedTuple):
+class LbfgsResult(NamedTuple):
+    """A trained network, its loss, and the number of steps taken."""
+
     network: Network
     loss: float  # the mean cross-entropy, plus the penalty
     iterations: int
 
 
-def train(
+def train_lbfgs(
     network: Network,
-    patterns: ClassPatterns,
+    samples: SampleBlocks,
     decay: float,
     iterations: int,
     shape: tuple[int, int] | None = None,
-) -> Trained:
-    """Take at most `iterations` steps.
+) -> LbfgsResult:
+    """Train a network's weights for at most `iterations` L-BFGS steps.
 
-    A weight w adds decay x 2k (sqrt(w^2 + k^2) - k) to the mean loss, where k is `KNEE`. Well
-    under the knee that is decay x w^2. Over it, it grows like the lasso's penalty.
+    A weight w adds decay x 2k (sqrt(w^2 + k^2) - k) to the mean cross-entropy, where k is
+    `PENALTY_KNEE`. That is about decay x w^2 for small weights, and grows like the lasso's penalty
+    for large ones.
 
-    For windows of a `shape` the weights are to be smooth, not sparse. There is no knee, and the
-    step between a unit's weights for adjacent pixels counts as `SMOOTHING` weights of its size.
+    Given a window `shape`, weights are made smooth and not sparse: the penalty is quadratic
+    throughout, and also applies to differences between a unit's weights for adjacent pixels.
     """
-    check_inputs(network.inputs, patterns.blocks)
-    parameters, workspace = network.parameters(), workspace_for(network)
+    check_inputs(network.inputs, samples.blocks)
+    parameters, workspace = network.parameters(), make_workspace(network)
     biases = slice(len(network.sources), len(network.sources) + len(network.biases))
     strengths = np.full(len(parameters), decay, np.float64)
     strengths[biases] *= _BIAS_DECAY
-    objective = _Objective(
+    objective = _PenalizedLoss(
         workspace,
-        patterns.blocks,
-        patterns.targets,
-        patterns.shares,
-        patterns.count,
+        samples.blocks,
+        samples.targets,
+        samples.sample_weights,
+        samples.count,
         strengths,
-        knee=KNEE if shape is None else np.inf,
-        pairs=_adjacent_weights(network, shape),
+        knee=PENALTY_KNEE if shape is None else np.inf,
+        pairs=_adjacent_weight_pairs(network, shape),
         pair_strength=SMOOTHING * decay,
     )
     history = np.zeros((2, _MEMORY, len(parameters)))
-    stride, done = max(2, _WORK_A_CALL // (len(parameters) * patterns.count)), 0
+    stride, done = max(2, _WORK_PER_CALL // (len(parameters) * samples.count)), 0
     while True:
         raise_if_cancelled()
         wanted = min(stride, iterations - done)
         loss, taken = _minimize(objective, parameters, history, done, wanted)
         done += taken
         if taken < wanted or done == iterations:
-            return Trained(network.with_parameters(parameters), loss, done)
+            return LbfgsResult(network.with_parameters(parameters), loss, done)
 
 
-def _adjacent_weights(network: Network, shape: tuple[int, int] | None) -> Int32Array:
-    """(pairs, 2) of indices into the parameters, where -1 stands for an absent weight."""
+def _adjacent_weight_pairs(network: Network, shape: tuple[int, int] | None) -> Int32Array:
+    """Return (n_pairs, 2) parameter indices of each unit's weights for adjacent pixels.
+
+    An absent weight has the index -1. There are no pairs if `shape` is None.
+    """
     if shape is None:
         return np.empty((0, 2), np.int32)
     index = np.full((len(network.biases), network.inputs), -1, np.int32)
@@ -82,12 +91,14 @@ def _adjacent_weights(network: Network, shape: tuple[int, int] | None) -> Int32A
     return np.column_stack([first, second])[np.maximum(first, second) >= 0]
 
 
-class _Objective(NamedTuple):
-    workspace: Workspace
+class _PenalizedLoss(NamedTuple):
+    """The data and the penalty strengths of the training loss, in a form that kernels take."""
+
+    workspace: NetworkWorkspace
     blocks: Float32Array
     targets: Float32Array
-    shares: Float32Array
-    patterns: int
+    sample_weights: Float32Array
+    n_samples: int
     strengths: Float64Array
     knee: float
     pairs: Int32Array
@@ -96,11 +107,16 @@ class _Objective(NamedTuple):
 
 @kernel
 def _minimize(
-    objective: _Objective, parameters: Float32Array, history: Float64Array, first: int, steps: int
+    objective: _PenalizedLoss,
+    parameters: Float32Array,
+    history: Float64Array,
+    first: int,
+    steps: int,
 ) -> tuple[float, int]:
-    """Move `parameters` by the steps from `first` on. Gives their loss, and the steps taken.
+    """Take up to `steps` L-BFGS steps in place, and return the loss and the number taken.
 
-    `history` holds the latest changes of the parameters and of the gradient, as two rings.
+    `first` counts the steps of earlier calls. `history` is a pair of ring buffers, of the latest
+    changes in the parameters and in the gradient.
     """
     size = len(parameters)
     gradient, new_gradient, direction = np.empty(size), np.empty(size), np.empty(size)
@@ -122,7 +138,7 @@ def _minimize(
             history[0, step % _MEMORY, i] = trial[i] - parameters[i]
             history[1, step % _MEMORY, i] = new_gradient[i] - gradient[i]
             parameters[i], gradient[i] = trial[i], new_gradient[i]
-        stalls = stalls + 1 if loss - new_loss < _LEAST_GAIN * loss else 0
+        stalls = stalls + 1 if loss - new_loss < _MIN_GAIN * loss else 0
         loss = new_loss
         if stalls == 3:
             return loss, step + 1 - first
@@ -130,14 +146,17 @@ def _minimize(
 
 
 @kernel
-def _evaluate(objective: _Objective, parameters: Float32Array, gradient: Float64Array) -> float:
-    workspace, blocks, targets, shares, patterns, strengths, knee, pairs, pair_strength = objective
+def _evaluate(objective: _PenalizedLoss, parameters: Float32Array, gradient: Float64Array) -> float:
+    """Return the mean cross-entropy plus the penalties, and write its gradient to `gradient`."""
+    workspace, blocks, targets, weights, n_samples, strengths, knee, pairs, pair_strength = (
+        objective
+    )
     sums = np.empty(len(parameters), np.float32)
-    loss = cross_entropy(workspace, parameters, blocks, targets, shares, sums) / patterns
+    loss = cross_entropy_blocks(workspace, parameters, blocks, targets, weights, sums) / n_samples
     for i in range(len(parameters)):
         penalty, slope = _penalty(np.float64(parameters[i]), strengths[i], knee)
         loss += penalty
-        gradient[i] = sums[i] / patterns + slope
+        gradient[i] = sums[i] / n_samples + slope
     for pair in range(len(pairs)):
         i, j = pairs[pair, 0], pairs[pair, 1]
         step = (parameters[i] if i >= 0 else 0.0) - (parameters[j] if j >= 0 else 0.0)
@@ -152,7 +171,7 @@ def _evaluate(objective: _Objective, parameters: Float32Array, gradient: Float64
 
 @inline
 def _penalty(weight: float, strength: float, knee: float) -> tuple[float, float]:
-    """Its value and its derivative."""
+    """Return the pseudo-Huber penalty on one weight, and its derivative."""
     root = np.sqrt(1 + (weight / knee) ** 2)
     return 2 * strength * weight * weight / (root + 1), 2 * strength * weight / root
 
@@ -161,9 +180,12 @@ def _penalty(weight: float, strength: float, knee: float) -> tuple[float, float]
 def _find_direction(
     history: Float64Array, step: int, gradient: Float64Array, direction: Float64Array
 ) -> None:
-    """The two-loop recursion. It passes over steps along which the loss curved downwards."""
+    """Write the L-BFGS search direction to `direction`, by the two-loop recursion.
+
+    Past steps along which the loss curved downward are skipped.
+    """
     moves, changes = history[0], history[1]
-    curvatures, shares, scale = np.empty(_MEMORY), np.empty(_MEMORY), 0.0
+    curvatures, alphas, scale = np.empty(_MEMORY), np.empty(_MEMORY), 0.0
     for i in range(len(gradient)):
         direction[i] = -gradient[i]
     for past in range(step - 1, max(step - _MEMORY, 0) - 1, -1):
@@ -171,20 +193,21 @@ def _find_direction(
         curvatures[k] = _dot(moves[k], changes[k])
         if curvatures[k] > 1e-12:
             scale = scale or curvatures[k] / _dot(changes[k], changes[k])
-            shares[k] = _dot(moves[k], direction) / curvatures[k]
-            _add_scaled(direction, -shares[k], changes[k])
+            alphas[k] = _dot(moves[k], direction) / curvatures[k]
+            _add_scaled(direction, -alphas[k], changes[k])
     scale = scale or 1 / max(1.0, np.sqrt(_dot(gradient, gradient)))
     for i in range(len(gradient)):
         direction[i] *= scale
     for past in range(max(step - _MEMORY, 0), step):
         k = past % _MEMORY
         if curvatures[k] > 1e-12:
-            share = shares[k] - _dot(changes[k], direction) / curvatures[k]
-            _add_scaled(direction, share, moves[k])
+            correction = alphas[k] - _dot(changes[k], direction) / curvatures[k]
+            _add_scaled(direction, correction, moves[k])
 
 
 @inline
 def _dot(first: Float64Array, second: Float64Array) -> float:
+    """Return the dot product of two vectors."""
     even = odd = 0.0  # two sums halve the wait for each addition
     for i in range(1, len(first), 2):
         even += first[i - 1] * second[i - 1]
@@ -194,5 +217,6 @@ def _dot(first: Float64Array, second: Float64Array) -> float:
 
 @inline
 def _add_scaled(total: Float64Array, factor: float, values: Float64Array) -> None:
+    """Add ``factor * values`` to `total` in place."""
     for i in range(len(total)):
         total[i] += factor * values[i]

@@ -1,6 +1,6 @@
-"""Running a network over patterns: scores, errors and gradients."""
+"""Running a network on samples: their memory layout, and scores, probabilities and errors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,114 +8,146 @@ from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.simd import aligned_zeros
 from facefront.network.genome import Network
-from facefront.network.kernels import Schedule, Workspace, compute_errors, compute_scores
-from facefront.network.patterns import BLOCK, Patterns, to_blocks
+from facefront.network.kernels import (
+    BLOCK,
+    ConnectionSchedule,
+    NetworkWorkspace,
+    score_blocks,
+    squared_error_blocks,
+)
 from facefront.network.strips import REGISTER
 
 # All units read this many inputs of a block (24 kB) before any reads the next, so that
 # each input comes into the first-level cache once.
-_TILE = 48
-_NO_GRADIENT = np.empty(0, np.float32)
+_INPUTS_PER_TILE = 48
 
 
-class Errors(NamedTuple):
-    """Totals over some patterns."""
+class SampleBlocks:
+    """Preprocessed rows and their class indices, laid out for the kernels.
 
-    patterns: int
-    squares: float
-    mistakes: int
+    `blocks` is (n_blocks, inputs, BLOCK), so that a connection takes a few whole vector
+    operations. `targets` is (n_blocks, outputs, BLOCK). The last block is padded with zeros, and
+    `sample_weights` is 1 for a row and 0 for padding.
+    """
+
+    def __init__(self, rows: Array, labels: Array, classes: int = 2) -> None:
+        if len(rows) == 0 or len(rows) != len(labels):
+            raise InputError(f"got {len(rows)} rows and {len(labels)} labels")
+        self.count, self.labels, self.classes = len(rows), labels, classes
+        self.blocks = _to_blocks(rows)
+        self.targets = _to_blocks(encode_targets(labels, classes))
+        self.sample_weights = _to_blocks(np.ones(self.count)).ravel()
+
+    def rows(self, max_blocks: int | None = None) -> Float32Array:
+        """Return the rows as (n, inputs): all, or those of the first `max_blocks` blocks."""
+        blocks = self.blocks[:max_blocks]
+        return blocks.transpose(0, 2, 1).reshape(-1, blocks.shape[1])[: self.count]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the rows, since unpickled blocks would not be aligned in memory."""
+        return SampleBlocks, (self.rows(), self.labels, self.classes)
+
+
+def encode_targets(labels: Int64Array, classes: int) -> Float32Array:
+    """Encode class indices as (n, outputs): -1 or +1 for two classes, and otherwise one-hot."""
+    targets = 2 * labels[:, None] - 1 if classes == 2 else labels[:, None] == np.arange(classes)
+    return np.asarray(targets, np.float32)
+
+
+def _to_blocks(rows: Array) -> Float32Array:
+    """Copy rows or windows into an aligned, zero-padded (n_blocks, inputs, BLOCK) array."""
+    rows = rows.reshape(len(rows), -1)
+    blocks: Float32Array = aligned_zeros((-(-len(rows) // BLOCK), rows.shape[1], BLOCK))
+    for block, start in zip(blocks, range(0, len(rows), BLOCK), strict=True):
+        part = rows[start : start + BLOCK]
+        block[:, : len(part)] = part.T
+    return blocks
+
+
+class ErrorTotals(NamedTuple):
+    """The summed squared error and the misclassifications over `n_samples` samples."""
+
+    n_samples: int
+    squared_error: float
+    n_errors: int
 
     @property
-    def mean_square(self) -> float:
-        return self.squares / self.patterns
+    def mse(self) -> float:
+        """The mean squared error."""
+        return self.squared_error / self.n_samples
 
     @property
-    def rate(self) -> float:
-        return self.mistakes / self.patterns
-
-    def joined(self, other: "Errors") -> "Errors":
-        return Errors(
-            self.patterns + other.patterns,
-            self.squares + other.squares,
-            self.mistakes + other.mistakes,
-        )
+    def error_rate(self) -> float:
+        """The fraction of samples that are misclassified."""
+        return self.n_errors / self.n_samples
 
 
-class Passes:
-    """One topology, ready to run with any parameters. Not to be shared between threads."""
-
-    def __init__(self, network: Network) -> None:
-        self._inputs = network.inputs
-        self._workspace = workspace_for(network)
-
-    def errors(
-        self, parameters: Float32Array, patterns: Patterns, gradient: Float32Array = _NO_GRADIENT
-    ) -> Errors:
-        """If `gradient` is given, it receives that of half the sum of squared errors."""
-        check_inputs(self._inputs, patterns.blocks)
-        totals = compute_errors(
-            self._workspace, parameters, patterns.blocks, patterns.targets, gradient
-        )
-        return Errors(patterns.count, *totals)
+def evaluate_errors(network: Network, samples: SampleBlocks) -> ErrorTotals:
+    """Return the squared error and the misclassifications of a one-output network on `samples`."""
+    check_inputs(network.inputs, samples.blocks)
+    workspace, no_gradient = make_workspace(network), np.empty(0, np.float32)
+    data = samples.blocks, samples.targets
+    totals = squared_error_blocks(workspace, network.parameters(), *data, no_gradient)
+    return ErrorTotals(samples.count, *totals)
 
 
-def errors(network: Network, patterns: Patterns) -> Errors:
-    return Passes(network).errors(network.parameters(), patterns)
+def predict_scores(network: Network, rows: Array) -> Float32Array:
+    """Return a network's raw outputs for preprocessed rows or windows, as (n, outputs).
 
-
-def scores(network: Network, rows: Array) -> Float32Array:
-    """For preprocessed rows or windows: (n, outputs), or (n,) where over 0 means positive."""
+    With one output the shape is (n,), and a score over 0 means the second class.
+    """
     shape = (len(rows), *network.output_weights.shape[1:])
     if len(rows) == 0:
         return np.empty(shape, np.float32)
-    blocks = to_blocks(rows)
+    blocks = _to_blocks(rows)
     check_inputs(network.inputs, blocks)
     result = np.empty((len(blocks), network.outputs, BLOCK), np.float32)
-    compute_scores(workspace_for(network), network.parameters(), blocks, result)
+    score_blocks(make_workspace(network), network.parameters(), blocks, result)
     return result.transpose(0, 2, 1).reshape(-1, *shape[1:])[: len(rows)]
 
 
-def winners(scores: Array) -> Int64Array:
-    """The index of the class that each row of scores speaks for."""
+def predict_classes(scores: Array) -> Int64Array:
+    """Convert the result of `predict_scores` to class indices of shape (n,)."""
     return np.asarray(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1), np.int64)
 
 
-def probabilities(scores: Array) -> Float64Array:
-    """(n, classes)."""
+def class_probabilities(scores: Array) -> Float64Array:
+    """Convert the result of `predict_scores` to probabilities of shape (n, classes)."""
     logits = np.outer(scores, [-1.0, 1.0]) if scores.ndim == 1 else scores.astype(np.float64)
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def brier_scores(scores: Array, labels: Int64Array) -> Float64Array:
-    """Each row's squared distance from its class: smoother than mistakes, and bounded."""
-    gaps = probabilities(scores)
+    """Return each row's Brier score: the squared distance of its probabilities from one-hot."""
+    gaps = class_probabilities(scores)
     gaps[np.arange(len(labels)), labels] -= 1
     return np.asarray((gaps**2).sum(axis=1))
 
 
-def workspace_for(network: Network) -> Workspace:
-    schedule = _schedule(network)
-    lanes = aligned_zeros((len(schedule.parameter_order), REGISTER))
-    return Workspace(schedule, aligned_zeros((len(network.biases), BLOCK)), lanes)
-
-
-def _schedule(network: Network) -> Schedule:
+def make_workspace(network: Network) -> NetworkWorkspace:
+    """Order a network's connections for the cache, and allocate the kernels' scratch memory."""
     rows = len(network.biases)
-    runs = network.sources.astype(np.int64) // _TILE * rows + network.targets
+    runs = network.sources.astype(np.int64) // _INPUTS_PER_TILE * rows + network.targets
     order = np.argsort(runs, kind="stable")
     runs = runs[order]
     firsts = np.flatnonzero(np.diff(runs, prepend=-1))
     others = len(order) + np.arange(rows + network.output_weights.size)
-    return Schedule(
+    schedule = ConnectionSchedule(
         hidden=network.hidden,
         run_units=(runs[firsts] % rows).astype(np.uint32),
         run_starts=np.append(firsts, len(order)).astype(np.uint32),
         input_offsets=network.sources[order].astype(np.uint32) * np.uint32(BLOCK),
         parameter_order=np.append(order, others).astype(np.uint32),
     )
+    lanes = aligned_zeros((len(schedule.parameter_order), REGISTER))
+    return NetworkWorkspace(schedule, aligned_zeros((rows, BLOCK)), lanes)
 
 
 def check_inputs(inputs: int, blocks: Float32Array) -> None:
+    """Raise `InputError` unless the samples in `blocks` have `inputs` features."""
     if blocks.shape[1] != inputs:
         raise InputError(f"the network has {inputs} inputs, but the data has {blocks.shape[1]}")
+
+
+scores = predict_scores  # TEMP-ALIAS

@@ -1,21 +1,33 @@
-"""iRprop+ (Igel and Hüsken 2003): a step size for each weight, led by its gradient's sign."""
+"""The paper's training: iRprop+ (Igel and Hüsken 2003) on the squared error, stopped early."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from facefront.base.arrays import Float32Array, Float64Array
 from facefront.compute.jit import kernel
+from facefront.compute.threads import raise_if_cancelled
+from facefront.network.genome import Network
+from facefront.network.kernels import NetworkWorkspace, squared_error_blocks
+from facefront.network.passes import ErrorTotals, SampleBlocks, check_inputs, make_workspace
 
 _FIRST_STEP = 0.0125
 _GROWTH = np.float32(1.2)
 _SHRINKAGE = np.float32(0.5)
-_SMALLEST_STEP = np.float32(1e-8)
-_LARGEST_STEP = np.float32(50)
+_MIN_STEP = np.float32(1e-8)
+_MAX_STEP = np.float32(50)
+
+_MAX_GENERALIZATION_LOSS = 5.0  # percent
+# Rprop's first steps jolt inherited weights, so a check after each would stop learning at once.
+_ITERATIONS_PER_CHECK = 5
+_SHORT_ITERATION = 10**9  # connections times samples; well under a tenth of a second
 
 
-class Rprop(NamedTuple):
-    """The parameters, and what is remembered of the last step. `take_step` changes all in place."""
+class RpropState(NamedTuple):
+    """The parameters, with each one's step size and last gradient sign, and the last error."""
 
     parameters: Float32Array
     steps: Float32Array
@@ -23,14 +35,15 @@ class Rprop(NamedTuple):
     error: Float64Array  # one number
 
     @classmethod
-    def start(cls, parameters: Float32Array) -> "Rprop":
+    def start(cls, parameters: Float32Array) -> "RpropState":
+        """Return the optimizer's initial state. `parameters` will be updated in place."""
         steps, signs = np.full_like(parameters, _FIRST_STEP), np.zeros_like(parameters)
         return cls(parameters, steps, signs, np.array([np.inf]))
 
 
 @kernel
-def take_step(rprop: Rprop, error: float, gradient: Float32Array) -> None:
-    """Move, given the error and its gradient at the current parameters."""
+def rprop_step(rprop: RpropState, error: float, gradient: Float32Array) -> None:
+    """Take one iRprop+ step in place, given the error and gradient at the current parameters."""
     parameters, steps, signs, last_error = rprop
     rose, zero = error > last_error[0], np.float32(0)
     last_error[0] = error
@@ -39,8 +52,104 @@ def take_step(rprop: Rprop, error: float, gradient: Float32Array) -> None:
         sign = np.float32(gradient[i] > 0) - np.float32(gradient[i] < 0)
         step, agreement = steps[i], sign * signs[i]
         flipped = agreement < 0
-        grown = np.minimum(step * _GROWTH, _LARGEST_STEP) if agreement > 0 else step
+        grown = np.minimum(step * _GROWTH, _MAX_STEP) if agreement > 0 else step
         undo = signs[i] * step if rose else zero
         parameters[i] += undo if flipped else -sign * grown
-        steps[i] = np.maximum(step * _SHRINKAGE, _SMALLEST_STEP) if flipped else grown
+        steps[i] = np.maximum(step * _SHRINKAGE, _MIN_STEP) if flipped else grown
         signs[i] = zero if flipped else sign
+
+
+@dataclass(frozen=True)
+class RpropSettings:
+    """At most `iterations` steps on the mean squared error + `weight_decay` x squared weights."""
+
+    iterations: int = 100
+    weight_decay: float = 0.0
+
+
+class RpropIterate(NamedTuple):
+    """A network's parameters after `iteration` steps, with its errors on both sets."""
+
+    iteration: int
+    parameters: Float32Array
+    train: ErrorTotals
+    val: ErrorTotals
+
+
+def train_rprop(
+    network: Network, train: SampleBlocks, val: SampleBlocks, settings: RpropSettings
+) -> tuple[RpropIterate, int]:
+    """Train a one-output network until its mean squared error on `val` is 5% over its best.
+
+    Returns the iterate with the lowest sum of train and val mean squared errors, and the number
+    of steps taken.
+    """
+    best_sum = best_val = math.inf
+    for iterate in iterate_rprop(network, train, val, settings):
+        if iterate.iteration == 0 or iterate.train.mse + iterate.val.mse < best_sum:
+            best, best_sum = iterate, iterate.train.mse + iterate.val.mse
+        best_val = min(best_val, iterate.val.mse)
+        is_overfitting = iterate.val.mse > best_val * (1 + _MAX_GENERALIZATION_LOSS / 100)
+        if is_overfitting and iterate.iteration % _ITERATIONS_PER_CHECK == 0:
+            break
+    return best, iterate.iteration
+
+
+def iterate_rprop(
+    network: Network, train: SampleBlocks, val: SampleBlocks, settings: RpropSettings
+) -> Iterator[RpropIterate]:
+    """Train on `train`, and yield the parameters and errors at the start and after each step."""
+    check_inputs(network.inputs, train.blocks)
+    check_inputs(network.inputs, val.blocks)
+    workspace, rprop = make_workspace(network), RpropState.start(network.parameters())
+    decay = np.float32(settings.weight_decay * train.count)  # the kernel sums over samples
+    data = (train.blocks, train.targets, val.blocks, val.targets)
+    # Threads that come back for the GIL after every short iteration wait for one another.
+    is_short = network.connections * (train.count + val.count) < _SHORT_ITERATION
+    stride, done = _ITERATIONS_PER_CHECK if is_short else 1, 0
+    while done <= settings.iterations:
+        raise_if_cancelled()
+        count = min(stride + (done == 0), settings.iterations + 1 - done)
+        snapshots, totals = (
+            np.empty((count, network.connections), np.float32),
+            np.empty((count, 2, 2)),
+        )
+        _run_iterations(workspace, rprop, *data, decay, snapshots, totals)
+        for parameters, (on_train, on_val) in zip(snapshots, totals.tolist(), strict=True):
+            train_errors = ErrorTotals(train.count, on_train[0], int(on_train[1]))
+            val_errors = ErrorTotals(val.count, on_val[0], int(on_val[1]))
+            yield RpropIterate(done, parameters, train_errors, val_errors)
+            done += 1
+
+
+@kernel
+def _run_iterations(
+    workspace: NetworkWorkspace,
+    rprop: RpropState,
+    train: Float32Array,
+    train_targets: Float32Array,
+    val: Float32Array,
+    val_targets: Float32Array,
+    decay: np.float32,
+    snapshots: Float32Array,
+    totals: Float64Array,
+) -> None:
+    """Take one iRprop+ step per row of `snapshots`, first recording the parameters there.
+
+    `totals` receives (squared error, misclassifications) on train and on val, as (steps, 2, 2).
+    """
+    parameters = rprop.parameters
+    gradient = np.empty_like(parameters)
+    for row in range(len(snapshots)):
+        loss, n_errors = squared_error_blocks(workspace, parameters, train, train_targets, gradient)
+        totals[row, 0, 0], totals[row, 0, 1] = loss, n_errors
+        totals[row, 1, 0], totals[row, 1, 1] = squared_error_blocks(
+            workspace, parameters, val, val_targets, gradient[:0]
+        )
+        for i in range(len(parameters)):
+            snapshots[row, i] = parameters[i]
+        if decay > 0:
+            for i in range(len(parameters)):
+                loss += decay * parameters[i] * parameters[i]
+                gradient[i] += decay * parameters[i]
+        rprop_step(rprop, loss, gradient)

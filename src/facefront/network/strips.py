@@ -1,4 +1,4 @@
-"""Strips: one value for each of many patterns, held in vector registers as a tuple.
+"""Strips: one float32 for each of many samples, held in vector registers as a tuple.
 
 A strip fills eight registers: enough independent sums to keep two multiply-add units of latency
 four busy, and few enough that none spills to memory.
@@ -31,32 +31,38 @@ _vector = VectorType(types.float32)
 _strip = types.UniTuple(_vector, _VECTORS)
 
 
-def _addresses(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> list[Any]:
+def _emit_addresses(
+    context: Any, builder: Any, array_type: Any, array: Any, index: Any
+) -> list[Any]:
+    """Emit LLVM pointers to each vector of the strip that starts at flat `index` of `array`."""
     first = emit_address(context, builder, array_type, array, index, STRIP)
     return [builder.gep(first, [ir.IntType(32)(k)]) for k in range(_VECTORS)]
 
 
-def _pairs(builder: Any, first: Any, second: Any) -> list[tuple[Any, Any]]:
+def _zip_strips(builder: Any, first: Any, second: Any) -> list[tuple[Any, Any]]:
+    """Unpack two LLVM strips, and return their vectors in pairs."""
     return list(zip(unpack_tuple(builder, first), unpack_tuple(builder, second), strict=True))
 
 
 @intrinsic
 def load_strip(_: Any, array: Any, index: Any) -> Any:
-    """The `STRIP` elements from `index` on, counted through the array's memory as if flat."""
+    """Load `STRIP` consecutive floats into registers, from flat `index` of `array`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        addresses = _addresses(context, builder, array, *values)
-        return context.make_tuple(builder, _strip, [builder.load(at, align=1) for at in addresses])
+        addresses = _emit_addresses(context, builder, array, *values)
+        return context.make_tuple(
+            builder, _strip, [builder.load(address, align=1) for address in addresses]
+        )
 
     return _strip(array, types.intp), generate
 
 
 @intrinsic
 def store_strip(_: Any, array: Any, index: Any, strip: Any) -> Any:
-    """Write where `load_strip` reads."""
+    """Store a strip's `STRIP` floats in `array`, starting at flat `index`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        addresses = _addresses(context, builder, array, *values[:2])
+        addresses = _emit_addresses(context, builder, array, *values[:2])
         for vector, address in zip(unpack_tuple(builder, values[2]), addresses, strict=True):
             builder.store(vector, address, align=1)
 
@@ -65,7 +71,7 @@ def store_strip(_: Any, array: Any, index: Any, strip: Any) -> Any:
 
 @intrinsic
 def repeat_vector(_: Any, vector: Any) -> Any:
-    """A strip of copies."""
+    """Return a strip filled with copies of one SIMD vector."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return context.make_tuple(builder, _strip, [values[0]] * _VECTORS)
@@ -75,10 +81,10 @@ def repeat_vector(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def add_scaled(_: Any, total: Any, factor: Any, strip: Any) -> Any:
-    """`total + factor * strip`, where the factor is a vector."""
+    """Return the strip ``total + factor * strip``, where `factor` is a SIMD vector."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pairs = _pairs(builder, values[2], values[0])
+        pairs = _zip_strips(builder, values[2], values[0])
         sums = [emit_call(builder, "fmuladd", values[1], *pair) for pair in pairs]
         return context.make_tuple(builder, _strip, sums)
 
@@ -87,10 +93,10 @@ def add_scaled(_: Any, total: Any, factor: Any, strip: Any) -> Any:
 
 @intrinsic
 def dot_lanes(_: Any, first: Any, second: Any) -> Any:
-    """A vector whose lanes add up to the dot product of two strips."""
+    """Return a SIMD vector whose lanes add up to the dot product of two strips."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        pairs = _pairs(builder, *values)
+        pairs = _zip_strips(builder, *values)
         chains = [builder.fmul(*pair) for pair in pairs[:2]]  # two, to halve the latency
         for k, pair in enumerate(pairs[2:]):
             chains[k % 2] = emit_call(builder, "fmuladd", *pair, chains[k % 2])
@@ -101,7 +107,7 @@ def dot_lanes(_: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def accumulate(_: Any, sums: Any, row: Any, vector: Any) -> Any:
-    """Add a vector's lanes to a row of `REGISTER` sums. Narrow rows keep more of them in cache."""
+    """Add a vector's lanes to ``sums[row]``, which is only `REGISTER` wide to stay in cache."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         parts = [

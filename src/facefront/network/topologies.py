@@ -9,7 +9,7 @@ import numpy as np
 from facefront.base.arrays import BoolArray, Float32Array
 from facefront.network.genome import DenseNetwork, Network
 
-_NEW_WEIGHT_LIMIT = 0.05
+_NEW_WEIGHT_LIMIT = 0.05  # the largest absolute value of a new weight
 
 
 class ReceptiveField(NamedTuple):
@@ -21,31 +21,36 @@ class ReceptiveField(NamedTuple):
     width: int
 
     def mask(self, shape: tuple[int, int]) -> BoolArray:
-        """Which inputs of a window of that shape lie in the field."""
+        """Return a flat boolean mask of the field's pixels in a (height, width) window."""
         inside = np.zeros(shape, np.bool_)
         inside[self.top : self.top + self.height, self.left : self.left + self.width] = True
         return inside.ravel()
 
 
-def new_weights(shape: int | tuple[int, ...], rng: np.random.Generator) -> Float32Array:
+def random_weights(shape: int | tuple[int, ...], rng: np.random.Generator) -> Float32Array:
+    """Draw initial float32 weights uniformly from -0.05 to 0.05."""
     return rng.uniform(-_NEW_WEIGHT_LIMIT, _NEW_WEIGHT_LIMIT, shape).astype(np.float32)
 
 
 def network_from_mask(hidden_mask: BoolArray, rng: np.random.Generator) -> Network:
-    """A hidden unit for each row of the mask, one output, and no direct connections."""
+    """Build an untrained one-output network from a (hidden, inputs) mask of connections."""
     hidden, inputs = hidden_mask.shape
     mask = np.vstack([hidden_mask, np.zeros(inputs, np.bool_)])
     return DenseNetwork(
-        new_weights(mask.shape, rng), mask, new_weights(hidden + 1, rng), new_weights(hidden, rng)
+        random_weights(mask.shape, rng),
+        mask,
+        random_weights(hidden + 1, rng),
+        random_weights(hidden, rng),
     ).to_sparse()
 
 
-def scaled_network(
+def fan_in_scaled_network(
     hidden_mask: BoolArray, classes: int, rng: np.random.Generator, *, direct: bool
 ) -> Network:
-    """A hidden unit for each row of the mask, with weights scaled by fan-in so that tanh bends.
+    """Build an untrained classifier from a (hidden, inputs) mask, scaling weights by fan-in.
 
-    With `direct`, the outputs also read every input.
+    The scaling keeps tanh in its nonlinear range. With `direct`, the outputs also read every
+    input.
     """
     (hidden, inputs), outputs = hidden_mask.shape, 1 if classes == 2 else classes
     matrix = rng.normal(size=(hidden + outputs, inputs + hidden))
@@ -60,22 +65,25 @@ def scaled_network(
 def network_from_fields(
     fields: Sequence[ReceptiveField], shape: tuple[int, int], rng: np.random.Generator
 ) -> Network:
-    """A hidden unit for each field."""
+    """Build an untrained one-output network with a hidden unit for each receptive field."""
     return network_from_mask(np.array([field.mask(shape) for field in fields]), rng)
 
 
 def dense_network(inputs: int, hidden: int, rng: np.random.Generator) -> Network:
-    """Hidden units that each read every input."""
+    """Build an untrained one-output network whose hidden units each read every input."""
     return network_from_mask(np.ones((hidden, inputs), np.bool_), rng)
 
 
 def reference_network(shape: tuple[int, int], rng: np.random.Generator) -> Network:
-    """The topology of Rowley, Baluja and Kanade, stretched to the window: 400-52-1 at 20x20."""
+    """Build the untrained face network of Rowley, Baluja and Kanade, stretched to `shape`.
+
+    It has 52 hidden units: two for each of the `reference_fields`.
+    """
     return network_from_fields(2 * reference_fields(shape), shape, rng)
 
 
 def reference_fields(shape: tuple[int, int]) -> list[ReceptiveField]:
-    """Four quarters, sixteen sixteenths and six overlapping horizontal stripes."""
+    """Return Rowley's 26 receptive fields: 4 quarters, 16 sixteenths and 6 horizontal stripes."""
     height, width = shape
     stripe = math.ceil(height / 4)
     stripes = [ReceptiveField(round(i * (height - stripe) / 5), 0, stripe, width) for i in range(6)]
@@ -83,7 +91,7 @@ def reference_fields(shape: tuple[int, int]) -> list[ReceptiveField]:
 
 
 def grid_fields(shape: tuple[int, int], parts: int) -> list[ReceptiveField]:
-    """A `parts` x `parts` tiling; fields overlap by a pixel where a side does not divide."""
+    """Tile a window with `parts` x `parts` fields, which overlap where a side does not divide."""
     return [
         ReceptiveField(top, left, height, width)
         for top, height in _spans(shape[0], parts)
@@ -92,5 +100,6 @@ def grid_fields(shape: tuple[int, int], parts: int) -> list[ReceptiveField]:
 
 
 def _spans(length: int, parts: int) -> list[tuple[int, int]]:
+    """Split `length` pixels into `parts` intervals, and return the (start, size) of each."""
     edges = [i * length / parts for i in range(parts + 1)]
     return [(int(edges[i]), math.ceil(edges[i + 1]) - int(edges[i])) for i in range(parts)]

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from facefront.classify.evolve.charts import draw_front, draw_trials
-from facefront.classify.evolve.page import column_shares, receptive_fields
+from facefront.classify.evolve.report import column_shares, receptive_fields
 from facefront.network.genome import DenseNetwork
 
 
@@ -21,23 +21,23 @@ def entry(hidden, error):
     return {"hidden": hidden, "weights": 100 * hidden + 1, "error": errors}
 
 
-def colours(tile):
+def colors(tile):
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(tile.image.split(",")[1]))), int)
     redness = pixels[..., 0] - pixels[..., 2]
-    return np.select([redness > 50, redness < -50], ["red", "blue"], "grey").tolist()
+    return np.select([redness > 50, redness < -50], ["red", "blue"], "gray").tolist()
 
 
 def lines(axes):
     return {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
 
 
-def test_fields_come_by_their_say_and_red_raises_the_score():
+def test_fields_come_by_their_influence_and_red_raises_the_score():
     weights = [[1, 0, 0, 0, 0, -1], [0, 0, 2, 0, 0, 0], [0, 0, 0, -3, 0, 0]]
     direct, strong, weak = receptive_fields(network(weights, [0.5, -4]), (2, 3))
     assert [tile.caption for tile in (direct, strong, weak)] == ["direct", "unit 2", "unit 1"]
-    assert colours(direct) == [["grey", "grey", "grey"], ["blue", "grey", "grey"]]
-    assert colours(strong) == [["grey", "grey", "blue"], ["grey", "grey", "grey"]]
-    assert colours(weak) == [["red", "grey", "grey"], ["grey", "grey", "blue"]]
+    assert colors(direct) == [["gray", "gray", "gray"], ["blue", "gray", "gray"]]
+    assert colors(strong) == [["gray", "gray", "blue"], ["gray", "gray", "gray"]]
+    assert colors(weak) == [["red", "gray", "gray"], ["gray", "gray", "blue"]]
 
 
 def test_a_column_has_the_weight_of_its_paths():
@@ -55,7 +55,12 @@ def test_the_front_is_drawn_by_its_own_cost_and_a_guesser_does_not_squash_it():
     run = {"front": front, "chosen": front[3], "settings": {"recipe": {"cost": "connections"}}}
     axes = Figure().add_subplot()
     draw_front(axes, run, entry(52, 0.2), "reference")
-    assert lines(axes)["test (chooses)"] == [[1, 0.5], [101, 0.08], [201, 0.06], [301, 0.05]]
+    assert lines(axes)["test (picks the network)"] == [
+        [1, 0.5],
+        [101, 0.08],
+        [201, 0.06],
+        [301, 0.05],
+    ]
     assert 0.2 < axes.get_ylim()[1] < 0.25
 
 
