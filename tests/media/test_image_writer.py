@@ -3,14 +3,17 @@ import io
 import resource
 import struct
 
+import av
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
 
 from facefront import InputError, sample_photo
-from facefront.media.deep_color import deep_tiff, deepened_png, read_deep_colour
 from facefront.media.drawing import numbered_key, write_image
-from facefront.media.image_writer import ImageFile, encode_image
+from facefront.media.image_writer import ImageFile, encode_image, encode_png16, encode_tiff16
+from facefront.media.images import register_heif
+
+register_heif()
 
 TAG, IFD = ExifTags.Base, ExifTags.IFD
 PHOTO = Image.fromarray(sample_photo()[60:124, 170:266])
@@ -150,21 +153,31 @@ def test_every_frame_is_kept_and_changed(tmp_path, suffix):
         assert new.info.get("duration") == old.info.get("duration")
 
 
-@pytest.mark.parametrize("name", ["grey.png", "colour.png", "colour.tif"])
-def test_sixteen_bits_are_kept(tmp_path, name):
-    pixels = np.random.default_rng(0).integers(0, 2**16, (64, 96, 3), np.uint16)
-    if name == "grey.png":
-        content = encode_image(Image.fromarray(pixels := pixels[..., 0]), "PNG")
-    else:
-        content = (
-            deepened_png(encode_image(PHOTO, "PNG"), pixels)
-            if "png" in name
-            else deep_tiff(pixels, {})
-        )
-    (tmp_path / name).write_bytes(content)
-    after = rewritten(tmp_path / name)
+def test_16_bit_gray_is_kept(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 2**16, (64, 96), np.uint16)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
     pixels[:16, :32] = 0
-    np.testing.assert_array_equal(after if name == "grey.png" else read_deep_colour(after), pixels)
+    np.testing.assert_array_equal(rewritten(tmp_path / "a.png"), pixels)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize(("suffix", "encode"), [("png", encode_png16), ("tif", encode_tiff16)])
+def test_16_bit_color_is_kept_with_its_tags(tmp_path, suffix, encode, channels):
+    pixels = np.random.default_rng(0).integers(0, 2**16, (64, 96, channels), np.uint16)
+    pixels[..., 3:] = 2**16 - 1
+    exif = Image.Exif()
+    exif.update({TAG.Orientation: 6, IFD.GPSInfo: {ExifTags.GPS.GPSAltitude: 35}})
+    path = tmp_path / f"a.{suffix}"
+    path.write_bytes(encode(pixels, exif=exif.tobytes(), icc_profile=PROFILE))
+    after = rewritten(path, keep_metadata=True)
+    assert after.info["icc_profile"] == PROFILE
+    assert after.getexif().get_ifd(IFD.GPSInfo) == {ExifTags.GPS.GPSAltitude: 35}
+    upright = np.rot90(pixels, -1)
+    upright[:16, :32, :3] = 0
+    with av.open(str(path.with_stem("copy"))) as oracle:
+        stored = next(oracle.decode()).to_ndarray()
+    # A TIFF is written upright; a PNG keeps its orientation tag.
+    np.testing.assert_array_equal(stored, upright if suffix == "tif" else pixels)
 
 
 def test_a_mistyped_tag_costs_only_itself(tmp_path):
@@ -192,7 +205,7 @@ def test_a_short_write_is_an_error_and_keeps_the_older_file(tmp_path):
             write_image(path, sample_photo())
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert [one.read_bytes() for one in tmp_path.iterdir()] == [older]
+    assert [item.read_bytes() for item in tmp_path.iterdir()] == [older]
 
 
 def test_names_that_the_font_lacks_get_numbers_of_their_own():

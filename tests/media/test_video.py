@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from facefront import InputError
-from facefront.media.orientation import Orientation
+from facefront.media.images import Orientation
 from facefront.media.video import read_frames
 from facefront.media.video_writer import open_video_writer
 from facefront.video.sources import VIDEO_SUFFIXES

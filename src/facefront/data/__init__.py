@@ -1,1 +1,1 @@
-"""Data sets, and the files that they come in."""
+"""Datasets, and the files that they are read from."""

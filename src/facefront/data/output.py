@@ -1,4 +1,4 @@
-"""Results as CSV files that are safe to open in a spreadsheet."""
+"""Writing CSV files that are safe to open in a spreadsheet."""
 
 import csv
 import re
@@ -15,15 +15,16 @@ Row = Sequence[object]
 
 
 def write_csv(path: Path, header: Row, rows: Iterable[Row]) -> None:
-    """Write a file, atomically, in which a spreadsheet will take no text for a formula."""
+    """Write a UTF-8 CSV file atomically, escaping text that a spreadsheet would run."""
     with (
         atomic_write(path) as draft,
         draft.open("w", encoding="utf-8", errors="replace", newline="") as file,
     ):
-        csv.writer(file).writerows(map(_defused, row) for row in chain([header], rows))
+        csv.writer(file).writerows(map(_escape_formula, row) for row in chain([header], rows))
 
 
-def _defused(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that starts like a formula. Return other cells unchanged."""
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell

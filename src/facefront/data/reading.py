@@ -1,4 +1,4 @@
-"""The one reader of DATA, which every command uses."""
+"""`read_data`, which reads a command's DATA in any of its forms into a `Dataset`."""
 
 import os
 import warnings
@@ -12,22 +12,18 @@ import numpy as np
 
 from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, format_names, match_name, normalize_name
-from facefront.data.cells import as_text, is_blank
-from facefront.data.dataset import Dataset, Roles, numeric_table
-from facefront.data.formats.compression import format_suffix
-from facefront.data.formats.frames import read_parquet, sheet_in_memory
-from facefront.data.formats.libsvm import is_libsvm, read_libsvm
-from facefront.data.formats.npz import read_npz
-from facefront.data.formats.picture_list import read_picture_list
-from facefront.data.formats.sheet import NO_HEADER_ADVICE, Sheet, open_sheet
-from facefront.data.table import read_table
+from facefront.data.cells import is_missing, to_text_array
+from facefront.data.columns import find_landmark_columns, parse_columns, read_feature_table
+from facefront.data.dataset import Dataset, Roles
+from facefront.data.formats import arrays, tables
 from facefront.media.images import IMAGE_SUFFIXES, list_images
 
 Data: TypeAlias = str | os.PathLike[str] | Any  # a path, or a table in memory such as a DataFrame
 
-IN_MEMORY = Path("the data")  # the `source` of such a table
+IN_MEMORY = Path("the data")  # the `source` of a table in memory
 
-_OTHER_WORKBOOK_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
+_UNSUPPORTED_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+_BOX_COLUMNS = ("x", "y", "width", "height")
 
 
 def read_data(
@@ -35,129 +31,160 @@ def read_data(
     roles: Roles | None = None,
     *,
     features: Sequence[str] | None = None,
-    layouts: Sequence[Sequence[str]] = (),
+    layouts: tables.Layouts = (),
     training: bool = True,
 ) -> Dataset:
-    """Read a folder, a table, a LIBSVM file, an .npz or one picture. Pictures are not opened yet.
+    """Read a table, a folder of images, a LIBSVM file, an .npz file or one image into a dataset.
 
-    For a trained model, pass its `features`, by which a table's columns are then lined up; the
-    `layouts` that may name columns without a header; and `training=False`, which lets the columns
-    of `roles` be absent.
+    Image files are listed, but not opened yet.
+
+    Parameters
+    ----------
+    data : path, DataFrame, dict of columns, list of dicts or 2-D array
+        The data.
+    roles : Roles, optional
+        Which columns are the label, the group and so on.
+    features : sequence of str, optional
+        A trained model's feature names. The result has these features, in this order.
+    layouts : sequence of sequences of str
+        The column orders that a trained model accepts for a table without a header.
+    training : bool
+        If False, the columns in `roles` may be absent, and missing labels are not looked for.
     """
     roles = roles or Roles()
-    if isinstance(data, str | os.PathLike):
-        dataset = _read_path(Path(data), roles, features, layouts, training)
-    elif features and _is_matrix(data, len(features)):
-        dataset = numeric_table(IN_MEMORY, Roles(), {}, data, features)
+    if not isinstance(data, str | os.PathLike):
+        is_numeric = isinstance(data, np.ndarray) and data.dtype.kind in "biuf"
+        if features and is_numeric and data.shape[1:] == (len(features),):
+            return arrays.dataset_from_array(IN_MEMORY, {}, data, features)
+        table = tables.table_from_memory(IN_MEMORY, data, layouts)
+        dataset = _read_table(table, roles, features, training)
+    elif (non_table := _read_if_not_table(path := Path(data), features)) is not None:
+        roles = roles.among(non_table.columns, path, required=training)
+        group = roles.group or match_name("groups", non_table.columns)  # an .npz file's array
+        dataset = replace(non_table, roles=replace(roles, group=group))
+    elif path.suffix.lower() in (".parquet", ".pq"):
+        dataset = _read_table(tables.read_parquet(path), roles, features, training)
     else:
-        dataset = _read_sheet(sheet_in_memory(IN_MEMORY, data, layouts), roles, features, training)
-    return screen_labels(dataset, drop=roles.drop_unlabelled) if training else dataset
+        with tables.open_table(path, header=roles.header, layouts=layouts) as table:
+            dataset = _read_table(table, roles, features, training)
+    return handle_missing_labels(dataset, drop=roles.drop_unlabelled) if training else dataset
 
 
-def screen_labels(dataset: Dataset, *, drop: bool) -> Dataset:
-    """Leave out rows without a label, or warn of marks such as NA: they may be classes."""
+def handle_missing_labels(dataset: Dataset, *, drop: bool) -> Dataset:
+    """Drop rows whose label is missing if `drop`; else warn that marks like "NA" become classes."""
     if dataset.roles.label is None:
         return dataset
     cells = dataset.columns[dataset.roles.label]
     # As a label, "none" is an answer.
-    marks = Counter(cell for cell in cells if is_blank(cell) and normalize_name(cell) != "none")
+    marks = Counter(cell for cell in cells if is_missing(cell) and normalize_name(cell) != "none")
     if drop and marks.total() == len(dataset):
         raise InputError(f"no row of {dataset.source} has a label in {dataset.roles.label!r}")
+    rows = f"{dataset.source}: {marks.total():,} rows"
     if drop and marks:
-        warnings.warn(
-            f"{dataset.source}: {marks.total():,} rows without a label are left out", stacklevel=2
-        )
+        warnings.warn(f"{rows} without a label are left out", stacklevel=2)
         return dataset.take([cell not in marks for cell in cells])
     if marks and "" not in marks and not dataset.has_continuous_labels:
         warnings.warn(
-            f"{dataset.source}: {marks.total():,} rows have the label {format_names(marks)}, taken "
-            "as a class; if it marks a missing label, `drop_unlabelled=True` leaves them out",
+            f"{rows} have the label {format_names(marks)}, taken as a class; if it marks a missing "
+            "label, `drop_unlabelled=True` leaves them out",
             stacklevel=2,
         )
     return dataset
 
 
-def _is_matrix(data: object, width: int) -> bool:
-    return isinstance(data, np.ndarray) and data.dtype.kind in "biuf" and data.shape[1:] == (width,)
-
-
-def _read_path(
-    path: Path,
-    roles: Roles,
-    features: Sequence[str] | None,
-    layouts: Sequence[Sequence[str]],
-    training: bool,
-) -> Dataset:
-    suffix = path.suffix.lower()
+def _read_if_not_table(path: Path, features: Sequence[str] | None) -> Dataset | None:
+    """Read a folder, an image, an .npz or a LIBSVM file. Return None if `path` may be a table."""
+    suffix, format_suffix = path.suffix.lower(), tables.format_suffix(path)
     if path.is_dir():
-        return _read_folder(path, roles, training)
+        return _read_image_folder(path)
     if suffix in IMAGE_SUFFIXES:
-        return _picture_files(path, [path], {"file": [path.name]}, roles, training)
+        return Dataset(path, Roles(), {"file": to_text_array([path.name])}, files=np.array([path]))
     if suffix == ".npz":
-        return read_npz(path, roles, features, training)
-    if suffix in (".parquet", ".pq"):
-        return _read_sheet(read_parquet(path), roles, features, training)
-    if suffix in _OTHER_WORKBOOK_SUFFIXES:
+        return arrays.read_npz(path, features)
+    if suffix in _UNSUPPORTED_WORKBOOKS:
         raise InputError(f'{path} is a workbook: save it as .xlsx, or its sheet as "CSV UTF-8"')
-    if suffix == ".zip" or format_suffix(path) == ".tar":
+    if suffix == ".zip" or format_suffix == ".tar":
         raise InputError(f"{path} is an archive: unpack it, and name the folder or table inside")
-    if format_suffix(path) not in (".csv", ".tsv") and path.is_file() and is_libsvm(path):
-        return read_libsvm(path, roles, features, training)
-    with open_sheet(path, header=roles.header, layouts=layouts) as sheet:
-        return _read_sheet(sheet, roles, features, training)
+    may_be_libsvm = format_suffix not in (".csv", ".tsv", ".parquet", ".pq") and path.is_file()
+    return arrays.read_libsvm(path, features) if may_be_libsvm and arrays.is_libsvm(path) else None
 
 
-def _read_sheet(
-    sheet: Sheet, roles: Roles, features: Sequence[str] | None, training: bool
-) -> Dataset:
-    """A sheet with the column `file` lists pictures, unless that is ignored or `features` given."""
-    if sheet.header_is_like_data and not features:
+def _read_image_folder(folder: Path) -> Dataset:
+    """List the images under a folder laid out as `[split/][class/]image`.
+
+    The result has the column "file", and "split" and "label" if there are such folders.
+    """
+    if not (files := list_images(folder)):
+        raise InputError(f"{folder} holds no images")
+    paths = [file.parts[len(folder.parts) :] for file in files]
+    columns = {"file": to_text_array(map("/".join, paths))}
+    top_folders = {parts[0] for parts in paths if len(parts) > 1}
+    splits = {name for name in top_folders if normalize_name(name) in SPLITS}
+    others = top_folders - splits
+    if splits and not others:
+        columns["split"] = to_text_array(parts[0] if len(parts) > 1 else "" for parts in paths)
+        paths = [parts[1:] for parts in paths]
+    elif len(splits) > 1:  # a single one may be a class, as in car/ and train/
         raise InputError(
-            f"{sheet.path} starts with a row of data, {format_names(sheet.header)}: {NO_HEADER_ADVICE}, "
-            "or add a first row that names the columns"
-        )
-    roles = roles.among(sheet.header, sheet.path, required=training)
-    if training and roles.label is None and sheet.ends_with_label:
-        roles = replace(roles, label=sheet.header[-1])
-    file_column = match_name("file", sheet.header)
-    if file_column is None or file_column in roles.ignore or features:
-        return read_table(sheet, roles, features)
-    return read_picture_list(sheet, roles, file_column)
-
-
-def _read_folder(folder: Path, roles: Roles, training: bool) -> Dataset:
-    """Read `[split/][class/]picture`. Folders further down only keep a class tidy."""
-    files = list_images(folder)
-    if not files:
-        raise InputError(f"{folder} holds no pictures")
-    parts = [path.parts[len(folder.parts) :] for path in files]
-    columns = {"file": ["/".join(names) for names in parts]}
-    if _has_split_folders(folder, parts):
-        columns["split"] = [names[0] if len(names) > 1 else "" for names in parts]
-        parts = [names[1:] for names in parts]
-    labels = [names[0] if len(names) > 1 else "" for names in parts]
-    if any(labels):
-        columns["label"] = labels
-    return _picture_files(folder, files, columns, roles, training)
-
-
-def _has_split_folders(folder: Path, parts: list[tuple[str, ...]]) -> bool:
-    top = {names[0] for names in parts if len(names) > 1}
-    splits = {name for name in top if normalize_name(name) in SPLITS}
-    if len(splits) > 1 and splits != top:  # a single one may be a class, as in car/ and train/
-        raise InputError(
-            f"{folder} has folders named for splits beside {format_names(sorted(top - splits))}: "
+            f"{folder} has folders named for splits beside {format_names(sorted(others))}: "
             "move those into a split, or out of the way"
         )
-    return bool(splits) and splits == top
+    if any(labels := [parts[0] if len(parts) > 1 else "" for parts in paths]):
+        columns["label"] = to_text_array(labels)
+    return Dataset(folder, Roles(), columns, files=np.array(files, dtype=object))
 
 
-def _picture_files(
-    source: Path, files: list[Path], columns: dict[str, list[str]], roles: Roles, training: bool
+def _read_table(
+    table: tables.RawTable, roles: Roles, features: Sequence[str] | None, training: bool
 ) -> Dataset:
+    """Read a table as a list of images if it has a column "file", and as features otherwise."""
+    if table.header_is_like_data and not features:
+        raise InputError(
+            f"{table.path} starts with a row of data, {format_names(table.header)}: "
+            f"{tables.NO_HEADER_ADVICE}, or add a first row that names the columns"
+        )
+    roles = roles.among(table.header, table.path, required=training)
+    if training and roles.label is None and table.label_is_last:
+        roles = replace(roles, label=table.header[-1])
+    file_column = match_name("file", table.header)
+    if file_column is None or file_column in roles.ignore or features:
+        return read_feature_table(table, roles, features)
+    return _read_image_list(table, roles, file_column)
+
+
+def _read_image_list(table: tables.RawTable, roles: Roles, file_column: str) -> Dataset:
+    """Read a table of image paths, relative to the table, with optional landmarks and boxes."""
+    path, points = table.path, find_landmark_columns(table.header)
+    box_columns = [column for name in _BOX_COLUMNS if (column := match_name(name, table.header))]
+    has_boxes = len(box_columns) == len(_BOX_COLUMNS)
+    numeric = [name for pair in points.values() for name in pair]
+    parsed = parse_columns(table, numeric + box_columns if has_boxes else numeric)
+    lines, names = parsed.lines, parsed.text[file_column]
+    for column, words in parsed.words.items():
+        row = min(words)
+        raise InputError(
+            f"{path}, {table.locate(lines[row])}: column {column!r} holds {words[row]!r}, which is "
+            "not a finite number: give pixels, or leave it empty"
+        )
+    if len(unnamed := lines[names == ""]):
+        raise InputError(f"{path}, line {unnamed[0]} names no file: add it, or delete the row")
+    landmarks, boxes = map(np.ascontiguousarray, np.hsplit(parsed.numbers, [len(numeric)]))
+    is_complete = ~np.isnan(boxes).any(axis=1) & (boxes[:, 2:] > 0).all(axis=1)
+    if len(invalid := lines[~(is_complete | np.isnan(boxes).all(axis=1))]):
+        raise InputError(
+            f"{path}, line {invalid[0]}: a box needs x, y, and a width and height above 0; "
+            "leave all four empty for an image with none"
+        )
     return Dataset(
-        source,
-        roles.among(columns, source, required=training),
-        {name: as_text(cells) for name, cells in columns.items()},
-        files=np.array(files, dtype=object),
+        path,
+        roles.among(parsed.text, path, required=True),
+        parsed.text,
+        files=np.array([path.parent / name.replace("\\", "/") for name in names], dtype=object),
+        landmarks=landmarks.reshape(len(lines), -1, 2) if points else None,
+        landmark_names=tuple(points),
+        boxes=boxes if has_boxes else None,
+        lines=lines if table.has_lines else None,
     )
+
+
+screen_labels = handle_missing_labels  # TEMP-ALIAS

@@ -1,4 +1,4 @@
-"""The real pictures that come with facefront, for the demo and for examples."""
+"""The real images that come with facefront, for the demo and for examples."""
 
 from pathlib import Path
 
@@ -7,11 +7,11 @@ from PIL import Image
 
 from facefront.base.arrays import Array, UInt8Array
 
-_FOLDER = Path(__file__).with_name("pictures")
+_FOLDER = Path(__file__).with_name("images")
 
 
 def sample_photo() -> UInt8Array:
-    """A photograph of one face: NASA's portrait of Eileen Collins, in the public domain.
+    """Load a photograph of one face: NASA's portrait of Eileen Collins, in the public domain.
 
     Returns
     -------
@@ -29,7 +29,7 @@ def sample_photo() -> UInt8Array:
 
 
 def sample_crops() -> tuple[UInt8Array, Array]:
-    """100 faces and 100 pieces of background, as small grey pictures with labels.
+    """Load 100 faces and 100 background patches, as small grayscale images with labels.
 
     They are from Labeled Faces in the Wild (Huang, Ramesh, Berg and Learned-Miller, 2007), as
     scikit-image's authors chose and cropped them.

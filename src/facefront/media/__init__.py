@@ -1,1 +1,1 @@
-"""Pictures, video and drawing."""
+"""Reading and writing images and video, and drawing on them."""

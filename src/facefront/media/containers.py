@@ -1,6 +1,7 @@
-"""Video files as containers of packets: opening them, one timeline, and whether they are whole."""
+"""Opening video containers, demuxing them onto one timeline, and detecting truncated files."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,32 +14,34 @@ from av.stream import Disposition
 
 from facefront.base.errors import InputError
 
-_LATE_START = 1  # seconds; a clip that starts later than this is moved to start at 0
-_LONGEST_PAUSE = 10  # seconds; in a format that may be spliced, a longer one is a splice
-_SPLICEABLE = frozenset({"mpegts", "mpeg", "ogg"})
-_DURATION_IN_HEADER = frozenset({"flv", "asf", "mxf"})
-_STILLS = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
-_MATROSKA, _MP4_CONTENT = b"\x1a\x45\xdf\xa3", (b"mdat", b"moov", b"moof")
+_MAX_START_TIME = 1  # seconds; a clip that starts later is shifted to start at 0
+_MAX_GAP = 10  # seconds; in a format that can be concatenated, a longer gap starts a new clip
+_AUDIO_TOLERANCE = 0.05  # seconds by which audio timestamps, which FFmpeg guesses, may go back
+_CONCATENABLE_FORMATS = ("mpegts", "mpeg", "ogg")
+_FORMATS_WITH_DURATION = ("flv", "asf", "mxf")  # their header states it
+_STILL_IMAGES = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
+_MATROSKA_SIGNATURE = b"\x1a\x45\xdf\xa3"
+_MP4_CONTENT_BOXES = (b"mdat", b"moov", b"moof")
 
 
 def open_container(path: Path) -> InputContainer:
-    """Open a video file for reading. Raises InputError naming it."""
+    """Open a video file for reading, or raise InputError naming it."""
     try:
         # An absolute path, or FFmpeg would take the start of "a:b.mp4" for a protocol.
         return av.open(str(path.absolute()), metadata_errors="replace")
     except av.FFmpegError as error:
-        _check_size(path)
+        _check_file_size(path)
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def moving_pictures(container: InputContainer) -> list[av.VideoStream]:
-    """The video streams that are neither cover art nor thumbnails."""
-    return [stream for stream in container.streams.video if not stream.disposition & _STILLS]
+def video_streams(container: InputContainer) -> list[av.VideoStream]:
+    """Return a container's video streams, leaving out cover art and thumbnails."""
+    return [stream for stream in container.streams.video if not stream.disposition & _STILL_IMAGES]
 
 
 def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
-    """The first of the `moving_pictures`. Raises InputError if it cannot be decoded."""
-    if not (streams := moving_pictures(container)):
+    """Return the main video stream. Raises InputError if there is none or it has no decoder."""
+    if not (streams := video_streams(container)):
         raise InputError(f"cannot read {path}: it holds no video")
     if streams[0].codec_context is None:
         raise InputError(f"cannot read {path}: there is no decoder for its video codec")
@@ -46,104 +49,111 @@ def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
 
 
 def demux(container: InputContainer, path: Path) -> Iterator[Any]:
-    """Every stream's packets, with a late start moved to 0 and spliced clips made to follow on."""
+    """Yield the packets of all streams, with continuous timestamps.
+
+    A late start is shifted to 0, and in concatenated files each clip follows the one before.
+    """
     start = Fraction(container.start_time or 0, av.time_base)
-    offsets = [-start if abs(start) > _LATE_START else Fraction(0)]
-    is_spliceable, lines = container.format.name in _SPLICEABLE, dict[int, _Timeline]()
+    clip_offsets = [-start if abs(start) > _MAX_START_TIME else Fraction(0)]
+    is_concatenable = container.format.name in _CONCATENABLE_FORMATS
+    timelines = defaultdict[int, _StreamTimeline](lambda: _StreamTimeline(clip_offsets[0]))
     try:
         for packet in container.demux():
             if packet.pts is not None or packet.dts is not None:
-                line = lines.setdefault(packet.stream.index, _Timeline(offsets[0]))
-                line.move(packet, offsets, is_spliceable and packet.stream.type != "subtitle")
+                timelines[packet.stream.index].shift(packet, clip_offsets, is_concatenable)
             yield packet
     except av.FFmpegError as error:
-        _check_size(path)
+        _check_file_size(path)
         raise InputError(f"cannot read {path} to its end: {error.strerror}") from error
 
 
-def check_whole(container: InputContainer, path: Path, reached: float) -> None:
-    """Raise InputError if the file was cut short, which FFmpeg lets pass as its end.
+def check_not_truncated(container: InputContainer, path: Path, end_time: float) -> None:
+    """Raise InputError if a video file is cut short, which FFmpeg treats as a normal end.
 
-    `reached` is the latest end of any packet, in seconds.
+    `end_time` is the latest end of any packet that was read, in seconds.
     """
-    _check_size(path)
+    _check_file_size(path)
     length = (container.duration or 0) / av.time_base
-    if container.format.name in _DURATION_IN_HEADER and reached < length - max(0.3, length / 50):
-        raise InputError(f"{path} is cut short: it breaks off at {reached:.1f} of {length:.1f} s")
+    tolerance = max(0.3, length / 50)  # seconds
+    if container.format.name in _FORMATS_WITH_DURATION and end_time < length - tolerance:
+        raise InputError(f"{path} is cut short: it breaks off at {end_time:.1f} of {length:.1f} s")
 
 
 @dataclass
-class _Timeline:
-    """Where one stream has got to. Times are in seconds."""
+class _StreamTimeline:
+    """The state that keeps one stream's timestamps continuous. Times are in seconds."""
 
     offset: Fraction  # added to the times in the file
-    splices: int = 0
-    last: Fraction | None = None  # the last packet's time of decoding, as in the file
+    clip: int = 0  # the index of the current clip of a concatenated file
+    last_dts: Fraction | None = None  # the last packet's decoding time, as in the file
     end: Fraction = Fraction(0)  # of the latest packet, with the offset
 
-    def move(self, packet: Any, offsets: list[Fraction], may_be_spliced: bool) -> None:
-        """Shift the packet's times. `offsets` has one for each clip, and streams share it."""
-        tick = packet.time_base
-        decoded = (packet.pts if packet.dts is None else packet.dts) * tick
-        shown = decoded if packet.pts is None else packet.pts * tick
-        if may_be_spliced and self.last is not None:
-            slack = 0 if packet.stream.type == "video" else 0.05  # sound's times are guessed
-            if not -slack <= decoded - self.last <= _LONGEST_PAUSE:
-                self._splice(self.end - shown, offsets, packet.stream.type == "video")
-        self.last = decoded
-        self.end = max(self.end, shown + self.offset + (packet.duration or 0) * tick)
-        if shift := round(self.offset / tick):
-            packet.pts = None if packet.pts is None else packet.pts + shift
-            packet.dts = None if packet.dts is None else packet.dts + shift
+    def shift(self, packet: Any, clip_offsets: list[Fraction], is_concatenable: bool) -> None:
+        """Add the current offset to a packet's timestamps, starting a new clip where they jump.
 
-    def _splice(self, seamless: Fraction, offsets: list[Fraction], is_video: bool) -> None:
-        """Video goes on without a seam, and sound stays in step with it."""
-        self.splices += 1
-        if self.splices == len(offsets):
-            offsets.append(seamless)
-        shared = offsets[self.splices]
-        self.offset = seamless if is_video or abs(shared - seamless) > 1 else shared
+        `clip_offsets` has each clip's offset. All streams share it, so that they stay in sync.
+        """
+        time_base, kind = packet.time_base, packet.stream.type
+        dts = (packet.pts if packet.dts is None else packet.dts) * time_base
+        pts = dts if packet.pts is None else packet.pts * time_base
+        if is_concatenable and kind != "subtitle" and self.last_dts is not None:
+            tolerance = 0 if kind == "video" else _AUDIO_TOLERANCE
+            if not -tolerance <= dts - self.last_dts <= _MAX_GAP:
+                self.clip, self.offset = self.clip + 1, self.end - pts  # continue without a gap
+                if self.clip == len(clip_offsets):
+                    clip_offsets.append(self.offset)
+                if kind != "video" and abs(clip_offsets[self.clip] - self.offset) <= 1:
+                    self.offset = clip_offsets[self.clip]
+        self.last_dts = dts
+        self.end = max(self.end, pts + self.offset + (packet.duration or 0) * time_base)
+        if ticks := round(self.offset / time_base):
+            packet.pts = None if packet.pts is None else packet.pts + ticks
+            packet.dts = None if packet.dts is None else packet.dts + ticks
 
 
-def _check_size(path: Path) -> None:
+def _check_file_size(path: Path) -> None:
+    """Raise InputError if a video file is smaller than its own headers declare."""
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
-        declared = _declared_size(file)
+        declared = _declared_size(file, size)
     if declared > size:
         raise InputError(f"{path} is cut short: it has {size:,} of {declared:,} bytes or more")
 
 
-def _declared_size(file: BinaryIO) -> int:
-    """How far the outermost parts of a Matroska, AVI or MP4 file say that they reach, or 0."""
-    head = _at(file, 0)
-    if head.startswith(_MATROSKA):  # a header, and then the one segment
-        return _element_end(file, _element_end(file, 0))
-    end = 0
-    if head.startswith(b"RIFF"):
-        while (head := _at(file, end)).startswith(b"RIFF"):
-            if (length := int.from_bytes(head[4:8], "little")) == 2**32 - 1:
-                return 0  # written to a pipe
+def _declared_size(file: BinaryIO, actual_size: int) -> int:
+    """Return the bytes that a Matroska, AVI or MP4 file's top-level headers declare, or else 0."""
+    header = _read_header(file, 0)
+    if header.startswith(_MATROSKA_SIGNATURE):  # a header element, and then the one segment
+        return _matroska_element_end(file, _matroska_element_end(file, 0))
+    end = declared = 0
+    if header.startswith(b"RIFF"):
+        while (header := _read_header(file, end)).startswith(b"RIFF"):
+            if (length := int.from_bytes(header[4:8], "little")) == 2**32 - 1:
+                return 0  # it was written to a pipe
             end += 8 + length
         return end
-    declared, size = 0, file.seek(0, os.SEEK_END)
-    while end < size and (head := _at(file, end))[4:8].isalnum():
-        length = int.from_bytes(head[:4])
-        if (length := int.from_bytes(head[8:16]) if length == 1 else length) < 8:
+    while end < actual_size and (header := _read_header(file, end))[4:8].isalnum():
+        length = int.from_bytes(header[:4])
+        if (length := int.from_bytes(header[8:16]) if length == 1 else length) < 8:
             break
         end += length
-        declared = end if head[4:8] in _MP4_CONTENT else declared  # phones append other data
+        declared = end if header[4:8] in _MP4_CONTENT_BOXES else declared  # phones append more
     return declared
 
 
-def _element_end(file: BinaryIO, start: int) -> int:
-    """Where a Matroska element with a 4-byte id ends; at `start` if it leaves its size open."""
-    field = _at(file, start)[4:]
-    width = 9 - int.from_bytes(field[:1]).bit_length()
+def _matroska_element_end(file: BinaryIO, start: int) -> int:
+    """Return the offset where the element at `start` ends, or `start` if its size is unknown."""
+    size_field = _read_header(file, start)[4:]  # after a 4-byte id
+    width = 9 - int.from_bytes(size_field[:1]).bit_length()
     unknown = 2 ** (7 * width) - 1
-    length = int.from_bytes(field[:width]) & unknown
+    length = int.from_bytes(size_field[:width]) & unknown
     return start if length == unknown else start + 4 + width + length
 
 
-def _at(file: BinaryIO, offset: int) -> bytes:
+def _read_header(file: BinaryIO, offset: int) -> bytes:
+    """Read the 16 bytes at `offset`, which hold the header of any chunk, box or element."""
     file.seek(offset)
     return file.read(16)
+
+
+check_whole = check_not_truncated  # TEMP-ALIAS

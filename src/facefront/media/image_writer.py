@@ -1,66 +1,83 @@
-"""Writing a picture file again, changed, in its own format and quality and with all its frames."""
+"""Editing an image file and writing it again in its own format and quality, with all its frames.
+
+Metadata is copied by allowlist: what this module does not know is left out, since it may hold an
+unedited copy of the image.
+"""
 
 import io
+import re
+import struct
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL.ExifTags import IFD
+from PIL.ExifTags import Base as Tag
 
 from facefront.base.arrays import Array, UInt8Array
 from facefront.base.atomic import atomic_write
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_PIXELS, check_limit
-from facefront.media.deep_color import deep_tiff, deepened_png, is_deep_colour, read_deep_colour
-from facefront.media.images import decoded, open_picture, to_gray, to_rgb
-from facefront.media.orientation import Orientation
-from facefront.media.planes import Edit, Plane
-from facefront.media.tags import copied_tags
+from facefront.media import images
+from facefront.media.images import Edit, Orientation, Plane
+
+_SaveOptions: TypeAlias = dict[str, Any]  # keyword arguments of Pillow's `Image.save`
 
 _FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM")
-_ANIMATED = ("PNG", "WEBP", "AVIF", "GIF")
-_PIXELS_OF_ALL_FRAMES = 4 * MAX_PIXELS
-_QUALITY = 92  # for lossy formats whose files do not tell their own
-_USUAL_DURATION = 100  # milliseconds, as browsers show a frame that states none
-_BLACKS: dict[str, tuple[int | None, ...]] = {
+_ANIMATED_FORMATS = ("PNG", "WEBP", "AVIF", "GIF")
+_TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "jpeg", "group3", "group4", "lzma", "zstd")
+_MAX_TOTAL_PIXELS = 4 * MAX_PIXELS  # of all frames of a file
+_DEFAULT_QUALITY = 92  # for lossy formats whose files do not state their own
+_DEFAULT_DURATION = 100  # milliseconds, as browsers show a frame that states none
+_ZLIB_LEVEL = 3  # for 16-bit files
+_BLACK_LEVELS: dict[str, tuple[int | None, ...]] = {
     "LA": (0, None),
     "RGBA": (0, 0, 0, None),
     "CMYK": (255, 255, 255, 255),
     "LAB": (0, 128, 128),
     "YCbCr": (0, 128, 128),
 }
-_TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "jpeg", "group3", "group4", "lzma", "zstd")
-_DEFLATE = "tiff_adobe_deflate"
-_PREVIEW_OR_MASK = 0b101  # bits of a TIFF page's NewSubfileType
-_RESTORE_BACKGROUND = 2  # a GIF frame's disposal
+
+_MAX_BINARY_TAG = 1024  # bytes; longer values of unknown layout may be previews or depth maps
+_IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG")
+_ENCODED_DATA = re.compile(rb"(?:[A-Za-z0-9+/=]{48,}(?:\s|&#x?[0-9A-Fa-f]+;)*){4,}")  # base64, hex
+_IPTC_RESOURCE = 0x0404  # among Photoshop's resources, of which others are thumbnails
+# The tags of the first directory that describe the image. Most others describe the file's layout.
+_DESCRIPTIVE_TAGS = frozenset(
+    {Tag.DocumentName, Tag.ImageDescription, Tag.Make, Tag.Model, Tag.PageName, Tag.Software}
+    | {Tag.DateTime, Tag.Artist, Tag.HostComputer, Tag.Copyright, Tag.Rating, Tag.RatingPercent}
+    | {Tag.XPTitle, Tag.XPComment, Tag.XPAuthor, Tag.XPKeywords, Tag.XPSubject}
+    | {Tag.XResolution, Tag.YResolution, Tag.ResolutionUnit}
+)
 
 
 @dataclass
 class Page:
-    """One of a file's pictures: its only one, a page, or a frame of an animation."""
+    """One image of a file: its only one, a page, or a frame of an animation."""
 
-    number: int
+    number: int  # from 0
     image: Image.Image  # as stored, but never with a palette
     orientation: Orientation
-    options: dict[str, Any]  # for `Image.save`
+    save_options: _SaveOptions
     duration: float  # in milliseconds, or 0
-    deep: Array | None = None  # all 16 bits of each colour, of which `image` has the high 8
-    palette: UInt8Array | None = (
-        None  # the (n, 4) colours that it had, if it is to be stored by index
-    )
+    rgb16: Array | None = None  # all 16 bits of each channel, of which `image` has the high 8
+    palette: UInt8Array | None = None  # the original (n, 4) colors, if it is to be saved indexed
 
     @property
     def rgb(self) -> UInt8Array:
-        """(height, width, 3), as displayed."""
-        stored = to_rgb(self.image if self.deep is None else self.deep)
+        """The upright pixels, of shape (height, width, 3)."""
+        stored = images.to_rgb(self.image if self.rgb16 is None else self.rgb16)
         return np.ascontiguousarray(self.orientation.upright(stored))
 
     @property
     def grey(self) -> UInt8Array:
-        """(height, width), as displayed."""
-        return to_gray(self.rgb)
+        """The upright grayscale pixels, of shape (height, width)."""
+        return images.to_gray(self.rgb)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,139 +86,178 @@ class Page:
 
     @property
     def stretch(self) -> Array:
-        """As that of a video's frame. A picture's pixels are square."""
+        """The displayed pixels per stored pixel in x and y, as for a video frame: always 1."""
         return np.ones(2)
 
     def change(self, edit: Edit) -> None:
-        """Let `edit` change the channels, in the picture's own colour space and depth."""
-        mode = self.image.mode
-        if self.deep is not None:
-            self._edit(self.deep.transpose(2, 0, 1), edit)
-        elif len(self.image.getbands()) == 1:
-            self._edit([pixels := np.array(self.image)], edit)
-            self.image = Image.fromarray(pixels)
+        """Call `edit` on the page's channels, in their own color space and bit depth."""
+        if self.rgb16 is not None:
+            channels = list(self.rgb16.transpose(2, 0, 1))
         else:
-            self._edit(bands := [np.array(band) for band in self.image.split()], edit)
-            self.image = Image.merge(mode, [Image.fromarray(band) for band in bands])
-
-    def _edit(self, channels: Any, edit: Edit) -> None:
-        blacks = _BLACKS.get(self.image.mode, (0,) * len(channels))
-        pairs = zip(channels, blacks, strict=True)
-        edit([Plane(self.orientation.upright(pixels), black) for pixels, black in pairs])
+            channels = [np.array(band) for band in self.image.split()]
+        blacks = _BLACK_LEVELS.get(self.image.mode, (0,) * len(channels))
+        edit(list(map(Plane, map(self.orientation.upright, channels), blacks)))
+        if self.rgb16 is None:
+            bands = [Image.fromarray(channel) for channel in channels]
+            self.image = Image.merge(self.image.mode, bands) if len(bands) > 1 else bands[0]
 
 
 class ImageFile:
-    """A file's `pages`, read whole, to be changed and then written.
+    """An image file's `pages`, decoded in memory, to be edited and then written.
 
     Thumbnails, previews, depth and gain maps and appended video are not read, so none is written.
-    Raises InputError naming a file that cannot be read.
     """
 
     def __init__(self, path: Path, keep_metadata: bool = False) -> None:
+        """Read all pages, or raise InputError naming the file.
+
+        Color profile, resolution and orientation are always kept; other tags with `keep_metadata`.
+        """
         self.pages: list[Page] = []
-        with open_picture(path) as image:
+        with images.open_image(path) as image:
             if image.format not in _FORMATS:
                 raise InputError(f"{image.format} files are not written: convert it to PNG")
-            self._format, self._options = image.format, _file_options(image, path)
-            size, pixels = image.size, 0
-            for index in range(getattr(image, "n_frames", 1)):
-                if index and image.format == "MPO" and path.suffix.lower() != ".mpo":
-                    break  # only a stereo camera's further pictures are pictures in their own right
+            self._format, self._save_options = image.format, _file_save_options(image, path)
+            # Unless a stereo camera wrote it, an MPO file's further images are previews.
+            is_plain_jpeg = image.format == "MPO" and path.suffix.lower() != ".mpo"
+            size, n_pixels = image.size, 0
+            for index in range(1 if is_plain_jpeg else getattr(image, "n_frames", 1)):
                 image.seek(index)
                 if not _is_preview(image, size):
-                    pixels += image.width * image.height
-                    check_limit(pixels, _PIXELS_OF_ALL_FRAMES, "pixels", "it", "make it a video")
+                    n_pixels += image.width * image.height
+                    check_limit(n_pixels, _MAX_TOTAL_PIXELS, "pixels", "it", "make it a video")
                     self.pages.append(_read_page(image, len(self.pages), keep_metadata))
             if not self.pages:
                 raise InputError("only its preview can be decoded: convert it to JPEG or PNG")
 
     @property
     def rate(self) -> Fraction | None:
-        """An animation's mean number of frames a second; None for separate pictures."""
-        if self._format not in _ANIMATED or len(self.pages) == 1:
+        """An animation's mean frames per second, or None if the pages are separate images."""
+        if self._format not in _ANIMATED_FORMATS or len(self.pages) == 1:
             return None
-        total = sum(page.duration or _USUAL_DURATION for page in self.pages)
-        return Fraction(1000 * len(self.pages) / total)
+        milliseconds = sum(page.duration or _DEFAULT_DURATION for page in self.pages)
+        return Fraction(1000 * len(self.pages) / milliseconds)
 
     def write(self, path: Path) -> None:
-        """Write the pages as they are now. The file appears whole or not at all."""
-        first, images = self.pages[0], [_storable(page, self._format) for page in self.pages]
-        options = first.options | self._options
-        if len(images) > 1:
-            options |= {"save_all": True, "append_images": images[1:]}
-            if self.rate is None:
-                for image, page in zip(images[1:], self.pages[1:], strict=True):
-                    _give_own_options(image, page.options)
-            else:
-                options |= self._animation_options(images)
-        file_format = "JPEG" if self._format == "MPO" and len(images) == 1 else self._format
-        if first.deep is not None and file_format == "TIFF":
-            content = deep_tiff(first.deep, _tiff_tags(options))
+        """Encode the pages as they are now, and write them to `path` atomically."""
+        first, file_format = self.pages[0], self._format
+        options = first.save_options | self._save_options
+        if first.rgb16 is not None:
+            encode = encode_png16 if file_format == "PNG" else encode_tiff16
+            write_bytes(path, encode(first.rgb16, **options))
+            return
+        frames: list[Any] = [_restore_palette(page, file_format) for page in self.pages]
+        if len(frames) > 1:
+            options |= {"save_all": True, "append_images": frames[1:]}
+        elif file_format == "MPO":
+            file_format = "JPEG"
+        if self.rate is None:
+            # Pillow reads a further page's options from `encoderinfo`, and pillow-heif from `info`.
+            for frame, page in zip(frames[1:], self.pages[1:], strict=True):
+                frame.encoderinfo = {"icc_profile": None, "exif": b""} | page.save_options
+                frame.info.update(page.save_options)
         else:
-            content = encode_image(images[0], file_format, **options)
-        write_bytes(path, _deepened(content, first) if file_format == "PNG" else content)
-
-    def _animation_options(self, images: list[Image.Image]) -> dict[str, Any]:
-        shown = self.pages[1:] if self._options.get("default_image") else self.pages
-        options: dict[str, Any] = {"duration": [round(page.duration) for page in shown]}
-        if self._format == "GIF" and any(image.has_transparency_data for image in images):
-            options["disposal"] = _RESTORE_BACKGROUND  # each frame is whole
-        return options
+            animated = self.pages[1:] if options.get("default_image") else self.pages
+            options["duration"] = [round(page.duration) for page in animated]
+            if file_format == "GIF" and any(frame.has_transparency_data for frame in frames):
+                options["disposal"] = 2  # restore the background, since each frame is whole
+        write_bytes(path, encode_image(frames[0], file_format, **options))
 
 
 def encode_image(image: Image.Image, file_format: str, **options: Any) -> bytes:
-    """The content of a picture file. Given a real file, Pillow would overlook a short write."""
-    file = io.BytesIO()
+    """Encode an image in a Pillow format, such as "JPEG", with `Image.save`'s options."""
+    file = io.BytesIO()  # given a real file, Pillow would overlook a short write
     image.save(file, file_format, **options)
     return file.getvalue()
 
 
+def encode_png16(pixels: Array, **options: Any) -> bytes:
+    """Encode (height, width, 3 or 4) uint16 pixels as PNG, with metadata from `options`."""
+    import imagecodecs  # slow to import
+
+    png = bytes(imagecodecs.png_encode(pixels, level=_ZLIB_LEVEL))
+    # imagecodecs writes no metadata, so Pillow's chunks between header and pixels are spliced in.
+    donor = encode_image(Image.new("RGB", (1, 1)), "PNG", **options)
+    start = end = 33  # bytes of signature and header
+    while donor[end + 4 : end + 8] != b"IDAT":
+        end += 12 + int.from_bytes(donor[end : end + 4])
+    return png[:start] + donor[start:end] + png[start:]
+
+
+def encode_tiff16(pixels: Array, **options: Any) -> bytes:
+    """Encode (height, width, 3 or 4) uint16 pixels as TIFF, with metadata from `options`."""
+    # Pillow writes the tags, since tifffile and imagecodecs can't write EXIF and GPS directories.
+    exif, tags = Image.Exif(), TiffImagePlugin.ImageFileDirectory_v2()
+    exif.load(options.get("exif", b""))
+    for tag in exif:
+        tags[tag] = exif.get_ifd(tag) if tag in (IFD.Exif, IFD.GPSInfo) else exif[tag]
+    if "dpi" in options:
+        tags[Tag.XResolution], tags[Tag.YResolution] = options["dpi"]
+        tags[Tag.ResolutionUnit] = 2  # inches
+    if "icc_profile" in options:
+        tags[Tag.InterColorProfile] = options["icc_profile"]
+    height, width, n_channels = pixels.shape
+    strip = zlib.compress(pixels.astype("<u2").tobytes(), _ZLIB_LEVEL)
+    tags.update({Tag.ImageWidth: width, Tag.ImageLength: height, Tag.RowsPerStrip: height})
+    tags.update({Tag.BitsPerSample: (16,) * n_channels, Tag.SamplesPerPixel: n_channels})
+    tags.update({Tag.Compression: 8, Tag.PhotometricInterpretation: 2})  # Deflate, RGB
+    tags.update({Tag.StripOffsets: 0, Tag.StripByteCounts: len(strip)})  # it follows the tags
+    if n_channels == 4:
+        tags[Tag.ExtraSamples] = 2  # straight alpha
+    tags.save(file := io.BytesIO())
+    return file.getvalue() + strip
+
+
 def write_bytes(path: Path, content: bytes) -> None:
-    """Write a file, atomically."""
+    """Write `content` to a file atomically."""
     with atomic_write(path) as draft:
         draft.write_bytes(content)
 
 
-def _is_preview(image: Any, size: tuple[int, int]) -> bool:
+def _is_preview(image: Any, full_size: tuple[int, int]) -> bool:
+    """Return whether the current frame of a TIFF or MPO file is a thumbnail or a mask."""
     if image.format == "TIFF":
-        return bool(image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK)
-    return bool(image.format == "MPO" and image.size != size)
+        return bool(image.tag_v2.get(Tag.NewSubfileType, 0) & 0b101)  # reduced size, or a mask
+    return bool(image.format == "MPO" and image.size != full_size)
 
 
 def _read_page(image: Image.Image, number: int, keep_metadata: bool) -> Page:
-    deep = read_deep_colour(image) if is_deep_colour(image) else None
-    loaded = decoded(image)
+    """Decode the current frame of an open image, with the options that will save it as it was."""
+    rgb16 = images.decode_rgb16(image)
+    loaded = images.decode_image(image)
     orientation = Orientation.of_image(loaded)
-    options = copied_tags(loaded, orientation, keep_metadata) | _quality(loaded)
+    options = _metadata_options(loaded, orientation, keep_metadata) | _quality_options(loaded)
     is_indexed = loaded.mode == "P" or image.format == "GIF"
-    if deep is None and (is_indexed or loaded.mode == "PA" or "transparency" in loaded.info):
+    if rgb16 is None and (is_indexed or loaded.mode == "PA" or "transparency" in loaded.info):
         pixels = loaded.convert("RGBA" if loaded.has_transparency_data else "RGB")
     else:
         pixels = loaded.copy()
     pixels.info = {}  # or Pillow would write it again
-    page = Page(number, pixels, orientation, options, loaded.info.get("duration") or 0, deep)
-    if is_indexed and (image.format == "GIF" or not getattr(image, "is_animated", False)):
-        page.palette = _colours(pixels)
+    page = Page(number, pixels, orientation, options, loaded.info.get("duration") or 0, rgb16)
+    keeps_palette = image.format == "GIF" or not getattr(image, "is_animated", False)
+    if is_indexed and keeps_palette and (counts := pixels.convert("RGBA").getcolors(256)):
+        page.palette = np.array([color for _, color in counts], np.uint8)
     return page
 
 
-def _quality(image: Any) -> dict[str, Any]:
-    """The options that store a page as it was stored, as far as its file tells."""
+def _quality_options(image: Any) -> _SaveOptions:
+    """Return the save options that compress a page as its file did, as far as the file tells."""
     if image.format in ("JPEG", "MPO"):
         # With the same tables and block grid, blocks that did not change are rounded as before.
         options = {"qtables": image.quantization, "optimize": True}
         options["subsampling"] = max(0, JpegImagePlugin.get_sampling(image))
         return options | {"progressive": bool(image.info.get("progressive"))}
     if image.format == "TIFF":
-        compression = image.info.get("compression")
-        options = {"compression": compression if compression in _TIFF_COMPRESSIONS else _DEFLATE}
-        return options | ({"quality": _QUALITY} if compression == "jpeg" else {})
-    return {"quality": _QUALITY} if image.format in ("WEBP", "AVIF", "HEIF") else {}
+        if (compression := image.info.get("compression")) == "jpeg":
+            return {"compression": compression, "quality": _DEFAULT_QUALITY}
+        is_writable = compression in _TIFF_COMPRESSIONS
+        return {"compression": compression if is_writable else "tiff_adobe_deflate"}
+    return {"quality": _DEFAULT_QUALITY} if image.format in ("WEBP", "AVIF", "HEIF") else {}
 
 
-def _file_options(image: Image.Image, path: Path) -> dict[str, Any]:
-    kept = ("loop", "default_image")
-    options: dict[str, Any] = {key: image.info[key] for key in kept if key in image.info}
+def _file_save_options(image: Image.Image, path: Path) -> _SaveOptions:
+    """Return the save options that apply to the whole file, such as looping and lossless mode."""
+    options: _SaveOptions = {k: image.info[k] for k in ("loop", "default_image") if k in image.info}
     if image.format == "WEBP":
         options |= {"lossless": _is_lossless_webp(path.read_bytes()), "exact": True}
     elif image.format == "HEIF":
@@ -214,6 +270,7 @@ def _file_options(image: Image.Image, path: Path) -> dict[str, Any]:
 
 
 def _is_lossless_webp(content: bytes) -> bool:
+    """Return whether the first frame of a WebP file is compressed losslessly."""
     start = 12
     while (name := content[start : start + 4]) not in (b"VP8L", b"VP8 ", b""):
         length = int.from_bytes(content[start + 4 : start + 8], "little")
@@ -221,41 +278,19 @@ def _is_lossless_webp(content: bytes) -> bool:
     return name == b"VP8L"
 
 
-def _give_own_options(image: Any, options: dict[str, Any]) -> None:
-    """Pillow reads a further page's options from one place, and pillow-heif from another."""
-    image.encoderinfo = {"icc_profile": None, "exif": b""} | options
-    image.info.update(options)
-
-
-def _tiff_tags(options: dict[str, Any]) -> dict[int, Any]:
-    exif, tag = Image.Exif(), ExifTags.Base
-    exif.load(options.get("exif", b""))
-    directories = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
-    tags = {key: exif.get_ifd(key) if key in directories else exif[key] for key in exif}
-    if "dpi" in options:
-        tags[tag.XResolution], tags[tag.YResolution] = options["dpi"]
-        tags[tag.ResolutionUnit] = 2  # inches
-    if "icc_profile" in options:
-        tags[tag.InterColorProfile] = options["icc_profile"]
-    return tags
-
-
-def _deepened(png: bytes, page: Page) -> bytes:
-    return png if page.deep is None else deepened_png(png, page.deep)
-
-
-def _storable(page: Page, file_format: str) -> Image.Image:
-    """The page's image, with a palette again if it had one."""
+def _restore_palette(page: Page, file_format: str) -> Image.Image:
+    """Return the page's image, converted back to indexed color if it was stored that way."""
     if page.palette is None:
         return page.image
     rgba = np.array(page.image.convert("RGBA"))
-    if file_format == "GIF":  # which knows one transparent colour, and no degrees
+    if file_format == "GIF":  # it has one transparent color, and no partial transparency
         rgba = np.where(rgba[..., 3:] < 128, 0, rgba | np.array([0, 0, 0, 255], np.uint8))
     packed, indices = np.unique(rgba.view(np.uint32), return_inverse=True)
-    colours = palette = packed.view(np.uint8).reshape(-1, 4)
-    if len(colours) > 256:  # so the new ones give way to the nearest old
-        palette = page.palette
-        indices = np.array([_nearest(palette, colour) for colour in colours])[indices]
+    palette = packed.view(np.uint8).reshape(-1, 4)
+    if len(palette) > 256:  # so each color becomes the nearest original one
+        original = page.palette.astype(np.int32)
+        nearest = [np.square(original - color).sum(axis=1).argmin() for color in palette]
+        palette, indices = page.palette, np.array(nearest)[indices]
     image = Image.fromarray(indices.reshape(rgba.shape[:2]).astype(np.uint8))
     image.putpalette(palette[:, :3].tobytes())
     if (alphas := palette[:, 3]).min() < 255:
@@ -263,11 +298,79 @@ def _storable(page: Page, file_format: str) -> Image.Image:
     return image
 
 
-def _colours(image: Image.Image) -> UInt8Array | None:
-    """The (n, 4) colours of an image, if a palette can hold them."""
-    counted = image.convert("RGBA").getcolors(256)
-    return None if counted is None else np.array([colour for _, colour in counted], np.uint8)
+def _metadata_options(image: Image.Image, orientation: Orientation, keep_all: bool) -> _SaveOptions:
+    """Return the save options that keep a loaded image's colors, resolution and orientation.
+
+    With `keep_all`, they also keep its EXIF, GPS, XMP, IPTC and text, less any embedded images.
+    """
+    info = image.info
+    options = {name: info[name] for name in ("icc_profile", "nclx_profile") if info.get(name)}
+    if all(0 < dots < 2**16 for dots in info.get("dpi", [0])):
+        options["dpi"] = info["dpi"]
+    if exif := _copy_exif(image, orientation, keep_all):
+        options["exif"] = exif.tobytes()
+    if keep_all:
+        options |= {key: _strip_images(info[key]) for key in ("xmp", "comment") if info.get(key)}
+        iptc = info.get("photoshop", {}).get(_IPTC_RESOURCE)
+        if image.format in ("JPEG", "MPO") and iptc and not _IMAGE_SIGNATURE.search(iptc):
+            header = struct.pack(">4sHHI", b"8BIM", _IPTC_RESOURCE, 0, len(iptc))
+            segment = b"Photoshop 3.0\0" + header + iptc + bytes(len(iptc) % 2)
+            options["extra"] = struct.pack(">HH", 0xFFED, len(segment) + 2) + segment  # APP13
+    if image.format == "PNG":
+        options["pnginfo"] = _copy_png_chunks(image, keep_all)
+    return options
 
 
-def _nearest(palette: UInt8Array, colour: UInt8Array) -> int:
-    return int(np.square(palette.astype(np.int32) - colour).sum(axis=1).argmin())
+def _copy_exif(image: Image.Image, orientation: Orientation, keep_all: bool) -> Image.Exif:
+    """Build EXIF with the orientation and color space, and if `keep_all` camera and GPS tags."""
+    new = Image.Exif()
+    if any(orientation):
+        new[Tag.Orientation] = orientation.exif
+    with suppress(Exception):  # the parser fails on damaged tags in many ways
+        old = image.getexif()
+        camera = old.get_ifd(IFD.Exif)
+        if keep_all:
+            new.update(_safe_tags({tag: old[tag] for tag in _DESCRIPTIVE_TAGS & set(old)}))
+            if gps := _safe_tags(old.get_ifd(IFD.GPSInfo), IFD.GPSInfo):
+                new[IFD.GPSInfo] = gps
+        wanted = set(camera) - {IFD.Interop, IFD.MakerNote} if keep_all else {Tag.ColorSpace}
+        if kept := _safe_tags({tag: camera[tag] for tag in camera if tag in wanted}, IFD.Exif):
+            new[IFD.Exif] = kept
+            if IFD.Interop in camera:  # how cameras state Adobe RGB without a profile
+                kept[IFD.Interop] = _safe_tags(old.get_ifd(IFD.Interop), IFD.Interop)
+    return new
+
+
+def _safe_tags(tags: dict[int, Any], directory: int | None = None) -> dict[int, Any]:
+    """Return the EXIF tags of a `directory` that Pillow can write and that embed no image."""
+    kept = {}
+    for tag, value in tags.items():
+        if isinstance(value, bytes | tuple) and len(value) > _MAX_BINARY_TAG:
+            continue
+        trial = Image.Exif()
+        trial.update({tag: value} if directory is None else {directory: {tag: value}})
+        with suppress(Exception):
+            written = trial.tobytes()
+            if not (_ENCODED_DATA.search(written) or _IMAGE_SIGNATURE.search(written)):
+                kept[tag] = value
+    return kept
+
+
+def _strip_images(text: str | bytes) -> bytes:
+    """Remove embedded images from XMP or other text, which may hold thumbnails in base64."""
+    data = text.encode() if isinstance(text, str) else text
+    return b"" if _IMAGE_SIGNATURE.search(data) else _ENCODED_DATA.sub(b"", data)
+
+
+def _copy_png_chunks(image: Any, keep_text: bool) -> PngImagePlugin.PngInfo:
+    """Copy a PNG's gamma, chromaticity and sRGB chunks, and its text chunks if `keep_text`."""
+    chunks, info = PngImagePlugin.PngInfo(), image.info
+    for name, key in ((b"gAMA", "gamma"), (b"cHRM", "chromaticity")):
+        if key in info:
+            chunks.add(name, np.rint(np.ravel(info[key]) * 100_000).astype(">u4").tobytes())
+    if "srgb" in info:
+        chunks.add(b"sRGB", bytes([info["srgb"]]))
+    for key, text in info.items() if keep_text else ():
+        if isinstance(text, str) and not key.startswith("Raw profile"):  # all of the EXIF, in hex
+            chunks.add_text(key, _strip_images(text).decode())
+    return chunks

@@ -1,22 +1,22 @@
-"""Pictures, from files, Pillow images or arrays, as upright 8-bit pixels."""
+"""Loading images from files, Pillow images or arrays as upright 8-bit pixels."""
 
 import io
 import os
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import pillow_heif
 from numpy.typing import ArrayLike
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from facefront.base.arrays import Array, UInt8Array
-from facefront.base.errors import InputError
+from facefront.base.arrays import Array, Float64Array, UInt8Array
+from facefront.base.errors import InputError, raise_error
 from facefront.base.limits import MAX_PIXELS, check_limit
-from facefront.media.deep_color import is_deep_colour, read_deep_colour
-from facefront.media.orientation import Orientation
 
 ImageLike: TypeAlias = ArrayLike | Image.Image | str | os.PathLike[str]
 _Mode: TypeAlias = Literal["L", "RGB"]
@@ -26,202 +26,311 @@ IMAGE_SUFFIXES = frozenset(
     | {".heic", ".heif", ".hif", ".tif", ".tiff", ".jp2", ".pgm", ".ppm", ".pbm", ".pnm"}
 )
 
-_SHRINK = "scale it down"
-_WHITES = (255, 1_023, 4_095, 16_383, 65_535)  # of 8 to 16 bits
-_OVERSHOOT = 0.25  # of white: how far resampling or sharpening may carry floats out of their range
-_PADDING = bytes(8)  # at the end of a download that broke off
-_STRIP = 2**22  # values converted at a time, so that a large picture is never held twice more
+_WHITE_LEVELS = (255, 1_023, 4_095, 16_383, 65_535)  # of 8, 10, 12, 14 and 16 bits
+_MAX_OVERSHOOT = 0.25  # a fraction of white, by which resampling may push floats out of range
+_ZERO_PADDING = bytes(8)  # ends a download that broke off
+_STRIP_SIZE = 2**22  # values converted at a time, to avoid full-size temporary copies
+_RGB16_RAW_MODE = re.compile(r"RGB[AX]?;16[BLN]")
 
-pillow_heif.register_heif_opener()
+
+class Plane(NamedTuple):
+    """One channel of an image or frame, as stored. A video's chroma planes may be subsampled."""
+
+    pixels: Array  # a writable, upright (height, width) view
+    black: int | None  # this channel's value in a black pixel; None for alpha
+
+
+Edit: TypeAlias = Callable[[list[Plane]], None]  # changes one image's or frame's planes in place
+
+
+class Orientation(NamedTuple):
+    """The transform that makes stored pixels upright: swap the axes, then flip either or both."""
+
+    swap: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    @staticmethod
+    def of_image(image: Image.Image) -> "Orientation":
+        """Return the orientation in an image's EXIF or XMP tag, or the identity if it has none."""
+        try:
+            return _EXIF_ORIENTATIONS[int(image.getexif()[ExifTags.Base.Orientation])]
+        except Exception:  # there is no such tag, or the parser fails on it in one of many ways
+            return Orientation()
+
+    @staticmethod
+    def of_display_matrix(matrix: Sequence[int]) -> "Orientation":
+        """Return the orientation nearest to a video's 3x3 display matrix, given as nine numbers."""
+        a, b, _, c, d = matrix[:5]  # takes (x, y) to (ax + cy, bx + dy)
+        if abs(b) + abs(c) > abs(a) + abs(d):
+            return Orientation(True, c < 0, b < 0)
+        return Orientation(False, a < 0, d < 0)
+
+    @property
+    def exif(self) -> int:
+        """The value of the EXIF orientation tag, from 1 to 8."""
+        return next(tag for tag, orientation in _EXIF_ORIENTATIONS.items() if orientation == self)
+
+    @property
+    def display_matrix(self) -> list[int]:
+        """A video's 3x3 display matrix for this orientation, as nine fixed-point numbers."""
+        x, y = (-(2**16) if flip else 2**16 for flip in (self.flip_x, self.flip_y))
+        return [0, y, 0, x, 0, 0, 0, 0, 2**30] if self.swap else [x, 0, 0, 0, y, 0, 0, 0, 2**30]
+
+    def upright(self, stored: Array) -> Array:
+        """Return a view of stored (height, width, ...) pixels as they are displayed."""
+        return self._flip(stored.swapaxes(0, 1) if self.swap else stored)
+
+    def stored(self, upright: Array) -> Array:
+        """Return a view of displayed (height, width, ...) pixels as they are stored."""
+        return self._flip(upright).swapaxes(0, 1) if self.swap else self._flip(upright)
+
+    def upright_points(self, points: Float64Array, size: tuple[int, int]) -> Float64Array:
+        """Map (..., 2) stored x, y points into the upright image, of this (width, height)."""
+        points = points[..., ::-1] if self.swap else points
+        return np.where((self.flip_x, self.flip_y), size - points, points)
+
+    def _flip(self, pixels: Array) -> Array:
+        """Return a view of (height, width, ...) pixels with this orientation's flips applied."""
+        return pixels[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
+
+
+_TRANSPOSES = {  # in the order of their EXIF values, 2 to 8
+    Orientation(flip_x=True): Image.Transpose.FLIP_LEFT_RIGHT,
+    Orientation(flip_x=True, flip_y=True): Image.Transpose.ROTATE_180,
+    Orientation(flip_y=True): Image.Transpose.FLIP_TOP_BOTTOM,
+    Orientation(swap=True): Image.Transpose.TRANSPOSE,
+    Orientation(swap=True, flip_x=True): Image.Transpose.ROTATE_270,
+    Orientation(swap=True, flip_x=True, flip_y=True): Image.Transpose.TRANSVERSE,
+    Orientation(swap=True, flip_y=True): Image.Transpose.ROTATE_90,
+}
+_EXIF_ORIENTATIONS = dict(enumerate([Orientation(), *_TRANSPOSES], 1))
 
 
 def read_gray(path: Path) -> UInt8Array:
-    """The upright picture as (height, width). Raises InputError or OSError naming the file."""
-    return _read(path, "L")
+    """Load an image file upright, as (height, width). Raises InputError or OSError naming it."""
+    return _load_array(path, "L")
 
 
 def read_rgb(path: Path) -> UInt8Array:
-    """The upright picture as (height, width, 3). Raises InputError or OSError naming the file."""
-    return _read(path, "RGB")
+    """Load an image file upright, as (height, width, 3). Raises InputError or OSError naming it."""
+    return _load_array(path, "RGB")
 
 
-def to_gray(picture: ImageLike) -> UInt8Array:
-    """A path, a Pillow image, or a grey, RGB or RGBA array, as contiguous (height, width) bytes."""
-    array = _as_array(picture, "L")
-    if array.ndim == 2:
-        return to_uint8(array)
-    if array.size == 0:
-        return to_uint8(array[:, :, 0])
+def to_gray(image: ImageLike) -> UInt8Array:
+    """Convert a path, a Pillow image, or a gray, RGB or RGBA array to (height, width) uint8."""
+    array = _load_array(image, "L")
+    if array.ndim == 2 or array.size == 0:
+        return to_uint8(array.reshape(array.shape[:2]))
     return np.array(Image.fromarray(to_uint8(array)).convert("L"))
 
 
-def to_rgb(picture: ImageLike) -> UInt8Array:
-    """A path, a Pillow image, or a grey, RGB or RGBA array, as (height, width, 3) bytes.
+def to_rgb(image: ImageLike) -> UInt8Array:
+    """Convert a path, a Pillow image, or a gray, RGB or RGBA array to (height, width, 3) uint8.
 
-    An 8-bit colour array is not copied, so the result may be strided or read-only.
+    A uint8 color array is not copied, so the result may be strided or read-only.
     """
-    array = _as_array(picture, "RGB")
+    array = _load_array(image, "RGB")
     pixels = array if array.dtype == np.uint8 else to_uint8(array)
     return pixels if pixels.ndim == 3 else np.stack([pixels] * 3, axis=2)
 
 
 def to_uint8(array: Array) -> UInt8Array:
-    """Brightness of any numeric type and shape on the scale 0 to 255, contiguous and writable.
+    """Rescale pixels of any numeric dtype and shape to a contiguous, writable uint8 array.
 
     White is 1 for booleans and for floats below 2. Otherwise it is the highest value of 8, 10, 12,
     14 or 16 bits, whichever first holds the array. Floats that overshoot a little are clipped.
-    Values that fit none of these ranges are stretched from their lowest to their highest.
+    Values that fit none of these ranges are stretched from their minimum to their maximum.
     """
     if array.dtype.kind not in "biuf":
         raise InputError(f"pixels must be numbers, not {array.dtype}")
     if array.dtype == np.uint8 or array.size == 0:
         return np.require(array, np.uint8, ["C", "W"])
-    black, white = _black_and_white(array)
+    black, white = _infer_value_range(array)
     pixels = np.empty(array.shape, np.uint8)
-    for rows in _strips(len(array), array[0].size):
+    for rows in _row_strips(len(array), array[0].size):
         scaled = np.subtract(array[rows], black, dtype=np.float32)
         scaled *= 255 / ((white - black) or 1)
         pixels[rows] = np.rint(scaled, out=scaled).clip(0, 255, out=scaled)
     return pixels
 
 
-def list_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """The pictures at any depth under `folder`, sorted. Hidden files and folders are skipped."""
-    return [path for path in list_files(folder) if path.suffix.lower() in suffixes]
+def list_images(folder: Path) -> list[Path]:
+    """List the image files at any depth under `folder`, sorted, skipping hidden ones."""
+    return [path for path in list_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def list_files(folder: Path) -> list[Path]:
-    """The files at any depth under `folder`, sorted. Hidden files and folders are skipped."""
+    """List the files at any depth under `folder`, sorted, skipping hidden files and folders."""
     files = []
-    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        folders[:] = [name for name in folders if not _is_hidden(name)]
-        files += [Path(parent, name) for name in names if not _is_hidden(name)]
+    for parent, folders, names in os.walk(folder, onerror=raise_error, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(files, key=lambda path: path.parts)
 
 
 @contextmanager
-def open_picture(path: Path) -> Iterator[Image.Image]:
-    """Give the file's image, not yet decoded. Errors in the block become InputErrors naming it."""
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Open an image file without decoding it. Errors in the block become InputErrors naming it."""
+    register_heif()
     with path.open("rb") as file:
         try:
             with Image.open(file) as image:
                 check_pixels(image.width * image.height, "it")
                 yield image
         except UnidentifiedImageError as error:
-            raise InputError(f"cannot read {path}: it is not a picture, or is damaged") from error
+            raise InputError(f"cannot read {path}: it is not an image, or is damaged") from error
         except Image.DecompressionBombError as error:
             message = f"cannot read {path}: it is past the limit of {MAX_PIXELS:,} pixels"
-            raise InputError(f"{message}: {_SHRINK}") from error
+            raise InputError(f"{message}: scale it down") from error
         except Exception as error:  # decoders answer damaged files with errors of many types
             raise InputError(f"cannot read {path}: {error}") from error
 
 
-def decoded(image: Image.Image) -> Image.Image:
-    """The image with its pixels loaded; or a new one, for a JPEG that lacks only its end marker."""
+@cache
+def register_heif() -> None:
+    """Teach Pillow to open and save HEIC files. Work on tables never loads that library."""
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+
+def read_upright_size(path: Path) -> tuple[tuple[int, int], Orientation]:
+    """Read an image's upright (width, height) and its orientation from the file's header alone."""
+    register_heif()
+    with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        # PNG's own `getexif` decodes the pixels, and a TIFF's size is upright already.
+        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = _EXIF_ORIENTATIONS.get(tag, Orientation())
+        is_sideways = orientation.swap and image.format != "TIFF"
+        return image.size[::-1] if is_sideways else image.size, orientation
+
+
+def decode_image(image: Image.Image) -> Image.Image:
+    """Load an opened image's pixels and return it.
+
+    For a JPEG that lacks only its end marker, a repaired image is returned instead. One that lacks
+    pixels raises InputError.
+    """
     file = getattr(image, "fp", None)
     if image.format not in ("JPEG", "MPO") or file is None or image.tell():
         image.load()
         return image
-    file.seek(-len(_PADDING), os.SEEK_END)
-    if file.read() != _PADDING:  # which Pillow would decode as pixels
+    file.seek(-len(_ZERO_PADDING), os.SEEK_END)
+    if file.read() != _ZERO_PADDING:  # which Pillow would decode as pixels
         with suppress(OSError):
             image.load()
             return image
     file.seek(0)
-    if (whole := _with_end_marker(file.read(), image.mode)) is None:
-        raise InputError("the JPEG is truncated: some of its pixels are missing")
-    return whole
+    return _decode_unterminated_jpeg(file.read(), image.mode)
+
+
+def decode_rgb16(image: Any) -> Array | None:
+    """Decode a 16-bit color PNG or TIFF, of which Pillow would keep only the high 8 bits.
+
+    Returns (height, width, 3 or 4) uint16 pixels, oriented as Pillow loads them. Returns None for
+    any other image, for one with several frames, and for one that is already loaded.
+    """
+    if image.format not in ("PNG", "TIFF") or getattr(image, "is_animated", False):
+        return None
+    if not any(_RGB16_RAW_MODE.search(str(tile.args)) for tile in image.tile):
+        return None
+    import imagecodecs  # slow to import
+
+    image.fp.seek(0)
+    if image.format == "PNG":
+        pixels = imagecodecs.png_decode(image.fp.read())
+    else:
+        pixels = imagecodecs.tiff_decode(image.fp.read())
+        is_planar = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
+        pixels = Orientation.of_image(image).upright(np.dstack(pixels) if is_planar else pixels)
+    return np.ascontiguousarray(pixels[:, :, : len(image.getbands())])
 
 
 def check_pixels(count: int, source: object) -> None:
-    """Refuse `source` if it has too many pixels."""
-    check_limit(count, MAX_PIXELS, "pixels", source, _SHRINK)
+    """Raise InputError, naming `source`, if `count` is past the limit on pixels in one image."""
+    check_limit(count, MAX_PIXELS, "pixels", source, "scale it down")
 
 
-def _read(path: Path, mode: _Mode) -> UInt8Array:
-    with open_picture(path) as image:
-        image.draft(mode, None)  # a JPEG wanted in grey skips its colour planes
-        return _upright_pixels(image, mode)
+def _load_array(image: ImageLike, mode: _Mode) -> Array:
+    """Return an image as a (height, width) or (height, width, 3) array, without alpha.
 
-
-def _as_array(picture: ImageLike, mode: _Mode) -> Array:
-    """(height, width) or (height, width, 3), without alpha. `mode` applies to files and images."""
-    if isinstance(picture, str | os.PathLike):
-        return _read(Path(picture), mode)
-    if isinstance(picture, Image.Image):
-        check_pixels(picture.width * picture.height, "the picture")
-        return _upright_pixels(picture, mode)
-    array = np.asarray(picture)
+    Files and Pillow images become upright uint8 in `mode`. Arrays keep their dtype and colors.
+    """
+    if isinstance(image, str | os.PathLike):
+        with open_image(Path(image)) as opened:
+            opened.draft(mode, None)  # a JPEG that is wanted in gray skips its chroma planes
+            return _to_upright_array(opened, mode)
+    if isinstance(image, Image.Image):
+        check_pixels(image.width * image.height, "the image")
+        return _to_upright_array(image, mode)
+    array = np.asarray(image)
     if not (array.ndim == 2 or (array.ndim == 3 and 1 <= array.shape[2] <= 4)):
         raise InputError(
-            "a picture has the shape (height, width), (height, width, 3) or (height, width, 4), "
+            "an image has the shape (height, width), (height, width, 3) or (height, width, 4), "
             f"not {array.shape}"
         )
-    check_pixels(array.shape[0] * array.shape[1], "the picture")
+    check_pixels(array.shape[0] * array.shape[1], "the image")
     if array.ndim == 2 or array.shape[2] == 3:
         return array
     return array[:, :, 0] if array.shape[2] < 3 else array[:, :, :3]
 
 
-def _upright_pixels(image: Image.Image, mode: _Mode) -> UInt8Array:
-    deep = read_deep_colour(image) if is_deep_colour(image) else None
-    image = decoded(image)
-    orientation = Orientation.of_image(image)  # after loading, which turns a TIFF upright
-    if deep is not None and deep[:, :, :3].max() <= _WHITES[-2]:  # its high bytes are too dark
-        image = Image.fromarray(to_uint8(deep[:, :, :3]))
+def _to_upright_array(image: Image.Image, mode: _Mode) -> UInt8Array:
+    """Decode a Pillow image of any mode and bit depth to upright uint8 pixels in `mode`."""
+    rgb16 = decode_rgb16(image)
+    image = decode_image(image)
+    orientation = Orientation.of_image(image)  # after loading, which makes a TIFF upright
+    if rgb16 is not None and rgb16[:, :, :3].max() <= _WHITE_LEVELS[-2]:  # too dark in 8 bits
+        image = Image.fromarray(to_uint8(rgb16[:, :, :3]))
     elif image.mode.startswith(("I", "F")):  # `convert` would clip these to white
         image = Image.fromarray(to_uint8(np.asarray(image)))
-    image = orientation.upright_image(image)
+    if any(orientation):
+        image = image.transpose(_TRANSPOSES[orientation])
+    intermediate_mode = {"LAB": "RGB", "HSV": "RGB", "La": "LA", "RGBa": "RGBA"}.get(image.mode)
     pixels = np.empty((image.height, image.width, *([3] if mode == "RGB" else [])), np.uint8)
-    for rows in _strips(image.height, image.width):
+    for rows in _row_strips(image.height, image.width):
         strip = image.crop((0, rows.start, image.width, rows.stop))
-        pixels[rows] = np.asarray(_converted(strip, mode))
+        strip.info.pop("transparency", None)  # alpha is ignored, and `convert` would warn of it
+        strip = strip.convert(intermediate_mode) if intermediate_mode else strip
+        pixels[rows] = np.asarray(strip if strip.mode == mode else strip.convert(mode))
     return pixels
 
 
-def _converted(image: Image.Image, mode: _Mode) -> Image.Image:
-    image.info.pop("transparency", None)  # alpha is ignored, and `convert` would warn of it
-    if step := {"LAB": "RGB", "HSV": "RGB", "La": "LA", "RGBa": "RGBA"}.get(image.mode):
-        image = image.convert(step)
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _strips(height: int, row_size: int) -> list[slice]:
-    step = max(1, _STRIP // max(1, row_size))
+def _row_strips(height: int, row_size: int) -> list[slice]:
+    """Split `height` rows of `row_size` values into slices of about `_STRIP_SIZE` values."""
+    step = max(1, _STRIP_SIZE // max(1, row_size))
     return [slice(top, min(top + step, height)) for top in range(0, height, step)]
 
 
-def _black_and_white(array: Array) -> tuple[float, float]:
-    lowest, highest = float(array.min()), float(array.max())
-    if not np.isfinite(highest - lowest):
-        raise InputError("the picture has pixels that are NaN or infinite: replace them")
-    slack = _OVERSHOOT if array.dtype.kind == "f" else 0
-    if lowest < -slack * highest or highest > _WHITES[-1] * (1 + slack):
-        return lowest, highest
-    if array.dtype.kind in "bf" and highest < 2:
+def _infer_value_range(array: Array) -> tuple[float, float]:
+    """Return the values that stand for black and white in `array`, by the rules of `to_uint8`."""
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite(high - low):
+        raise InputError("the image has pixels that are NaN or infinite: replace them")
+    overshoot = _MAX_OVERSHOOT if array.dtype.kind == "f" else 0
+    if low < -overshoot * high or high > _WHITE_LEVELS[-1] * (1 + overshoot):
+        return low, high
+    if array.dtype.kind in "bf" and high < 2:
         return 0, 1
-    return 0, next(white for white in _WHITES if highest <= white * (1 + slack))
+    return 0, next(white for white in _WHITE_LEVELS if high <= white * (1 + overshoot))
 
 
-def _with_end_marker(jpeg: bytes, mode: str) -> Image.Image | None:
-    """Decode with two different endings. No pixel is missing if none depends on the ending."""
+def _decode_unterminated_jpeg(jpeg: bytes, mode: str) -> Image.Image:
+    """Decode a JPEG that has no end marker, or raise InputError if some pixels are missing.
+
+    It is decoded with two different endings. No pixel is missing if none depends on the ending.
+    """
     jpeg = jpeg[: len(jpeg.rstrip(b"\0")) + 1]  # one zero may be data
-    jpeg += b"\0" * jpeg.endswith(b"\xff")  # or the next byte would make a marker of it
-    images = []
-    for ending in (b"", bytes(range(0xAA, 0, -1)) * 8):
-        images.append(Image.open(io.BytesIO(jpeg + ending + b"\xff\xd9")))
-        images[-1].draft(mode, None)
-    first, second = images
-    if first.tobytes() != second.tobytes():
-        return None
-    # Cut just before a restart marker, it ignores either ending and stays mid-grey from there.
+    if jpeg.endswith(b"\xff"):  # the next byte would make a marker of it
+        jpeg += b"\0"
+    endings = (b"", bytes(range(0xAA, 0, -1)) * 8)
+    first, second = (Image.open(io.BytesIO(jpeg + ending + b"\xff\xd9")) for ending in endings)
+    first.draft(mode, None)
+    second.draft(mode, None)
+    # Cut just before a restart marker, it ignores either ending and stays mid-gray from there.
     corner = first.getpixel((first.width - 1, first.height - 1))
-    return None if b"\xff\xdd\0\4" in jpeg and np.all(np.array(corner) == 128) else first
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def _raise(error: OSError) -> None:
-    raise error
+    is_cut_at_restart = b"\xff\xdd\0\4" in jpeg and np.all(np.array(corner) == 128)
+    if is_cut_at_restart or first.tobytes() != second.tobytes():
+        raise InputError("the JPEG is truncated: some of its pixels are missing")
+    return first

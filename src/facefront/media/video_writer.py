@@ -1,4 +1,4 @@
-"""Writing a video's frames again, changed, with everything else as it was."""
+"""Re-encoding a video's frames, edited, while copying its audio, subtitles and timing."""
 
 import re
 import warnings
@@ -18,18 +18,18 @@ from av.video.reformatter import ColorRange
 
 from facefront.base.arrays import UInt8Array
 from facefront.base.atomic import atomic_write
-from facefront.media.containers import demux, moving_pictures, open_container, video_stream
-from facefront.media.orientation import Orientation
-from facefront.media.planes import Edit, Plane
+from facefront.media.containers import demux, open_container, video_stream, video_streams
+from facefront.media.images import Edit, Orientation, Plane
 from facefront.media.video import Frame, reformatted
 
-_FRAMES_BEHIND = 4
-_PLANAR = re.compile(r"yuvj?4[0-4][0-4]p(1[02]le)?")
-_LOCATION = re.compile(rb"gps|latitude|longitude", re.IGNORECASE)  # drones subtitle their place
-_COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
-_RGB_MATRIX, _BT709_MATRIX = 0, 1
+_MAX_QUEUED_FRAMES = 4
+_PLANAR_YUV = re.compile(r"yuvj?4[0-4][0-4]p(1[02]le)?")
+_LOCATION = re.compile(rb"gps|latitude|longitude", re.IGNORECASE)  # drones put it in subtitles
+_COLOR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
+_COLORSPACE_RGB = 0  # FFmpeg's AVCOL_SPC_RGB
+_COLORSPACE_BT709 = 1  # FFmpeg's AVCOL_SPC_BT709
 
-# Suffix: container and encoder.
+# The container and encoder for each suffix.
 _FORMATS = {
     **dict.fromkeys([".mp4", ".m4v"], ("mp4", "libx264")),
     **dict.fromkeys([".ts", ".mts", ".m2ts"], ("mpegts", "libx264")),
@@ -48,224 +48,218 @@ _FORMATS = {
     ".hevc": ("hevc", "libx265"),
     ".mjpeg": ("mjpeg", "mjpeg"),
 }
-_TIMED_BY_RATE = frozenset({"vob", "mxf", "ogv", "yuv4mpegpipe", "h264", "hevc", "mjpeg"})
-_QUANTISER = {"qmin": "2", "qmax": "2", "b": "200M"}
+_CONSTANT_RATE_CONTAINERS = ("vob", "mxf", "ogv", "yuv4mpegpipe", "h264", "hevc", "mjpeg")
+_QUANTIZER = {"qmin": "2", "qmax": "2", "b": "200M"}
 _VPX = {"crf": "18", "b": "200M", "deadline": "realtime", "cpu-used": "6"}
 # x264's AVX-512 rate control reads memory that it never set, so two runs could differ.
 _REPEATABLE = {"x264-params": "cpu-independent=1"}
 # Without B-frames every container holds uneven frame times exactly.
-_OPTIONS = {
+_CODEC_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "18", "bf": "0"} | _REPEATABLE,
     "libx265": {"preset": "ultrafast", "crf": "18", "x265-params": "bframes=0:log-level=none"},
     "libvpx-vp9": _VPX | {"row-mt": "1"},
     "libvpx": _VPX | {"crf": "8"},
-    "mpeg2video": _QUANTISER,
-    "wmv2": _QUANTISER,
-    "mjpeg": _QUANTISER | {"strict": "unofficial"},  # which allows any range of levels
+    "mpeg2video": _QUANTIZER,
+    "wmv2": _QUANTIZER,
+    "mjpeg": _QUANTIZER | {"strict": "unofficial"},  # which allows any range of levels
 }
-
-
-class VideoWriter:
-    """Takes the frames of one video in order, and encodes them on another thread."""
-
-    def __init__(self, encoder: "_Encoder", thread: ThreadPoolExecutor) -> None:
-        self._encoder, self._thread = encoder, thread
-        self._waiting: deque[Future[None]] = deque()
-
-    def add(self, frame: Frame, edit: Edit | None = None) -> None:
-        """Add the frame. Pixels that `edit` leaves alone are not converted on their way."""
-        self._submit(frame, frame.stored, edit)
-
-    def add_rgb(self, frame: Frame, rgb: UInt8Array) -> None:
-        """Add upright pixels, of `frame.shape`, in the frame's place."""
-        pixels = np.ascontiguousarray(frame.orientation.stored(rgb))
-        self._submit(frame, av.VideoFrame.from_ndarray(pixels, format="rgb24"), None)
-
-    def _submit(self, frame: Frame, pixels: av.VideoFrame, edit: Edit | None) -> None:
-        self._waiting.append(self._thread.submit(self._encoder.add, frame, pixels, edit))
-        self._wait(_FRAMES_BEHIND)
-
-    def _wait(self, most: int) -> None:
-        while len(self._waiting) > most:
-            self._waiting.popleft().result()
 
 
 @contextmanager
 def open_video_writer(
     path: Path, source: Path, *, keep_metadata: bool = False, threads: int = 1
-) -> Iterator[VideoWriter]:
-    """Give a writer for the frames of `source`, in the format that the suffix of `path` names.
+) -> Iterator["VideoWriter"]:
+    """Open a writer for the frames of the video `source`, in the format of `path`'s suffix.
 
-    Sound, subtitles, chapters, times, orientation, aspect and colour tags are copied. Cover art,
-    thumbnails and data tracks never are; other tags are with `keep_metadata`. The file appears
-    whole when the block ends, or not at all.
+    Audio, subtitles, chapters, timestamps, orientation, aspect ratio and color tags are copied.
+    Cover art, thumbnails and data tracks never are; other tags are with `keep_metadata`. The file
+    appears complete when the block ends, or not at all. `threads` is the encoder's thread count.
     """
     container, codec = _FORMATS[path.suffix.lower()]
-    # The same input gives the same bytes, where Matroska and Ogg would draw random ids.
-    options = {"fflags": "+bitexact"}
+    options = {"fflags": "+bitexact"}  # or Matroska and Ogg would draw random ids
     if container in ("mp4", "mov", "3gp"):
-        options["movflags"] = "+faststart" + "+use_metadata_tags" * keep_metadata
+        options["movflags"] = "+faststart+use_metadata_tags" if keep_metadata else "+faststart"
     elif path.suffix.lower() in (".mts", ".m2ts"):
         options["mpegts_m2ts_mode"] = "1"
     with open_container(source) as original, atomic_write(path) as draft:
         try:
             with (
                 av.open(str(draft), "w", container, container_options=options) as output,
-                ThreadPoolExecutor(1) as thread,
+                ThreadPoolExecutor(1) as executor,
             ):
-                encoder = _Encoder(original, source, output, codec, keep_metadata, threads)
-                yield (writer := VideoWriter(encoder, thread))
-                writer._wait(0)
-                encoder.finish()
+                copier = _StreamCopier(original, source, output, keep_metadata)
+                yield (writer := VideoWriter(copier, codec, threads, executor))
+                writer._flush()
         except av.FFmpegError as error:
             raise OSError(error.errno, error.strerror) from error
 
 
-class _Encoder:
-    """Takes its size, pixel format and tags from the first frame. Later ones are made to fit."""
+class VideoWriter:
+    """An encoder that takes one video's frames in order, and works on a background thread.
+
+    The first frame sets the size, pixel format and color tags. Later frames are converted to fit.
+    """
 
     def __init__(
-        self,
-        original: InputContainer,
-        source: Path,
-        output: OutputContainer,
-        codec: str,
-        keep_metadata: bool,
-        threads: int,
+        self, copier: "_StreamCopier", codec: str, threads: int, executor: ThreadPoolExecutor
     ) -> None:
-        self._original, self._output, self._codec, self._threads = original, output, codec, threads
-        self._template = video_stream(original, source)
-        self._copier = _Copier(original, source, output, keep_metadata)
+        """Prepare to encode into `copier`'s output. Use `open_video_writer` to get a writer."""
+        self._copier, self._codec, self._threads, self._executor = copier, codec, threads, executor
+        self._queue: deque[Future[None]] = deque()
         self._stream: Any = None
         self._last_pts: int | None = None
-        self._durations: dict[int, int] = {}  # of the frames that the codec still holds
+        self._durations: dict[int, int] = {}  # by pts, of the frames that the codec still holds
 
-    def add(self, frame: Frame, pixels: av.VideoFrame, edit: Edit | None) -> None:
+    def add(self, frame: Frame, edit: Edit | None = None) -> None:
+        """Append a frame, after `edit` has changed its YUV planes. Nothing goes through RGB."""
+        self._submit(frame, frame.stored, edit)
+
+    def add_rgb(self, frame: Frame, rgb: UInt8Array) -> None:
+        """Append upright RGB pixels, of `frame.shape`, with the timestamp of `frame`."""
+        pixels = np.ascontiguousarray(frame.orientation.stored(rgb))
+        self._submit(frame, av.VideoFrame.from_ndarray(pixels, format="rgb24"), None)
+
+    def _submit(self, frame: Frame, pixels: av.VideoFrame, edit: Edit | None) -> None:
+        """Queue a frame for encoding, and wait if the encoder has fallen too far behind."""
+        self._queue.append(self._executor.submit(self._encode, frame, pixels, edit))
+        if len(self._queue) > _MAX_QUEUED_FRAMES:
+            self._queue.popleft().result()
+
+    def _flush(self) -> None:
+        """Wait for the queued frames, drain the codec, and copy the remaining audio."""
+        for future in self._queue:
+            future.result()
+        self._mux(self._stream.encode())
+        self._copier.copy_until(None)
+
+    def _encode(self, frame: Frame, pixels: av.VideoFrame, edit: Edit | None) -> None:
+        """Convert `pixels` to the output format, apply `edit`, and encode at `frame`'s time."""
         if self._stream is None:
-            self._stream = self._open(frame)
-            self._copier.open(self._template, self._stream)
-        context, tick = self._stream.codec_context, self._stream.codec_context.time_base
+            self._stream = self._add_video_stream(frame)
+            self._copier.add_streams(self._stream)
+        context = self._stream.codec_context
         if pixels.format.is_rgb or pixels.format.has_palette:
-            for tag in _COLOUR_TAGS:  # the scaler converts to what the frame is tagged with
+            for tag in _COLOR_TAGS:  # the scaler converts to what the frame is tagged with
                 setattr(pixels, tag, getattr(context, tag))
         pixels = reformatted(pixels, context.width, context.height, context.pix_fmt)
         if edit is not None:
             pixels.make_writable()
-            edit(_planes(pixels, frame.orientation))
-        pts = round(frame.time / tick)
+            edit(_yuv_planes(pixels, frame.orientation))
+        pts = round(frame.time / context.time_base)
         self._last_pts = pts = pts if self._last_pts is None else max(pts, self._last_pts + 1)
-        self._durations[pts] = max(1, round(frame.duration / tick))
-        pixels.pts, pixels.time_base, pixels.pict_type = pts, tick, PictureType.NONE
+        self._durations[pts] = max(1, round(frame.duration / context.time_base))
+        pixels.pts, pixels.time_base, pixels.pict_type = pts, context.time_base, PictureType.NONE
         self._mux(self._stream.encode(pixels))
 
-    def finish(self) -> None:
-        self._mux(self._stream.encode())
-        self._copier.copy_until(None)
-
     def _mux(self, packets: list[Any]) -> None:
+        """Write encoded video packets, each after the audio and subtitles that precede it."""
         for packet in packets:
             packet.duration = self._durations.pop(packet.pts, packet.duration)
             self._copier.copy_until(packet.pts * packet.time_base)
-            self._output.mux(packet)
+            self._copier.output.mux(packet)
 
-    def _open(self, frame: Frame) -> Any:
-        first, codec, container = frame.stored, self._codec, self._output.format.name
-        is_deep_hevc = self._template.name == "hevc" and first.format.components[0].bits > 8
-        if is_deep_hevc and codec == "libx264" and container in ("mp4", "mov", "matroska"):
-            codec = "libx265"  # few players know 10-bit H.264
-        rate = (self._template.guessed_rate if container in _TIMED_BY_RATE else None) or frame.rate
-        tick = 1 / rate if container in _TIMED_BY_RATE else self._template.time_base
-        options = dict(_OPTIONS.get(codec, {}))
+    def _add_video_stream(self, frame: Frame) -> Any:
+        """Add and return the output's video stream, configured to match the first `frame`."""
+        source, output = self._copier.source_video, self._copier.output
+        first, codec, container = frame.stored, self._codec, output.format.name
+        is_10_bit_hevc = source.name == "hevc" and first.format.components[0].bits > 8
+        if is_10_bit_hevc and codec == "libx264" and container in ("mp4", "mov", "matroska"):
+            codec = "libx265"  # few players support 10-bit H.264
+        is_constant_rate = container in _CONSTANT_RATE_CONTAINERS
+        rate = (source.guessed_rate if is_constant_rate else None) or frame.rate
+        time_base = 1 / rate if is_constant_rate else source.time_base
+        options = dict(_CODEC_OPTIONS.get(codec, {}))
         if first.interlaced_frame and codec in ("libx264", "mpeg2video"):
             options["flags"] = "+ildct+ilme"
-        stream: Any = self._output.add_stream(codec, rate, options, time_base=tick)
+        stream: Any = output.add_stream(codec, rate, options, time_base=time_base)
         context = stream.codec_context
         context.width, context.height = first.width, first.height
-        context.pix_fmt = _pixel_format(first, codec)
+        context.pix_fmt = _choose_pixel_format(first, codec)
         context.thread_type, context.thread_count = "AUTO", self._threads
-        for tag in _COLOUR_TAGS:
+        for tag in _COLOR_TAGS:
             setattr(context, tag, getattr(first, tag))
-        if first.format.is_rgb or first.format.has_palette or first.colorspace == _RGB_MATRIX:
-            context.colorspace, context.color_range = _BT709_MATRIX, ColorRange.MPEG
+        if first.format.is_rgb or first.format.has_palette or first.colorspace == _COLORSPACE_RGB:
+            context.colorspace, context.color_range = _COLORSPACE_BT709, ColorRange.MPEG
         if frame.pixel_aspect != 1:
             context.sample_aspect_ratio = frame.pixel_aspect
         if any(frame.orientation):
             stream.set_display_matrix(frame.orientation.display_matrix)
         if codec == "libx265" and container in ("mp4", "mov"):
-            context.codec_tag = "hvc1"  # the one that Apple's players take
+            context.codec_tag = "hvc1"  # the one that Apple's players accept
         return stream
 
 
-class _Copier:
-    """Copies sound and subtitles, in step with the frames, and the tags."""
+class _StreamCopier:
+    """A copier of a video's audio, subtitles, chapters and tags, which does not re-encode them."""
 
     def __init__(
         self, original: InputContainer, source: Path, output: OutputContainer, keep_metadata: bool
     ) -> None:
-        self._original, self._source, self._output = original, source, output
-        self._keep_metadata = keep_metadata
-        self._copies: dict[int, Any] = {}
-        self._last_dts: dict[int, int] = {}
-        self._packets = demux(original, source)
-        self._next: Any = None
+        """Prepare to copy from `original`, the open file `source`, to `output`."""
+        self.source_video, self.output = video_stream(original, source), output
+        self._original, self._source, self._keep_metadata = original, source, keep_metadata
+        self._copies: dict[int, Any] = {}  # the output streams, by the index of their input stream
+        self._packets = self._iter_packets()
+        self._next_packet: Any = None
 
-    def open(self, video: av.VideoStream, new_video: av.VideoStream) -> None:
-        """Add the streams that follow `new_video`."""
-        streams, pairs = self._original.streams, list[tuple[Any, Any]]([(video, new_video)])
+    def add_streams(self, output_video: av.VideoStream) -> None:
+        """Add the audio and subtitle streams after `output_video`, and copy tags and chapters."""
+        streams = self._original.streams
         for stream in [*streams.audio, *streams.subtitles]:
             try:
-                self._copies[stream.index] = self._output.add_stream_from_template(stream)
-                pairs.append((stream, self._copies[stream.index]))
-            except ValueError:  # the codec is unknown, or the container has no place for it
-                self._warn(f"its {stream.type} track {stream.index} cannot be copied")
-        if len(moving_pictures(self._original)) > 1:
-            self._warn("only its first video track is written")
-        for old, new in pairs:
+                self._copies[stream.index] = self.output.add_stream_from_template(stream)
+            except ValueError:  # the codec is unknown, or the container does not support it
+                message = f"{self._source}: its {stream.type} track {stream.index} cannot be copied"
+                warnings.warn(message, stacklevel=2)
+        if len(video_streams(self._original)) > 1:
+            warnings.warn(f"{self._source}: only its first video track is written", stacklevel=2)
+        for index, new in ({self.source_video.index: output_video} | self._copies).items():
+            old = streams[index]
             tags = {k: v for k, v in old.metadata.items() if self._keep_metadata or k == "language"}
             new.metadata.update(tags)
             new.disposition = old.disposition
         if self._keep_metadata:
-            self._output.metadata.update(self._original.metadata)
-        self._output.set_chapters(self._original.chapters())
+            self.output.metadata.update(self._original.metadata)
+        self.output.set_chapters(self._original.chapters())
 
     def copy_until(self, seconds: Fraction | None) -> None:
-        """Copy the packets up to a time, or all that are left."""
-        while self._copies and (packet := self._next or self._read()) is not None:
+        """Copy audio and subtitle packets up to a time, or all that are left if it is None."""
+        while (packet := self._next_packet or next(self._packets, None)) is not None:
             if seconds is not None and packet.dts * packet.time_base > seconds:
-                self._next = packet
+                self._next_packet = packet
                 return
-            self._next, packet.stream = None, self._copies[packet.stream.index]
-            self._output.mux(packet)
+            self._next_packet, packet.stream = None, self._copies[packet.stream.index]
+            self.output.mux(packet)
 
-    def _read(self) -> Any:
-        for packet in self._packets:
+    def _iter_packets(self) -> Iterator[Any]:
+        """Yield the packets to copy, less overlapping audio and subtitles that name a location."""
+        last_dts: dict[int, int] = {}
+        for packet in demux(self._original, self._source) if self._copies else ():
             index = packet.stream.index
             if index not in self._copies or packet.dts is None:
                 continue
             if packet.stream.type == "subtitle":
                 if self._keep_metadata or not _LOCATION.search(bytes(packet)):
-                    return packet
-            elif packet.dts >= self._last_dts.get(index, packet.dts):  # clips overlap at a splice
-                self._last_dts[index] = packet.dts
-                return packet
-        return None
-
-    def _warn(self, what: str) -> None:
-        warnings.warn(f"{self._source}: {what}", stacklevel=2)
+                    yield packet
+            elif packet.dts >= last_dts.get(index, packet.dts):  # concatenated clips may overlap
+                last_dts[index] = packet.dts
+                yield packet
 
 
-def _pixel_format(frame: av.VideoFrame, codec: str) -> str:
-    """The frame's own where the codec takes it, and else the usual one."""
-    formats = av.Codec(codec, "w").video_formats
-    name, bits = frame.format.name, frame.format.components[0].bits
-    wishes = [name] if _PLANAR.fullmatch(name) else []
-    wishes += ["yuv420p10le"] * (bits > 8) + ["yuv420p", "yuvj420p"]
+def _choose_pixel_format(frame: av.VideoFrame, codec: str) -> str:
+    """Return the frame's own pixel format if `codec` supports it, or else a 4:2:0 YUV format."""
     if codec in ("libx264", "libx265") and (frame.width % 2 or frame.height % 2):
-        wishes = ["yuv444p"]  # these halve the colours only of even sizes
-    return next(one for one in wishes if not formats or one in [f.name for f in formats])
+        return "yuv444p"  # these subsample chroma only at even sizes
+    supported = [pixel_format.name for pixel_format in av.Codec(codec, "w").video_formats or ()]
+    preferred = [frame.format.name] if _PLANAR_YUV.fullmatch(frame.format.name) else []
+    if frame.format.components[0].bits > 8:
+        preferred.append("yuv420p10le")
+    preferred += ["yuv420p", "yuvj420p"]
+    return next(name for name in preferred if not supported or name in supported)
 
 
-def _planes(frame: av.VideoFrame, orientation: Orientation) -> list[Plane]:
+def _yuv_planes(frame: av.VideoFrame, orientation: Orientation) -> list[Plane]:
+    """Return writable, upright views of a planar frame's Y, U and V, with their black levels."""
     extra_bits = frame.format.components[0].bits - 8
     is_full_range = frame.color_range == ColorRange.JPEG or "yuvj" in frame.format.name
     planes = []

@@ -1,1 +1,1 @@
-"""One reader for each file format."""
+"""Parsers for the file formats of tables, arrays and box annotations."""

@@ -1,219 +1,250 @@
-"""What each format of boxes is read into, and how its pictures and splits are found."""
+"""The form that every box format is parsed into, and how annotations are matched to image files."""
 
 import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import TypeAlias
 from urllib.parse import unquote
 
 from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, normalize_name
 from facefront.media.images import IMAGE_SUFFIXES, list_images
 
-Box = tuple[float, float, float, float]  # x, y, width, height
-Point = tuple[float, float]
+Box: TypeAlias = tuple[float, float, float, float]  # x, y, width, height
+Point: TypeAlias = tuple[float, float]  # x, y
 
-UNNAMED_CLASS = "object"
-UNKNOWN_POINT = (math.nan, math.nan)
-MISSING = "pictures that are not there"
-UNLISTED = "pictures in no split's list"
+DEFAULT_CLASS = "object"
+MISSING_IMAGES = "images that are not there"  # a key of `AnnotationSet.skipped`
 
 _LABEL_FOLDERS = {"annotations", "annotation", "labels", "data", "xml", "xmls"}
 _MASK_FOLDERS = {"segmentationclass", "segmentationobject", "masks"}
 
 
-class Annotation(NamedTuple):
-    """One box, and the `place` (file and line) where a user will find it."""
+@dataclass
+class Annotation:
+    """One labeled box, in the units of its label file."""
 
-    place: str
-    name: str
+    location: str  # the file and line, for messages
+    class_name: str
     box: Box
-    ignored: bool = False
-    landmarks: Sequence[Point] = ()
-    columns: Mapping[str, str] = {}
+    ignored: bool = False  # marked as difficult or as a crowd
+    landmarks: Sequence[Point | None] = ()  # None where unknown
+    columns: Mapping[str, str] = field(default_factory=dict)  # the cells of a CSV's row
 
 
 @dataclass
 class AnnotatedFile:
-    """A picture that has not been opened yet, with its boxes as the labels state them."""
+    """An image file that has not been opened yet, with its annotations."""
 
     path: Path
     split: str | None
+    stated_size: tuple[float, float] | None = None  # the width and height that the labels give
     annotations: list[Annotation] = field(default_factory=list)
-    stated_size: tuple[float, float] | None = None  # width, height
-    full_scale: float | None = None  # 1 for fractions, 100 for per cent, 0 for pixels if stated
+    full_scale: float | None = None  # 1 for fractions, 100 for percent, 0 for stated pixels
 
 
-@dataclass
-class Annotations:
-    """All that a format's files say. `skipped` maps a reason to the places that it applies to."""
+class ImageFinder:
+    """An index of the images under a folder, for names that may be another machine's paths."""
 
-    format: str
-    files: list[AnnotatedFile] = field(default_factory=list)
-    class_names: list[str] = field(default_factory=list)  # those whose order the format fixes
-    landmark_names: tuple[str, ...] = ()
-    skipped: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-
-class PictureFinder:
-    """Finds the pictures that labels name, though the names may be another machine's paths."""
-
-    def __init__(self, root: Path, *, look_beside: bool = True) -> None:
+    def __init__(self, root: Path, *, search_parent: bool = True) -> None:
+        """Index `root`. If it is named like a folder of labels, its parent is searched too."""
         self.root = root
-        # Pictures often lie beside a folder of labels.
-        is_inner = look_beside and normalize_name(root.resolve().name) in _LABEL_FOLDERS
-        self._outer = PictureFinder(root.resolve().parent, look_beside=False) if is_inner else None
+        self._parent: ImageFinder | None = None
+        if search_parent and normalize_name(root.resolve().name) in _LABEL_FOLDERS:
+            self._parent = ImageFinder(root.resolve().parent, search_parent=False)
 
     @cached_property
-    def pictures(self) -> list[Path]:
-        """Every picture under the root, but for masks."""
-        return [
-            p for p in list_images(self.root) if normalize_name(p.parent.name) not in _MASK_FOLDERS
-        ]
+    def images(self) -> list[Path]:
+        """All images under the root, except segmentation masks."""
+        paths = list_images(self.root)
+        return [path for path in paths if normalize_name(path.parent.name) not in _MASK_FOLDERS]
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        stems = defaultdict(list)
-        for path in self.pictures:
-            stems[normalize_name(path.stem)].append(path)
-        return stems
+        """The images, by their normalized file name without the suffix."""
+        index = defaultdict(list)
+        for path in self.images:
+            index[normalize_name(path.stem)].append(path)
+        return index
 
     def find(self, name: str, label_file: Path) -> Path | None:
-        """The picture at `name`, else the one of that stem whose path is most like it."""
-        written = PurePosixPath(name.replace("\\", "/"))
-        has_suffix = written.suffix.lower() in IMAGE_SUFFIXES
-        if os.path.isfile(path := label_file.parent / written):  # noqa: PTH113  (never raises)
+        """Return the image that `label_file` calls `name`, or None if there is none.
+
+        If the path does not exist as written, the image with the same stem and the most similar
+        path is chosen. A tie raises InputError.
+        """
+        stated = PurePosixPath(name.replace("\\", "/"))
+        if os.path.isfile(path := label_file.parent / stated):  # noqa: PTH113  (never raises)
             return path
-        stem = written.stem if has_suffix else written.name
-        candidates = self._by_stem.get(normalize_name(stem)) or self._by_stem.get(
-            normalize_name(unquote(stem))
-        )
-        candidates = [p for p in candidates or () if self._may_be(p, written, label_file)]
-        if not candidates:
-            return self._outer.find(name, label_file) if self._outer else None
-        if len(candidates) == 1:
-            return candidates[0]
-        ranked = sorted((_likeness(path, written, label_file), path) for path in candidates)
-        (second_likeness, second), (likeness, best) = ranked[-2:]
-        if likeness == second_likeness:
-            raise InputError(
-                f"{label_file}: {name!r} could be {second} or {best}: rename or remove one"
-            )
+        stem = stated.stem if stated.suffix.lower() in IMAGE_SUFFIXES else stated.name
+        key = normalize_name(stem if normalize_name(stem) in self._by_stem else unquote(stem))
+        matches = [p for p in self._by_stem.get(key, ()) if self._may_be(p, stated, label_file)]
+        if not matches:
+            return self._parent.find(name, label_file) if self._parent else None
+        if len(matches) == 1:
+            return matches[0]
+        ranked = sorted((_path_similarity(path, stated, label_file), path) for path in matches)
+        (second_similarity, second), (similarity, best) = ranked[-2:]
+        if similarity == second_similarity:
+            message = f"{label_file}: {name!r} could be {second} or {best}: rename or remove one"
+            raise InputError(message)
         return best
 
-    def _may_be(self, picture: Path, written: PurePosixPath, label_file: Path) -> bool:
-        """A namesake in another split, or outside the folder that is named, is another picture."""
-        splits = {self.split_of(picture), self.split_of(label_file)}
-        folder = label_file.parent / written.parent
-        is_elsewhere = (
-            bool(written.parent.name)
-            and os.path.isdir(folder)  # noqa: PTH112  (never raises)
-            and folder.resolve() not in picture.resolve().parents
-        )
-        return len(splits - {None}) < 2 and not is_elsewhere
-
     def split_of(self, path: Path) -> str | None:
-        """The split that a folder between the root and `path` is named for."""
+        """Return the split that a folder between the root and `path` is named after, or None."""
         folders = Path(os.path.relpath(path.parent, self.root)).parts
-        return next(filter(None, map(split_named, folders)), None)
+        return next(filter(None, map(split_in_name, folders)), None)
+
+    def _may_be(self, image: Path, stated: PurePosixPath, label_file: Path) -> bool:
+        """Return whether `image` can be the one at the path `stated` in `label_file`.
+
+        It can't if it is in another split, or outside a stated folder that exists.
+        """
+        if len({self.split_of(image), self.split_of(label_file)} - {None}) > 1:
+            return False
+        folder = label_file.parent / stated.parent
+        has_folder = stated.parent.name and os.path.isdir(folder)  # noqa: PTH112  (never raises)
+        return not has_folder or folder.resolve() in image.resolve().parents
 
 
-def _likeness(path: Path, written: PurePosixPath, label_file: Path) -> tuple[int, ...]:
-    def shared(first: Iterable[str], second: Iterable[str]) -> int:
-        return sum(
-            takewhile(bool, map(eq, map(normalize_name, first), map(normalize_name, second)))
-        )
+@dataclass
+class AnnotationSet:
+    """The annotations of a whole dataset, which a format's reader fills in."""
 
-    split = split_named(label_file.stem)
-    return (
-        shared(path.parent.parts[::-1], written.parent.parts[::-1]),
-        shared(path.parent.parts, label_file.parent.parts),
-        len(set(path.parent.parts) & set(label_file.parent.parts)),
-        split is not None and split in map(split_named, path.parent.parts[-2:]),
-        normalize_name(path.suffix) == normalize_name(written.suffix),
-        normalize_name(path.parent.name) in ("images", "jpegimages"),
-        path.stem in (written.stem, written.name),
-    )
+    format: str
+    finder: ImageFinder
+    files: list[AnnotatedFile] = field(default_factory=list)
+    class_names: list[str] = field(default_factory=list)  # those whose order the format fixes
+    landmark_names: tuple[str, ...] = ()
+    # The locations of what was left out, by reason.
+    skipped: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def used_class_names(self) -> list[str]:
+        """Return the class name of every annotation, as the label files spell it."""
+        return [annotation.class_name for file in self.files for annotation in file.annotations]
+
+    def add(self, image: Path, split: str | None, size: Iterable[object] = ()) -> AnnotatedFile:
+        """Add an image without annotations and return it. `size` is its stated width and height."""
+        self.files.append(file := AnnotatedFile(image, split, _parse_size(size)))
+        return file
+
+    def find_image(self, name: str, label_file: Path, location: object) -> Path | None:
+        """Return the image that `label_file` calls `name`, or note it as missing at `location`."""
+        if (image := self.finder.find(name, label_file)) is None:
+            self.skipped[MISSING_IMAGES].append(f"{name} ({location})")
+        return image
+
+    def read_image_list(self, path: Path) -> Iterator[Path]:
+        """Yield the images that a text file names, one on each line, and record missing ones."""
+        for line, name in read_lines(path):
+            if image := self.find_image(name, path, f"{path}, line {line}"):
+                yield image
+
+    def apply_split_lists(self, lists: Sequence[tuple[str, Path]]) -> None:
+        """Assign images to splits by `lists`, pairs of a split and a text file that lists images.
+
+        Images in no list are skipped, or are kept for training if there is no list for "train".
+        """
+        by_path = {file.path.resolve(): file for file in self.files}
+        listed = [
+            replace(by_path.get(image.resolve(), AnnotatedFile(image, split)), split=split)
+            for split, path in lists
+            for image in self.read_image_list(path)
+        ]
+        listed_paths = {file.path.resolve() for file in listed}
+        unlisted = [file for path, file in by_path.items() if path not in listed_paths]
+        if any(split == "train" for split, _ in lists):
+            self.skipped["images in no split's list"] += [str(file.path) for file in unlisted]
+            unlisted = []
+        self.files = listed + unlisted
 
 
-def split_named(name: str) -> str | None:
-    """The one split in a name such as "valid", "train2017" or "instances_Test"."""
-    named = {SPLITS.get(word) for word in re.findall("[a-z]+", normalize_name(name))} - {
-        None,
-        "extern",
-    }
-    return named.pop() if len(named) == 1 else None
+def split_in_name(name: str) -> str | None:
+    """Return the one split in a name such as "valid", "train2017" or "instances_Test", or None."""
+    words = re.findall("[a-z]+", normalize_name(name))
+    splits = {SPLITS.get(word) for word in words} - {None, "extern"}
+    return splits.pop() if len(splits) == 1 else None
 
 
-def apply_split_lists(
-    found: Annotations, lists: Sequence[tuple[str, Path]], finder: PictureFinder
-) -> None:
-    """Keep the files that the (split, text file) `lists` name, in those splits.
-
-    Without a list for training, the files that no list names are the training split.
-    """
-    by_path = {file.path.resolve(): file for file in found.files}
-    listed, reached = [], set()
-    for split, path in lists:
-        for line, name in text_lines(path):
-            picture = finder.find(name, path)
-            if picture is None:
-                found.skipped[MISSING].append(f"{name} ({path}, line {line})")
-            else:
-                reached.add(key := picture.resolve())
-                file = by_path.get(key, AnnotatedFile(picture, split))
-                listed.append(replace(file, split=split))
-    rest = [file for key, file in by_path.items() if key not in reached]
-    if any(split == "train" for split, _ in lists):
-        found.skipped[UNLISTED] += [str(file.path) for file in rest]
-        rest = []
-    found.files = listed + rest
+def with_suffix(paths: Iterable[Path], *suffixes: str) -> list[Path]:
+    """Return the `paths` that end in one of the lowercase `suffixes`, in any letter case."""
+    return [path for path in paths if path.suffix.lower() in suffixes]
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte-order mark. Other encodings raise InputError."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
 
 
-def text_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, each with its number."""
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """Return the line number and stripped text of each non-empty line of a UTF-8 file."""
     lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
-    return [(parse_number, line) for parse_number, line in lines if line]
+    return [(number, line) for number, line in lines if line]
 
 
-def parse_number(value: object, what: str, place: str) -> float:
-    """`value` as a finite number. Text may have a decimal comma."""
+def parse_number(value: object, description: str, location: str) -> float:
+    """Convert `value` to a finite float, allowing a decimal comma.
+
+    Otherwise raises InputError that, at `location`, `description` must be a number.
+    """
     try:
-        result = float(str(value).replace(",", "."))
+        number = float(str(value).replace(",", "."))
     except ValueError:
-        result = math.nan
-    if not math.isfinite(result):
-        raise InputError(f"{place}: {what} must be a number, not {value!r}")
-    return result
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{location}: {description} must be a number, not {value!r}")
+    return number
+
+
+def parse_coordinates(values: Iterable[object], location: str) -> list[float]:
+    """Convert `values` to finite floats, or raise InputError that names `location`."""
+    return [parse_number(value, "a coordinate", location) for value in values]
 
 
 def is_true(value: object) -> bool:
-    """Whether a flag such as `difficult` or `iscrowd` is set, however it is written."""
+    """Return whether a flag such as `difficult` or `iscrowd` is set: 1, "true" or "yes"."""
     return normalize_name(str(value)) in ("1", "1.0", "1,0", "true", "yes")
 
 
 def bounding_box(xs: Sequence[float], ys: Sequence[float]) -> Box:
+    """Return the x, y, width and height of the smallest box around some points."""
     return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
 
 
-def stated_size(width: object, height: object) -> tuple[float, float] | None:
-    """A picture's size as its labels give it, or None if they give none that is usable."""
+def _parse_size(size: Iterable[object]) -> tuple[float, float] | None:
+    """Convert a stated width and height to floats. Return None if they are absent or unusable."""
     try:
-        size = float(str(width)), float(str(height))
+        width, height = (float(str(side)) for side in size)
     except ValueError:
         return None
-    return size if min(size) > 1 else None
+    return (width, height) if min(width, height) > 1 else None
+
+
+def _path_similarity(image: Path, stated: PurePosixPath, label_file: Path) -> tuple[int, ...]:
+    """Return a sort key that grows with how well `image` fits a path `stated` in `label_file`."""
+    folders, label_folders = image.parent.parts, label_file.parent.parts
+    split = split_in_name(label_file.stem)
+    return (
+        _common_prefix_length(folders[::-1], stated.parent.parts[::-1]),
+        _common_prefix_length(folders, label_folders),
+        len(set(folders) & set(label_folders)),
+        split is not None and split in map(split_in_name, folders[-2:]),
+        normalize_name(image.suffix) == normalize_name(stated.suffix),
+        normalize_name(image.parent.name) in ("images", "jpegimages"),
+        image.stem in (stated.stem, stated.name),
+    )
+
+
+def _common_prefix_length(first: Iterable[str], second: Iterable[str]) -> int:
+    """Count the leading names that two sequences share, ignoring case and extra spaces."""
+    return sum(takewhile(bool, map(eq, map(normalize_name, first), map(normalize_name, second))))

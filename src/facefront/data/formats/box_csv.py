@@ -1,237 +1,267 @@
-"""Boxes in a CSV: a row for each, in four columns, in one column, or as VIA's regions."""
+"""Boxes in a CSV, one on each row: in four columns, in one column, or as VIA's regions."""
 
 import json
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 
+from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError
-from facefront.base.names import SPLITS, format_names, normalize_name
-from facefront.data.cells import is_blank
-from facefront.data.formats.annotations import (
-    MISSING,
-    UNKNOWN_POINT,
-    UNNAMED_CLASS,
-    AnnotatedFile,
-    Annotation,
-    Annotations,
-    Box,
-    PictureFinder,
-    Point,
-    bounding_box,
-    is_true,
-    parse_number,
-    split_named,
-)
-from facefront.data.formats.box_columns import (
-    CLASS_COLUMNS,
-    FILE_COLUMNS,
-    IGNORED_COLUMNS,
-    BoxColumns,
-    find_box_columns,
-    find_column,
-    find_landmark_columns,
-)
-from facefront.data.formats.decimals import NumberColumns
-from facefront.data.formats.sheet import Sheet, open_sheet
+from facefront.base.names import SPLITS, format_names, match_name, normalize_name
+from facefront.data.cells import is_missing
+from facefront.data.columns import find_landmark_columns, parse_columns
+from facefront.data.dataset import missing_column_error
+from facefront.data.formats import annotations
+from facefront.data.formats.annotations import DEFAULT_CLASS, Annotation, AnnotationSet, Box
+from facefront.data.formats.tables import open_table
 
-Cells = dict[str, str]
+BoxEncoding: TypeAlias = Literal["xywh", "xyxy", "cxcywh"]
+_Cells: TypeAlias = dict[str, str]  # one row, by column name
 
-_VIA_SHAPE, _VIA_CLASS = ("regionshapeattributes",), ("regionattributes",)
-_PACKED_BOX = ("bbox", "box", "boundingbox")
+# Column names are in order of preference, in lowercase, without spaces or punctuation.
+FILE_COLUMNS = (
+    *("file", "filename", "filepath", "path", "imagepath", "imagename", "imagefile", "image"),
+    *("imgpath", "imgname", "img", "picture", "photo", "imageid", "frame"),
+)
+_CLASS_COLUMNS = (
+    *("class", "classname", "label", "labelname", "category", "categoryname", "classes", "labels"),
+    *("classid", "categoryid", "target"),
+)
+_IGNORE_COLUMNS = ("difficult", "iscrowd", "crowd", "ignore", "ignored", "isgroupof")
 _SPLIT_COLUMNS = ("split", "subset", "set")
-_MOST_AS_FRACTION = 1.05
+_VIA_SHAPE_COLUMN = "regionshapeattributes"
+_ONE_CELL_BOX_COLUMNS = (_VIA_SHAPE_COLUMN, "bbox", "box", "boundingbox")
+_PREFIXES = ("bbox", "box", "bb", "boundingbox", "rect", "roi", "face")
+_SIZES = ("w h", "width height")  # if a table has both, the second is the image's size
+_TOP_LEFTS = ("xmin ymin", "minx miny", "left top", "x0 y0", "x1 y1", "xtl ytl", "startx starty")
+_CENTERS = ("cx cy", "xc yc", "xcenter ycenter", "centerx centery")
+_BRITISH_CENTERS = ("xcentre ycentre", "centrex centrey")
+_CORNERS = (
+    *("xmin ymin xmax ymax", "minx miny maxx maxy", "left top right bottom", "x0 y0 x1 y1"),
+    *("x1 y1 x2 y2", "x y x2 y2", "xtl ytl xbr ybr", "startx starty endx endy"),
+    *("xstart ystart xend yend", "topleftx toplefty bottomrightx bottomrighty"),
+)
+_FULL_SCALES = {"px": 0, "pixels": 0, "pct": 100, "percent": 100, "norm": 1, "rel": 1}
+_UNIT_SUFFIX = re.compile(rf"[\W_]+({'|'.join(_FULL_SCALES)})\W*$")
+_MAX_OVERHANG = 0.05  # of the image, for boxes that are read as fractions
+
+
+@dataclass(frozen=True)
+class BoxColumns:
+    """The four columns that hold a box, as the header spells them."""
+
+    names: tuple[str, ...]
+    encoding: BoxEncoding
+
+    @property
+    def full_scale(self) -> int | None:
+        """The unit in the header: 100 for percent, 1 for fractions, 0 for pixels, else None."""
+        unit = _UNIT_SUFFIX.search(normalize_name(self.names[0]).replace("%", " percent"))
+        return _FULL_SCALES[unit[1]] if unit else None
+
+    def to_boxes(self, values: Float64Array) -> Float64Array:
+        """Convert the columns' (n, 4) values to x, y, width and height."""
+        first, second = values[:, :2], values[:, 2:]
+        if self.encoding == "xyxy":
+            return np.hstack([np.minimum(first, second), np.abs(second - first)])
+        return np.hstack([first - second / 2 if self.encoding == "cxcywh" else first, second])
+
+
+def find_column(keys: Sequence[str], header: Sequence[str]) -> str | None:
+    """Return the column of `header` that matches the earliest of `keys`, or None.
+
+    Letter case, spaces, punctuation and a unit at the end of a column's name are ignored.
+    """
+    columns = {_column_key(name): name for name in reversed(header)}
+    return next((columns[key] for key in keys if key in columns), None)
+
+
+def find_box_columns(header: Sequence[str]) -> BoxColumns | None:
+    """Find the four columns of `header` that hold a box, under any usual names, or return None."""
+    columns = {_column_key(name): name for name in reversed(header)}
+    for encoding, keys in _iter_box_column_keys():
+        if all(key in columns for key in keys):
+            return BoxColumns(tuple(columns[key] for key in keys), encoding)
+    return None
 
 
 def is_box_csv(path: Path) -> bool:
-    """Whether a file is a table with columns of pictures and of their boxes."""
+    """Return whether a file is a table that has a column of images and columns of boxes."""
     try:
-        with open_sheet(path) as sheet:
-            return bool(find_column(FILE_COLUMNS, sheet.header) and _box_reader(sheet.header))
+        with open_table(path) as table:
+            header = table.header
     except (InputError, OSError):
         return False
+    has_boxes = find_box_columns(header) or find_column(_ONE_CELL_BOX_COLUMNS, header)
+    return bool(has_boxes and find_column(FILE_COLUMNS, header))
 
 
-def read_box_csvs(root: Path, paths: Sequence[Path], label: str | None = None) -> Annotations:
-    """Read CSVs. A column `split` says which split a row is in; else the file's name or folder."""
-    finder, found = PictureFinder(root), Annotations("CSV")
+def read_box_csvs(root: Path, paths: Sequence[Path], label: str | None = None) -> AnnotationSet:
+    """Read CSVs of boxes with images under `root`. `label` names the column of classes.
+
+    A row's split comes from a column "split", or else from its file's folder or name.
+    """
+    labels = AnnotationSet("CSV", annotations.ImageFinder(root))
     for path in paths:
-        _read_file(path, finder.split_of(path) or split_named(path.stem), label, finder, found)
-    return found
+        _read_file(path, label, labels)
+    return labels
 
 
-def _read_file(
-    path: Path, split: str | None, label: str | None, finder: PictureFinder, found: Annotations
-) -> None:
-    files: dict[tuple[str, str | None], AnnotatedFile | None] = {}
-    with open_sheet(path) as sheet:
-        header = sheet.header
-        file_column, read_box = find_column(FILE_COLUMNS, header), _box_reader(header)
-        if file_column is None or read_box is None:
-            raise InputError(
-                f"{path} has no {'boxes' if file_column else 'column of pictures'}: give it the "
-                "columns file,x,y,width,height or file,xmin,ymin,xmax,ymax; "
-                f"its first row has {format_names(header, most=12)}"
-            )
-        read_class = _class_reader(header, label, path)
-        rows = _placed_rows(sheet)
-        split_column = _split_column(header, [cells for _, cells in rows], path)
-        flags = list(filter(None, (find_column([key], header) for key in IGNORED_COLUMNS)))
-        points = find_landmark_columns(header)
-        found.landmark_names = found.landmark_names or tuple(points)
-        landmark_columns = [points.get(name) for name in found.landmark_names]
-        for place, cells in rows:
-            if not (name := cells[file_column]):
-                raise InputError(f"{place} names no file: add it, or delete the row")
-            key = name, _split(cells[split_column], place) if split_column else split
-            if key not in files:
-                picture = finder.find(name, path)
-                files[key] = AnnotatedFile(picture, key[1]) if picture else None
-                if picture is None:
-                    found.skipped[MISSING].append(f"{name} ({place})")
-            if (box := read_box(cells, place)) and (file := files[key]):
-                ignored = any(is_true(cells[flag]) for flag in flags)
-                landmarks = [_point(cells, columns, place) for columns in landmark_columns]
-                name = read_class(cells, place)
-                file.annotations.append(Annotation(place, name, box, ignored, landmarks, cells))
-    present = list(filter(None, files.values()))
-    _name_the_unnamed(present)
-    _set_unit(present, find_box_columns(header), path)
-    found.files += present
+def _column_key(name: str) -> str:
+    """Reduce a column's name to lowercase letters and digits, without its unit."""
+    return re.sub(r"[\W_]", "", _UNIT_SUFFIX.sub("", normalize_name(name).replace("%", " percent")))
 
 
-def _placed_rows(sheet: Sheet) -> list[tuple[str, Cells]]:
-    """Each row's place and cells. Coordinates whose decimal mark is in doubt are refused."""
-    columns = find_box_columns(sheet.header)
-    coordinates = NumberColumns(sheet, columns.names if columns else (), blanks=True, advice=None)
-    rows = []
-    for line, row in sheet.rows:
-        coordinates.add(line, row)
-        rows.append(
-            (f"{sheet.path}, {sheet.place(line)}", dict(zip(sheet.header, row, strict=True)))
-        )
-    coordinates.finish()
-    return rows
+def _iter_box_column_keys() -> Iterator[tuple[BoxEncoding, list[str]]]:
+    """Yield each known set of four box column names, with its encoding, most preferred first."""
+    sizes = [[prefix + key for key in s.split()] for prefix in (*_PREFIXES, "") for s in _SIZES]
+    families: list[tuple[BoxEncoding, Sequence[str], list[list[str]]]] = [
+        ("xywh", ["x y"], sizes),
+        ("xyxy", _CORNERS, [[]]),
+        ("xywh", _TOP_LEFTS, sizes),
+        ("cxcywh", _CENTERS + _BRITISH_CENTERS, sizes),
+    ]
+    for prefix, (encoding, positions, endings) in product(("", *_PREFIXES), families):
+        for position, ending in product(positions, endings):
+            yield encoding, [prefix + key for key in position.split()] + ending
 
 
-def _box_reader(header: Sequence[str]) -> Callable[[Cells, str], Box | None] | None:
-    """A function from a row and its place to its box, which is None if the row has none."""
-    if columns := find_box_columns(header):
-        return lambda cells, place: _four_cells(columns, cells, place)
-    if shape := find_column(_VIA_SHAPE, header):
-        return lambda cells, place: _via_region(cells[shape], place)
-    if packed := find_column(_PACKED_BOX, header):
-        return lambda cells, place: _one_cell(cells[packed], place)
-    return None
-
-
-def _four_cells(columns: BoxColumns, cells: Cells, place: str) -> Box | None:
-    blanks = [is_blank(cells[name]) for name in columns.names]
-    if all(blanks):
-        return None
-    if any(blanks):
+def _read_file(path: Path, label: str | None, labels: AnnotationSet) -> None:
+    """Add the images and boxes of one CSV to `labels`. `label` names the column of classes."""
+    with open_table(path) as table:
+        header, numbered_rows = table.header, list(table.rows)
+    file_column, box_columns = find_column(FILE_COLUMNS, header), find_box_columns(header)
+    box_source = box_columns or find_column(_ONE_CELL_BOX_COLUMNS, header)
+    if file_column is None or box_source is None:
         raise InputError(
-            f"{place}: a box needs {', '.join(columns.names)}; "
-            "leave all four empty for a picture with none"
+            f"{path} has no {'boxes' if file_column else 'column of images'}: give it the "
+            "columns file,x,y,width,height or file,xmin,ymin,xmax,ymax; "
+            f"its first row has {format_names(header, 12)}"
         )
-    values = [parse_number(cells[name].removesuffix("%"), name, place) for name in columns.names]
-    x, y, width, height = columns.to_boxes(np.array([values]))[0].tolist()
+    class_column = find_column(_CLASS_COLUMNS, header)
+    if label is not None and (class_column := match_name(label, header)) is None:
+        raise missing_column_error(path, label, header)
+    if box_columns and numbered_rows:  # refuses an ambiguous decimal mark
+        parse_columns(replace(table, rows=iter(numbered_rows)), box_columns.names)
+    rows = {f"{path}, line {n}": dict(zip(header, row, strict=True)) for n, row in numbered_rows}
+    split_column = _find_split_column(header, list(rows.values()), path)
+    split = labels.finder.split_of(path) or annotations.split_in_name(path.stem)
+    via_column = find_column(["regionattributes"], header)
+    flag_columns = [column for key in _IGNORE_COLUMNS if (column := find_column([key], header))]
+    taken = box_columns.names if box_columns else ()
+    point_columns = find_landmark_columns([name for name in header if name not in taken])
+    labels.landmark_names = labels.landmark_names or tuple(point_columns)
+    pairs = [point_columns.get(name) for name in labels.landmark_names]
+
+    files, added = {}, []
+    for location, cells in rows.items():
+        if not (name := cells[file_column]):
+            raise InputError(f"{location} names no file: add it, or delete the row")
+        if split_column:
+            split = _parse_split(cells[split_column], location)
+        if (name, split) not in files:
+            image = labels.find_image(name, path, location)
+            files[name, split] = labels.add(image, split) if image else None
+        if (box := _parse_box(cells, box_source, location)) and (file := files[name, split]):
+            via_attributes = cells[via_column] if via_column else ""
+            name = cells[class_column] if class_column else _via_class(via_attributes, location)
+            ignored = any(annotations.is_true(cells[column]) for column in flag_columns)
+            points = [_parse_point(cells, pair, location) for pair in pairs]
+            added.append(Annotation(location, name, box, ignored, points, cells))
+            file.annotations.append(added[-1])
+    _fill_missing_classes(added)
+    full_scale = _detect_full_scale(added, box_columns, path) if added else None
+    for file in filter(None, files.values()):
+        file.full_scale = full_scale
+
+
+def _parse_box(cells: _Cells, source: BoxColumns | str, location: str) -> Box | None:
+    """Return a row's box from `source`, four columns or the name of one, or None if it has none."""
+    if isinstance(source, str):
+        is_via = _column_key(source) == _VIA_SHAPE_COLUMN
+        return (_parse_via_region if is_via else _parse_bbox_cell)(cells[source], location)
+    missing = [is_missing(cells[name]) for name in source.names]
+    if all(missing):
+        return None
+    if any(missing):
+        advice = "leave all four empty for an image with none"
+        raise InputError(f"{location}: a box needs {', '.join(source.names)}; {advice}")
+    texts = {name: cells[name].removesuffix("%") for name in source.names}
+    values = [annotations.parse_number(text, name, location) for name, text in texts.items()]
+    x, y, width, height = source.to_boxes(np.array([values]))[0].tolist()
     if min(width, height) < 0:
-        raise InputError(f"{place}: a box needs a width and height above 0")
+        raise InputError(f"{location}: a box needs a width and height above 0")
     return x, y, width, height
 
 
-def _one_cell(cell: str, place: str) -> Box | None:
-    """A box written as COCO's is: [x, y, width, height]."""
+def _parse_bbox_cell(cell: str, location: str) -> Box | None:
+    """Parse a box written as "[x, y, width, height]". Return None for an empty cell."""
     values = re.findall(r"[^\s,;()\[\]]+", cell)
-    if not values or is_blank(cell):
+    if not values or is_missing(cell):
         return None
     if len(values) != 4:
-        raise InputError(f"{place}: a box in one cell is [x, y, width, height], not {cell!r}")
-    x, y, width, height = (parse_number(value, "each value of a box", place) for value in values)
+        raise InputError(f"{location}: a box in one cell is [x, y, width, height], not {cell!r}")
+    x, y, width, height = annotations.parse_coordinates(values, location)
     return x, y, width, height
 
 
-def _via_region(cell: str, place: str) -> Box | None:
-    def numbers(*values: object) -> list[float]:
-        return [parse_number(value, "a coordinate", place) for value in values]
-
-    match _json_object(cell, place):
+def _parse_via_region(cell: str, location: str) -> Box | None:
+    """Return the bounding box of a VGG Image Annotator (VIA) rectangle, polygon or ellipse."""
+    parse = annotations.parse_coordinates
+    match _parse_json_object(cell, location):
         case {"x": x, "y": y, "width": width, "height": height}:
-            x, y, width, height = numbers(x, y, width, height)
-            return bounding_box((x, x + width), (y, y + height))
+            x, y, width, height = parse((x, y, width, height), location)
+            return annotations.bounding_box((x, x + width), (y, y + height))
         case {"all_points_x": [_, *_] as xs, "all_points_y": [_, *_] as ys}:
-            return bounding_box(numbers(*xs), numbers(*ys))
+            return annotations.bounding_box(parse(xs, location), parse(ys, location))
         case {"cx": x, "cy": y, "r": rx as ry} | {"cx": x, "cy": y, "rx": rx, "ry": ry} as shape:
-            x, y, rx, ry, turn = numbers(x, y, rx, ry, shape.get("theta", 0))
-            cos, sin = np.cos(turn), np.sin(turn)
+            x, y, rx, ry, angle = parse((x, y, rx, ry, shape.get("theta", 0)), location)
+            cos, sin = np.cos(angle), np.sin(angle)
             rx, ry = float(np.hypot(rx * cos, ry * sin)), float(np.hypot(rx * sin, ry * cos))
             return x - rx, y - ry, 2 * rx, 2 * ry
         case shape if shape:
-            raise InputError(f"{place}: a region of the shape {shape.get('name')!r} has no box")
+            raise InputError(f"{location}: a region of the shape {shape.get('name')!r} has no box")
     return None
 
 
-def _json_object(cell: str, place: str) -> dict[str, object]:
+def _via_class(cell: str, location: str) -> str:
+    """Return the class in a JSON cell of VIA's region attributes, or the default class."""
+    attributes = _parse_json_object(cell, location)
+    key = find_column(_CLASS_COLUMNS, list(attributes)) or next(iter(attributes), "")
+    if isinstance(value := attributes.get(key), dict):  # checkboxes
+        value = next(iter(value), None)
+    return str(value or "").strip() or DEFAULT_CLASS
+
+
+def _parse_json_object(cell: str, location: str) -> dict[str, object]:
+    """Parse a cell that holds a JSON object. An empty cell gives an empty dict."""
     try:
-        value = json.loads(cell or "{}")
+        value = json.loads(cell) if cell else {}
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise InputError(f"{place}: {cell[:60]!r} is not a JSON object, as VIA writes them")
+        raise InputError(f"{location}: {cell[:60]!r} is not a JSON object, as VIA writes them")
     return value
 
 
-def _class_reader(
-    header: Sequence[str], label: str | None, path: Path
-) -> Callable[[Cells, str], str]:
-    if label is None:
-        column = find_column(CLASS_COLUMNS, header)
-    elif (
-        column := next(
-            (name for name in header if normalize_name(name) == normalize_name(label)), None
-        )
-    ) is None:
-        raise InputError(f"{path} has no column {label!r}; it has {format_names(header, most=20)}")
-    attributes = find_column(_VIA_CLASS, header)
-
-    def read(cells: Cells, place: str) -> str:
-        if column:
-            return cells[column]
-        named = _json_object(cells[attributes], place) if attributes else {}
-        value = named.get(find_column(CLASS_COLUMNS, list(named)) or next(iter(named), ""))
-        if isinstance(value, dict):  # ticked boxes
-            value = next(iter(value), None)
-        return str(value or "").strip() or UNNAMED_CLASS
-
-    return read
+def _parse_point(
+    cells: _Cells, columns: tuple[str, str] | None, location: str
+) -> annotations.Point | None:
+    """Return the landmark in a row's x and y `columns`, or None if it is missing or -1, -1."""
+    if columns is None or any(is_missing(cells[name]) for name in columns):
+        return None
+    x, y = (annotations.parse_number(cells[name], name, location) for name in columns)
+    return None if x == y == -1 else (x, y)
 
 
-def _name_the_unnamed(files: Sequence[AnnotatedFile]) -> None:
-    annotations = [one for file in files for one in file.annotations]
-    unnamed = [one.place for one in annotations if not one.name]
-    if 0 < len(unnamed) < len(annotations):
-        warnings.warn(
-            f"{unnamed[0]}: the box has no class; the {len(unnamed):,} that have none are read as "
-            f"{UNNAMED_CLASS!r}",
-            stacklevel=2,
-        )
-    for file in files:
-        file.annotations = [a._replace(name=a.name or UNNAMED_CLASS) for a in file.annotations]
-
-
-def _point(cells: Cells, columns: tuple[str, str] | None, place: str) -> Point:
-    if columns is None or any(is_blank(cells[name]) for name in columns):
-        return UNKNOWN_POINT
-    x, y = (parse_number(cells[name], name, place) for name in columns)
-    return UNKNOWN_POINT if x == y == -1 else (x, y)
-
-
-def _split_column(header: Sequence[str], rows: Sequence[Cells], path: Path) -> str | None:
-    """The column of splits, if it names any. One of "easy" and "hard" is a column like others."""
+def _find_split_column(header: Sequence[str], rows: Sequence[_Cells], path: Path) -> str | None:
+    """Return the column that assigns rows to train, val or test, or None if no column does."""
     for column in filter(None, (find_column([key], header) for key in _SPLIT_COLUMNS)):
         if any(normalize_name(cells[column]) in SPLITS for cells in rows):
             return column
@@ -240,29 +270,39 @@ def _split_column(header: Sequence[str], rows: Sequence[Cells], path: Path) -> s
     return None
 
 
-def _split(cell: str, place: str) -> str:
-    if normalize_name(cell) not in SPLITS:
-        raise InputError(f"{place}: the split {cell!r} is not train, val or test")
-    return SPLITS[normalize_name(cell)].replace("extern", "test")
+def _parse_split(cell: str, location: str) -> str:
+    """Convert any spelling of a split to "train", "val" or "test"."""
+    if (split := SPLITS.get(normalize_name(cell))) is None:
+        raise InputError(f"{location}: the split {cell!r} is not train, val or test")
+    return split.replace("extern", "test")
 
 
-def _set_unit(files: Sequence[AnnotatedFile], columns: BoxColumns | None, path: Path) -> None:
-    """Mark the boxes' unit where the header or a per cent sign states it, or they are fractions."""
-    annotations = [one for file in files for one in file.annotations]
-    if not annotations:
-        return
-    boxes = np.array([one.box for one in annotations])
-    full_scale = columns.full_scale if columns else None
-    if columns and annotations[0].columns[columns.names[0]].endswith("%"):
-        full_scale = 100
-    if full_scale is None and boxes.max() <= _MOST_AS_FRACTION and boxes[:, 2:].any():
-        full_scale, ends = 1, (boxes[:, :2] + boxes[:, 2:]).max(axis=1)
-        is_centred = (boxes[:, :2] - boxes[:, 2:] / 2).min() > 1 - _MOST_AS_FRACTION
-        if ends.max() > _MOST_AS_FRACTION and is_centred and columns and columns.form == "size":
-            raise InputError(
-                f"{annotations[ends.argmax()].place}: the boxes of {path.name} are fractions of "
-                "the picture, and this one ends outside it; if x and y are a box's centre, "
-                "name them cx and cy"
-            )
-    for file in files:
-        file.full_scale = full_scale
+def _fill_missing_classes(boxes: Sequence[Annotation]) -> None:
+    """Give the default class to boxes that have none, with a warning if other boxes have one."""
+    unnamed = [annotation for annotation in boxes if not annotation.class_name]
+    if 0 < len(unnamed) < len(boxes):
+        message = f"the {len(unnamed):,} that have none are read as {DEFAULT_CLASS!r}"
+        warnings.warn(f"{unnamed[0].location}: the box has no class; {message}", stacklevel=2)
+    for annotation in unnamed:
+        annotation.class_name = DEFAULT_CLASS
+
+
+def _detect_full_scale(
+    rows: Sequence[Annotation], columns: BoxColumns | None, path: Path
+) -> int | None:
+    """Return the boxes' unit: 100 for percent, 1 for fractions, 0 for stated pixels, else None."""
+    if columns and rows[0].columns[columns.names[0]].endswith("%"):
+        return 100
+    if columns and columns.full_scale is not None:
+        return columns.full_scale
+    boxes = np.array([annotation.box for annotation in rows])
+    if boxes.max() > 1 + _MAX_OVERHANG or not boxes[:, 2:].any():
+        return None
+    ends = (boxes[:, :2] + boxes[:, 2:]).max(axis=1)
+    fit_as_centers = (boxes[:, :2] - boxes[:, 2:] / 2).min() > -_MAX_OVERHANG
+    if ends.max() > 1 + _MAX_OVERHANG and fit_as_centers and columns and columns.encoding == "xywh":
+        raise InputError(
+            f"{rows[ends.argmax()].location}: the boxes of {path.name} are fractions of the image, "
+            "and this one ends outside it; if x and y are a box's center, name them cx and cy"
+        )
+    return 1

@@ -3,87 +3,66 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from facefront.base.errors import InputError
-from facefront.data.formats.annotations import (
-    MISSING,
-    UNKNOWN_POINT,
-    UNNAMED_CLASS,
-    AnnotatedFile,
-    Annotation,
-    Annotations,
-    Box,
-    PictureFinder,
-    Point,
-    bounding_box,
-    is_true,
-    parse_number,
-    read_text,
-    split_named,
-    stated_size,
-)
+from facefront.data.formats import annotations
+from facefront.data.formats.annotations import Annotation, AnnotationSet, ImageFinder
 
-Record = dict[str, Any]
+_JsonObject: TypeAlias = dict[str, Any]
 
 
-def coco_files(paths: Sequence[Path]) -> list[Path]:
-    """The JSON files of boxes among `paths`. COCO's own folder has captions and the like too."""
+def find_coco_files(paths: Sequence[Path]) -> list[Path]:
+    """Return the JSON files among `paths` that hold COCO boxes, rather than captions or others."""
     instances = [path for path in paths if path.name.startswith("instances_")]
-    return [path for path in instances or paths if b'"annotations"' in (text := path.read_bytes())
-            and b'"images"' in text]  # fmt: skip
+    contents = ((path, path.read_bytes()) for path in instances or paths)
+    return [path for path, text in contents if b'"annotations"' in text and b'"images"' in text]
 
 
-def read_coco(root: Path, paths: Sequence[Path]) -> Annotations:
-    """Read JSON files. If there are several, their names or folders say which split each is."""
-    finder, found = PictureFinder(root), Annotations("COCO")
+def read_coco(root: Path, paths: Sequence[Path]) -> AnnotationSet:
+    """Read COCO JSON files with images under `root`. A file's folder or name gives its split."""
+    labels = AnnotationSet("COCO", ImageFinder(root))
     for path in paths:
-        split = finder.split_of(path) or split_named(path.stem)
-        _read_file(path, split, finder, found)
-    # Roboflow adds a parent category, which no box has.
-    used = {one.name for file in found.files for one in file.annotations}
-    found.class_names = [name for name in dict.fromkeys(found.class_names) if name in used]
-    return found
+        _read_file(path, labels)
+    used = set(labels.used_class_names())  # Roboflow adds a parent category, which no box has
+    labels.class_names = [name for name in dict.fromkeys(labels.class_names) if name in used]
+    return labels
 
 
-def _read_file(path: Path, split: str | None, finder: PictureFinder, found: Annotations) -> None:
-    document = _load(path)
-    names = {}
-    for place, category in _records(document, "categories", path):
-        key = _id(category, "id", place)
-        names[key] = str(category.get("name") or key).strip()
-        if isinstance(points := category.get("keypoints"), list) and not found.landmark_names:
-            found.landmark_names = tuple(map(str, points))
-    found.class_names += names.values()
+def _read_file(path: Path, labels: AnnotationSet) -> None:
+    """Add the categories, images and annotations of one COCO JSON file to `labels`."""
+    document = _load_json(path)
+    categories = {}
+    for location, category in _iter_records(document, "categories", path):
+        key = _require_text(category, "id", location)
+        categories[key] = str(category.get("name") or key).strip()
+        if isinstance(points := category.get("keypoints"), list) and not labels.landmark_names:
+            labels.landmark_names = tuple(map(str, points))
+    labels.class_names += categories.values()
 
-    files: dict[str, AnnotatedFile | None] = {}
-    for place, image in _records(document, "images", path):
-        key, name = _id(image, "id", place), str(_required(image, "file_name", place))
-        if key in files:
-            raise InputError(f"{place}: another image has the id {key} too")
-        files[key] = None
-        if picture := finder.find(name, path):
-            size = stated_size(image.get("width"), image.get("height"))
-            files[key] = AnnotatedFile(picture, split, stated_size=size)
-        else:
-            found.skipped[MISSING].append(f"{name} ({path})")
-    found.files += filter(None, files.values())
+    split = labels.finder.split_of(path) or annotations.split_in_name(path.stem)
+    files = {}
+    for location, record in _iter_records(document, "images", path):
+        if (key := _require_text(record, "id", location)) in files:
+            raise InputError(f"{location}: another image has the id {key} too")
+        image = labels.find_image(_require_text(record, "file_name", location), path, path)
+        size = record.get("width"), record.get("height")
+        files[key] = labels.add(image, split, size) if image else None
 
-    for place, record in _records(document, "annotations", path):
-        if (key := _id(record, "image_id", place)) not in files:
-            found.skipped["boxes of an image_id that no image has"].append(place)
+    for location, record in _iter_records(document, "annotations", path):
+        if (key := _require_text(record, "image_id", location)) not in files:
+            labels.skipped["boxes of an image_id that no image has"].append(location)
         elif file := files[key]:
-            name = _class_name(record, names, place)
-            landmarks = _landmarks(record, len(found.landmark_names), place)
-            ignored = is_true(record.get("iscrowd")) or is_true(record.get("ignore"))
-            file.annotations.append(
-                Annotation(place, name, _box(record, place), ignored, landmarks)
-            )
+            name, box = _class_name(record, categories, location), _parse_box(record, location)
+            ignored = any(annotations.is_true(record.get(flag)) for flag in ("iscrowd", "ignore"))
+            points = _parse_keypoints(record, len(labels.landmark_names), location)
+            file.annotations.append(Annotation(location, name, box, ignored, points))
 
 
-def _load(path: Path) -> Record:
+def _load_json(path: Path) -> _JsonObject:
+    """Parse a JSON file, and raise InputError unless it has COCO's "images" and "annotations"."""
     try:
-        document = json.loads(read_text(path))
+        document = json.loads(annotations.read_text(path))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from error
     except RecursionError as error:
@@ -96,53 +75,50 @@ def _load(path: Path) -> Record:
     return document
 
 
-def _records(document: Record, key: str, path: Path) -> Iterator[tuple[str, Record]]:
-    """The objects in a list, each with its place. JSON is often one line, so they are counted."""
+def _iter_records(document: _JsonObject, key: str, path: Path) -> Iterator[tuple[str, _JsonObject]]:
+    """Yield each object in the list `document[key]`, after a location like "a.json, images[3]"."""
     records = document.get(key) or []
-    if not (isinstance(records, list) and all(isinstance(one, dict) for one in records)):
+    if not (isinstance(records, list) and all(isinstance(record, dict) for record in records)):
         raise InputError(f'{path}: "{key}" must be a list of objects')
     return ((f"{path}, {key}[{index}]", record) for index, record in enumerate(records))
 
 
-def _required(record: Record, key: str, place: str) -> object:
-    if record.get(key) is None:
-        raise InputError(f'{place} has no "{key}"')
-    return record[key]
-
-
-def _id(record: Record, key: str, place: str) -> str:
-    """An id as text, so that 7, 7.0 and "7" are the same."""
-    value = _required(record, key, place)
+def _require_text(record: _JsonObject, key: str, location: str) -> str:
+    """Return a required field as text, so that the ids 7, 7.0 and "7" are equal."""
+    if (value := record.get(key)) is None:
+        raise InputError(f'{location} has no "{key}"')
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _class_name(record: Record, names: dict[str, str], place: str) -> str:
-    if not names:
-        return _id(record, "category_id", place) if "category_id" in record else UNNAMED_CLASS
-    if (key := _id(record, "category_id", place)) not in names:
-        raise InputError(f"{place}: no category has the id {key}")
-    return names[key]
+def _class_name(record: _JsonObject, categories: dict[str, str], location: str) -> str:
+    """Return the name of an annotation's category, or its id if the file lists no `categories`."""
+    if not categories and "category_id" not in record:
+        return annotations.DEFAULT_CLASS
+    key = _require_text(record, "category_id", location)
+    if categories and key not in categories:
+        raise InputError(f"{location}: no category has the id {key}")
+    return categories.get(key, key)
 
 
-def _box(record: Record, place: str) -> Box:
+def _parse_box(record: _JsonObject, location: str) -> annotations.Box:
+    """Return an annotation's `bbox`, or else the bounding box of its polygons."""
     match record.get("bbox"), record.get("segmentation"):
         case [_, _, _, _] as values, _:
-            x, y, width, height = (
-                parse_number(value, "each value of bbox", place) for value in values
-            )
-            return bounding_box((x, x + width), (y, y + height))
+            x, y, width, height = annotations.parse_coordinates(values, location)
+            return annotations.bounding_box((x, x + width), (y, y + height))
         case None | [], [[_, _, *_], *_] as parts if all(isinstance(p, list) for p in parts):
-            values = [
-                parse_number(value, "a coordinate", place) for part in parts for value in part
-            ]
-            return bounding_box(values[0::2], values[1::2])
-    raise InputError(f'{place}: "bbox" must be [x, y, width, height]')
+            points = annotations.parse_coordinates((v for part in parts for v in part), location)
+            return annotations.bounding_box(points[0::2], points[1::2])
+    raise InputError(f'{location}: "bbox" must be [x, y, width, height]')
 
 
-def _landmarks(record: Record, count: int, place: str) -> list[Point]:
-    written = record.get("keypoints")
-    if not (isinstance(written, list) and len(written) == 3 * count):
+def _parse_keypoints(
+    record: _JsonObject, count: int, location: str
+) -> list[annotations.Point | None]:
+    """Return an annotation's `count` keypoints, None where unlabeled, or [] if it has others."""
+    keypoints = record.get("keypoints")
+    if not (isinstance(keypoints, list) and len(keypoints) == 3 * count):
         return []
-    values = [parse_number(value, "each value of keypoints", place) for value in written]
+    values = annotations.parse_coordinates(keypoints, location)
     triples = zip(values[0::3], values[1::3], values[2::3], strict=True)
-    return [(x, y) if is_labelled else UNKNOWN_POINT for x, y, is_labelled in triples]
+    return [(x, y) if visibility else None for x, y, visibility in triples]

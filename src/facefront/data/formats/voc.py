@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each picture, and splits as folders or lists in ImageSets/Main."""
+"""Pascal VOC: an XML file for each image, and splits as folders or as lists in ImageSets/Main."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,98 +7,71 @@ from xml.parsers import expat
 
 from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, normalize_name
-from facefront.data.formats.annotations import (
-    MISSING,
-    AnnotatedFile,
-    Annotation,
-    Annotations,
-    PictureFinder,
-    apply_split_lists,
-    bounding_box,
-    is_true,
-    parse_number,
-    stated_size,
-    text_lines,
-)
-
-_UNLABELLED = "pictures without an XML file"
+from facefront.data.formats import annotations
+from facefront.data.formats.annotations import Annotation, AnnotationSet, ImageFinder, with_suffix
 
 
 def is_voc(path: Path) -> bool:
+    """Return whether an XML file has Pascal VOC's <annotation> tag near its start."""
     with path.open("rb") as file:
         start = file.read(1024).replace(b"\0", b"").lower()
     return b"<annotation>" in start or b"<annotation " in start
 
 
-def read_voc(root: Path, files: Sequence[Path]) -> Annotations:
-    """Read the VOC files among `files`, which are all those under `root`."""
-    finder, found = PictureFinder(root), Annotations("Pascal VOC")
-    for path in files:
-        if path.suffix.lower() != ".xml":
+def read_voc(root: Path, files: Sequence[Path]) -> AnnotationSet:
+    """Read a Pascal VOC dataset from the XML files and split lists among `files`, under `root`."""
+    labels = AnnotationSet("Pascal VOC", finder := ImageFinder(root))
+    for path in with_suffix(files, ".xml"):
+        if (tree := _parse_xml(path)).tag != "annotation":
             continue
-        tree = _parse(path)
-        if tree.tag != "annotation":
-            continue
-        # <filename> is often left over from before the files were renamed, so it comes second.
-        written = _text(tree, "filename")
-        suffix = Path(written).suffix
-        picture = finder.find(path.stem + suffix, path) or finder.find(path.stem, path)
-        if picture := picture or (finder.find(written, path) if written else None):
-            annotations = [_annotation(element, path) for element in tree.findall("object")]
-            size = stated_size(_text(tree, "size/width"), _text(tree, "size/height"))
-            split = finder.split_of(path) or finder.split_of(picture)
-            found.files.append(AnnotatedFile(picture, split, annotations, size))
+        # <filename> is often left over from before the files were renamed, so it is tried last.
+        stated = tree.findtext("filename", "").strip()
+        names = filter(None, (path.stem + Path(stated).suffix, path.stem, stated))
+        if image := next(filter(None, (finder.find(name, path) for name in names)), None):
+            size = tree.findtext("size/width"), tree.findtext("size/height")
+            file = labels.add(image, finder.split_of(path) or finder.split_of(image), size)
+            file.annotations = [_parse_object(element, path) for element in tree.findall("object")]
         else:
-            found.skipped[MISSING].append(f"that of {path}")
-    if lists := _split_lists(files):
-        apply_split_lists(found, lists, finder)
+            labels.skipped[annotations.MISSING_IMAGES].append(f"that of {path}")
+    if lists := _find_split_lists(files):
+        labels.apply_split_lists(lists)
     else:
-        labelled = {file.path for file in found.files}
-        found.skipped[_UNLABELLED] += [str(p) for p in finder.pictures if p not in labelled]
-    return found
+        labeled = {file.path for file in labels.files}
+        unlabeled = [str(image) for image in finder.images if image not in labeled]
+        labels.skipped["images without an XML file"] += unlabeled
+    return labels
 
 
-def _split_lists(files: Sequence[Path]) -> list[tuple[str, Path]]:
-    texts = [
-        path
-        for path in files
-        if path.suffix.lower() == ".txt"
-        and normalize_name(path.parent.name) in ("main", "imagesets")
-    ]
-    names = {**SPLITS, "extern": "test", "external": "test"}
-    lists = [
-        (names[normalize_name(p.stem)], p)
-        for p in texts
-        if normalize_name(p.stem) in names and text_lines(p)
-    ]
-    if not {"train", "val"} & {split for split, _ in lists}:
-        lists += [("train", path) for path in texts if normalize_name(path.stem) == "trainval"]
-    return lists
+def _find_split_lists(files: Sequence[Path]) -> list[tuple[str, Path]]:
+    """Return each non-empty list of a split in ImageSets/Main, as the split and the file."""
+    lists, trainval = [], []
+    for path in with_suffix(files, ".txt"):
+        if normalize_name(path.parent.name) in ("main", "imagesets"):
+            name = normalize_name(path.stem)
+            if name in SPLITS and annotations.read_lines(path):
+                lists.append((SPLITS[name].replace("extern", "test"), path))
+            elif name == "trainval":
+                trainval.append(("train", path))
+    return lists if any(split != "test" for split, _ in lists) else lists + trainval
 
 
-def _annotation(element: Element, path: Path) -> Annotation:
-    place = f"{path}, line {element.get('line')}"
-    if not (name := _text(element, "name")):
-        raise InputError(f"{place}: the <object> has no <name>")
-
-    def coordinate(tag: str) -> float:
-        child = element.find(f"bndbox/{tag}")
-        if child is None:
-            raise InputError(f"{place}: the <object> has no <bndbox> with <{tag}>")
-        return parse_number(
-            (child.text or "").strip(), f"<{tag}>", f"{path}, line {child.get('line')}"
-        )
-
-    xs, ys = ([coordinate(axis + end) for end in ("min", "max")] for axis in "xy")
-    return Annotation(place, name, bounding_box(xs, ys), is_true(_text(element, "difficult")))
+def _parse_object(element: Element, path: Path) -> Annotation:
+    """Convert an <object> element of the XML file `path` to an annotation."""
+    location = f"{path}, line {element.get('line')}"
+    if not (name := element.findtext("name", "").strip()):
+        raise InputError(f"{location}: the <object> has no <name>")
+    values = []
+    for tag in ("xmin", "xmax", "ymin", "ymax"):
+        if (child := element.find(f"bndbox/{tag}")) is None:
+            raise InputError(f"{location}: the <object> has no <bndbox> with <{tag}>")
+        text, line = (child.text or "").strip(), child.get("line")
+        values.append(annotations.parse_number(text, f"<{tag}>", f"{path}, line {line}"))
+    box = annotations.bounding_box(values[:2], values[2:])
+    return Annotation(location, name, box, annotations.is_true(element.findtext("difficult")))
 
 
-def _text(element: Element, child: str) -> str:
-    return element.findtext(child, "").strip()
-
-
-def _parse(path: Path) -> Element:
-    """The file's tree, with tags in lower case and each element's line as its one attribute."""
+def _parse_xml(path: Path) -> Element:
+    """Parse an XML file, with lowercase tags and each element's line number as attribute "line"."""
     builder, parser = TreeBuilder(), expat.ParserCreate()
     parser.StartElementHandler = lambda tag, _: builder.start(
         tag.lower(), {"line": str(parser.CurrentLineNumber)}

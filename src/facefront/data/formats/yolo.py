@@ -1,4 +1,4 @@
-"""YOLO: a text file for each picture, in the layouts of Ultralytics and of Darknet."""
+"""YOLO: a text file of boxes for each image, in the layouts of Ultralytics and Darknet."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,102 +12,102 @@ import yaml
 from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, normalize_name
-from facefront.data.formats.annotations import (
-    MISSING,
-    UNKNOWN_POINT,
-    AnnotatedFile,
-    Annotation,
-    Annotations,
-    PictureFinder,
-    apply_split_lists,
-    bounding_box,
-    parse_number,
-    read_text,
-    split_named,
-    text_lines,
-)
+from facefront.data.formats import annotations
+from facefront.data.formats.annotations import Annotation, AnnotationSet, read_lines, with_suffix
 from facefront.media.images import IMAGE_SUFFIXES, list_images
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
-_NAME_FILES = ("classes.txt", "_darknet.labels", "predefined_classes.txt", "labels.txt")
-_PICTURE_FOLDERS = ("images", "jpegimages", "imgs", "img")
-_INNER_FOLDERS = (*_PICTURE_FOLDERS, "labels", *SPLITS)
-_LABEL_LINE = re.compile(rb"\s*[^\n]+?([ \t,;]+[-+.0-9eE]+){4}")  # faulty ones too
-_PICTURES_TRIED = 100
-_MOST_OVERHANG = 0.5  # of the picture; a coordinate further out must be in another unit
+_CLASS_LIST_NAMES = ("classes.txt", "_darknet.labels", "predefined_classes.txt", "labels.txt")
+_IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
+_INNER_FOLDERS = (*_IMAGE_FOLDERS, "labels", *SPLITS)
+_LABEL_LINE = re.compile(rb"\s*[^\n]+?([ \t,;]+[-+.0-9eE]+){4}")  # matches malformed ones too
+_CLASS_NAMES_KEY = re.compile(rb"(?m)(^|[{,] ?)\W{0,4}(names|nc)\W? ?:")
+_MAX_PROBED_IMAGES = 100
+_MAX_OVERHANG = 0.5  # a fraction of the image; a coordinate further outside is in another unit
 
 
 @dataclass(frozen=True)
-class _Layout:
-    """What the numbers on a line mean."""
+class _YoloSchema:
+    """What the numbers on a line of a label file mean."""
 
-    names: Sequence[str]  # empty if no file names the classes
-    keypoints: int = 0
-    keypoint_values: int = 2  # 3 with visibility
+    class_names: Sequence[str]  # empty if no file names the classes
+    n_keypoints: int = 0
+    values_per_keypoint: int = 2  # 3 with visibility
 
 
 def is_yolo_yaml(path: Path) -> bool:
-    """Whether a YAML file describes a data set, rather than a model or a run."""
-    return re.search(rb"(?m)(^|[{,] ?)\W{0,4}(names|nc)\W? ?:", path.read_bytes()) is not None and (
-        re.search(rb"(?m)^backbone ?:", path.read_bytes()) is None
-    )
+    """Return whether a YAML file describes a YOLO dataset, rather than a model or a run."""
+    text = path.read_bytes()
+    return bool(_CLASS_NAMES_KEY.search(text)) and not re.search(rb"(?m)^backbone ?:", text)
 
 
 def is_yolo_labels(path: Path) -> bool:
+    """Return whether a text file starts like YOLO labels: a class and at least four numbers."""
     with path.open("rb") as file:
         return _LABEL_LINE.match(file.read(256)) is not None
 
 
-def has_yolo_labels(pictures: Sequence[Path]) -> bool:
-    """Whether a folder of pictures has its label files in a folder beside it."""
-    labels = filter(None, (_labels_beside(path.absolute()) for path in pictures[:_PICTURES_TRIED]))
-    return any(map(is_yolo_labels, labels))
+def has_yolo_labels(images: Sequence[Path]) -> bool:
+    """Return whether any of the first `images` has a YOLO label file in a standard location."""
+    label_files = (_find_label_file(image.absolute()) for image in images[:_MAX_PROBED_IMAGES])
+    return any(map(is_yolo_labels, filter(None, label_files)))
 
 
-def read_yolo(root: Path, files: Sequence[Path], config_file: Path | None) -> Annotations:
-    """Read the pictures under `root`, whose other `files` are given, or those that a YAML names."""
-    config = _read_config(config_file) if config_file else {}
-    layout = _layout(config, config_file, files) if config_file else _outer_layout(root, files)
-    finder, found = PictureFinder(root), Annotations("YOLO", class_names=list(layout.names))
-    entries = [
-        (SPLITS.get(normalize_name(str(key))), value) for key, value in config.items() if value
-    ]
-    entries = [(split, value) for split, value in entries if split in ("train", "val", "test")]
-    if config_file and entries:
-        for split, value in entries:
-            pictures = _configured_pictures(config_file, config, str(split), value, finder, found)
-            found.files += [AnnotatedFile(picture, split) for picture in pictures]
+def read_yolo(root: Path, files: Sequence[Path], yaml_file: Path | None) -> AnnotationSet:
+    """Read a YOLO dataset: the images that `yaml_file` names, or else all those under `root`.
+
+    `files` are all files under `root`, among them labels, class names and lists of splits.
+    """
+    config = _load_yaml(yaml_file) if yaml_file else {}
+    schema = _read_schema(config, yaml_file, files) if yaml_file else _find_schema(root, files)
+    finder = annotations.ImageFinder(root)
+    labels = AnnotationSet("YOLO", finder, class_names=list(schema.class_names))
+    labels.landmark_names = tuple(f"point{index + 1}" for index in range(schema.n_keypoints))
+    entries = list(_iter_split_entries(config))
+    if yaml_file and entries:
+        for split, entry in entries:
+            path = _resolve_entry(entry, yaml_file.parent, str(config.get("path", "")))
+            if path is not None:
+                for image in list_images(path) if path.is_dir() else labels.read_image_list(path):
+                    labels.add(image, split)
+            elif split == "train":
+                raise InputError(f"{yaml_file}: cannot find {entry!r}, the images of `train`")
+            else:
+                labels.skipped["splits that are not there"].append(f"{entry} ({yaml_file})")
         # Roboflow's YAML often leaves out the test folder that lies beside it.
-        unnamed = {"val", "test"} - {file.split for file in found.files}
-        others = [AnnotatedFile(picture, finder.split_of(picture)) for picture in finder.pictures]
-        found.files += [f for f in others if f.split in unnamed and _labels_beside(f.path)]
+        unlisted_splits = {"val", "test"} - {file.split for file in labels.files}
+        for image in finder.images:
+            if finder.split_of(image) in unlisted_splits and _find_label_file(image):
+                labels.add(image, finder.split_of(image))
     else:
-        found.files = [AnnotatedFile(path, finder.split_of(path)) for path in finder.pictures]
-        if lists := _split_lists(files):
-            apply_split_lists(found, lists, finder)
-    _attach_labels(found, files, layout, finder)
-    if not layout.names:
-        used = [int(one.name) for file in found.files for one in file.annotations]
-        found.class_names = list(map(str, range(max(used, default=-1) + 1)))
-    found.landmark_names = tuple(f"point{index + 1}" for index in range(layout.keypoints))
-    return found
+        for image in finder.images:
+            labels.add(image, finder.split_of(image))
+        if lists := _find_split_lists(files):
+            labels.apply_split_lists(lists)
+    _read_label_files(labels, files, schema)
+    if not schema.class_names:
+        n_classes = 1 + max(map(int, labels.used_class_names()), default=-1)
+        labels.class_names = list(map(str, range(n_classes)))
+    return labels
 
 
-def _read_config(path: Path) -> dict[Any, Any]:
+def _load_yaml(path: Path) -> dict[Any, Any]:
+    """Parse a dataset's YAML file, leaving out keys whose value is null."""
     try:
         # Every value stays text, so that a class called "no" or "007" keeps its name.
-        config = yaml.load(read_text(path), yaml.BaseLoader)
+        config = yaml.load(annotations.read_text(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}") from error
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        location = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{location}: not valid YAML: {problem}") from error
     if not isinstance(config, dict):
         raise InputError(f"{path} must give `names`, `train` and `val`, as YOLO's data.yaml does")
     return {key: value for key, value in config.items() if value not in ("", "null", "~", "None")}
 
 
-def _layout(config: dict[Any, Any], source: Path, files: Sequence[Path]) -> _Layout:
+def _read_schema(config: dict[Any, Any], source: Path, files: Sequence[Path]) -> _YoloSchema:
+    """Read class names and keypoint shape from a YAML `config`, or from a class list in `files`."""
     match config.get("names"):
         case list(names):
             pass
@@ -115,149 +115,136 @@ def _layout(config: dict[Any, Any], source: Path, files: Sequence[Path]) -> _Lay
             by_index = {int(key): name for key, name in numbered.items()}
             names = [by_index.get(index, index) for index in range(max(by_index, default=-1) + 1)]
         case None:
-            lists = [
-                p
-                for p in files
-                if normalize_name(p.suffix) == ".names" or normalize_name(p.name) in _NAME_FILES
-            ]
-            names = [name for _, name in text_lines(lists[0])] if lists else []
+            class_list = next(filter(_is_class_list, files), None)
+            names = [name for _, name in read_lines(class_list)] if class_list else []
         case _:
             raise InputError(f"{source}: `names` must be a list, or a map from 0, 1, 2... to names")
     match config.get("kpt_shape", ["0", "2"]):
         case [str(count), "2" | "3" as values] if count.isdecimal():
-            return _Layout([str(name).strip() for name in names], int(count), int(values))
+            return _YoloSchema([str(name).strip() for name in names], int(count), int(values))
     raise InputError(f"{source}: `kpt_shape` must be [keypoints, 2] or [keypoints, 3]")
 
 
-def _outer_layout(root: Path, files: Sequence[Path]) -> _Layout:
-    """For a folder without a YAML. It may be one split of a data set that names its classes."""
-    layout, folder = _layout({}, root, files), root.resolve()
-    while not layout.names and normalize_name(folder.name).rstrip(digits) in _INNER_FOLDERS:
+def _is_class_list(path: Path) -> bool:
+    """Return whether a file is named like a list of classes, such as classes.txt or obj.names."""
+    return path.suffix.lower() == ".names" or normalize_name(path.name) in _CLASS_LIST_NAMES
+
+
+def _find_schema(root: Path, files: Sequence[Path]) -> _YoloSchema:
+    """Find the class names for a folder without a YAML, also above it if it is one split."""
+    schema, folder = _read_schema({}, root, files), root.resolve()
+    while not schema.class_names and normalize_name(folder.name).rstrip(digits) in _INNER_FOLDERS:
         folder = folder.parent
-        beside = sorted(filter(Path.is_file, folder.iterdir()))
-        configs = [p for p in beside if p.suffix.lower() in YAML_SUFFIXES and is_yolo_yaml(p)]
-        config = _read_config(configs[0]) if configs else {}
-        layout = _layout(config, configs[0] if configs else folder, beside)
-    return layout
+        files = sorted(filter(Path.is_file, folder.iterdir()))
+        yaml_file = next(filter(is_yolo_yaml, with_suffix(files, *YAML_SUFFIXES)), None)
+        config = _load_yaml(yaml_file) if yaml_file else {}
+        schema = _read_schema(config, yaml_file or folder, files)
+    return schema
 
 
-def _configured_pictures(
-    config_file: Path,
-    config: dict[Any, Any],
-    split: str,
-    value: object,
-    finder: PictureFinder,
-    found: Annotations,
-) -> Iterator[Path]:
-    """The pictures of a split, which the YAML gives as folders or as text files that list them."""
-    for entry in value if isinstance(value, list) else [value]:
-        path = _locate(str(entry), config_file.parent, str(config.get("path", "")))
-        if path is None and split == "train":
-            raise InputError(f"{config_file}: cannot find {entry!r}, the pictures of `{split}`")
-        if path is None:
-            found.skipped["splits that are not there"].append(f"{entry} ({config_file})")
-        elif path.is_dir():
-            yield from list_images(path)
-        else:
-            for line, name in text_lines(path):
-                if picture := finder.find(name, path):
-                    yield picture
-                else:
-                    found.skipped[MISSING].append(f"{name} ({path}, line {line})")
+def _iter_split_entries(config: dict[Any, Any]) -> Iterator[tuple[str, str]]:
+    """Yield a YAML's splits, each with the path of a folder of images or of a list of them."""
+    for key, value in config.items():
+        split = SPLITS.get(normalize_name(str(key)))
+        if split and split != "extern" and value:
+            yield from ((split, str(e)) for e in (value if isinstance(value, list) else [value]))
 
 
-def _locate(entry: str, folder: Path, base: str) -> Path | None:
-    """Where `entry` is: under the YAML's `path`, its folder or the parent, or by its last parts."""
-    written = PurePosixPath(entry.replace("\\", "/"))
+def _resolve_entry(entry: str, folder: Path, base: str) -> Path | None:
+    """Find a path that a YAML in `folder` gives, or return None.
+
+    It may be relative to the YAML's `path` key (`base`), to `folder` or to its parent. Failing
+    those, its last parts are tried under `folder`, since it may be from another machine.
+    """
+    stated = PurePosixPath(entry.replace("\\", "/"))
     parent, base = folder.resolve().parent, base.replace("\\", "/")
-    parts = written.parts[written.is_absolute() :]
+    parts = stated.parts[1:] if stated.is_absolute() else stated.parts
     tails = [folder.joinpath(*parts[start:]) for start in range(len(parts)) if parts[start] != ".."]
-    outside = [folder / base / written, parent / base / written, parent / written]
-    # Roboflow writes "../train/images" for a folder that lies beside the YAML.
-    inside_first = tails[:1] if ".." in parts else []
-    return next((path for path in (*inside_first, *outside, *tails) if path.exists()), None)
+    candidates = [folder / base / stated, parent / base / stated, parent / stated, *tails]
+    if ".." in parts:  # Roboflow writes "../train/images" for a folder that lies beside the YAML
+        candidates = tails[:1] + candidates
+    return next(filter(Path.exists, candidates), None)
 
 
-def _split_lists(files: Sequence[Path]) -> list[tuple[str, Path]]:
-    """Darknet's train.txt and the like, which name a picture on each line."""
+def _find_split_lists(files: Sequence[Path]) -> list[tuple[str, Path]]:
+    """Return Darknet's lists of images, such as train.txt, each as its split and the file."""
     return [
         (split, path)
-        for path in files
-        if path.suffix.lower() == ".txt"
-        and normalize_name(path.stem) in SPLITS
-        and (split := split_named(path.stem))
-        and any(Path(name).suffix.lower() in IMAGE_SUFFIXES for _, name in text_lines(path)[:1])
+        for path in with_suffix(files, ".txt")
+        if normalize_name(path.stem) in SPLITS
+        and (split := annotations.split_in_name(path.stem))
+        and any(Path(name).suffix.lower() in IMAGE_SUFFIXES for _, name in read_lines(path)[:1])
     ]
 
 
-def _labels_beside(picture: Path) -> Path | None:
-    """The label file under labels/ for a picture under images/, or else in the picture's folder."""
-    *folders, name = picture.with_suffix(".txt").parts
+def _find_label_file(image: Path) -> Path | None:
+    """Return an image's label file: under labels/ in place of images/, or beside it, or None."""
+    *folders, name = image.with_suffix(".txt").parts
     candidates = [
-        Path(*folders[:depth], labels, *folders[depth + 1 :], name)
+        Path(*folders[:depth], label_folder, *folders[depth + 1 :], name)
         for depth in reversed(range(len(folders)))
-        if normalize_name(folders[depth]) in _PICTURE_FOLDERS
-        for labels in ("labels", "Labels")
+        if normalize_name(folders[depth]) in _IMAGE_FOLDERS
+        for label_folder in ("labels", "Labels")
     ]
-    return next((path for path in (*candidates, Path(*folders, name)) if path.is_file()), None)
+    return next(filter(Path.is_file, [*candidates, Path(*folders, name)]), None)
 
 
-def _attach_labels(
-    found: Annotations, files: Sequence[Path], layout: _Layout, finder: PictureFinder
-) -> None:
-    """Give each picture the boxes of its label file. A picture without one is a background."""
-    label_files = {f.path.resolve(): _labels_beside(f.path.absolute()) for f in found.files}
-    used = {path.resolve() for path in label_files.values() if path}
-    for path in files:  # those in folders of other names
-        if path.suffix.lower() == ".txt" and path.resolve() not in used and is_yolo_labels(path):
-            if (picture := finder.find(path.stem, path)) is None:
-                found.skipped[MISSING].append(f"that of {path}")
-            elif label_files.get(picture.resolve()) is None:
-                label_files[picture.resolve()] = path
-    for file in found.files:
+def _read_label_files(labels: AnnotationSet, files: Sequence[Path], schema: _YoloSchema) -> None:
+    """Give each image in `labels` the boxes of its label file. An image without one has none."""
+    label_files = {f.path.resolve(): _find_label_file(f.path.absolute()) for f in labels.files}
+    matched = {path.resolve() for path in label_files.values() if path}
+    for path in with_suffix(files, ".txt"):  # label files in folders with other names
+        if path.resolve() not in matched and is_yolo_labels(path):
+            if (image := labels.finder.find(path.stem, path)) is None:
+                labels.skipped[annotations.MISSING_IMAGES].append(f"that of {path}")
+            elif label_files.get(image.resolve()) is None:
+                label_files[image.resolve()] = path
+    for file in labels.files:
         file.full_scale = 1
-        if labels := label_files[file.path.resolve()]:
-            lines = [(at, line) for at, line in text_lines(labels) if not line.startswith("#")]
-            file.annotations = [_parse(line, f"{labels}, line {at}", layout) for at, line in lines]
+        if label_file := label_files[file.path.resolve()]:
+            lines = [(n, line) for n, line in read_lines(label_file) if not line.startswith("#")]
+            file.annotations = [_parse_line(s, f"{label_file}, line {n}", schema) for n, s in lines]
 
 
-def _parse(line: str, place: str, layout: _Layout) -> Annotation:
+def _parse_line(line: str, location: str, schema: _YoloSchema) -> Annotation:
+    """Parse a line of a label file: a class, then a box with optional keypoints, or a polygon."""
     first, *cells = line.split()
-    name = _class_name(first, place, layout.names)
-    values = [parse_number(cell, "a coordinate", place) for cell in cells]
-    step, landmarks = layout.keypoint_values, []
-    if layout.keypoints and len(values) == 4 + layout.keypoints * step:
+    name = _class_name(first, location, schema.class_names)
+    values = annotations.parse_coordinates(cells, location)
+    step, landmarks = schema.values_per_keypoint, []
+    if schema.n_keypoints and len(values) == 4 + schema.n_keypoints * step:
         points = [values[start : start + step] for start in range(4, len(values), step)]
-        landmarks = [(p[0], p[1]) if p[-1] > 0 and p[0] >= 0 else UNKNOWN_POINT for p in points]
-        values = values[:4]
-    elif len(values) == 5:  # a confidence or a track follows the box
+        landmarks = [(p[0], p[1]) if p[-1] > 0 and p[0] >= 0 else None for p in points]
+    if landmarks or len(values) == 5:  # a fifth value is a confidence or a track id
         values = values[:4]
     if len(values) < 4 or len(values) % 2:
         raise InputError(
-            f"{place} has {len(cells) + 1} values: a line is a class, then a box's centre x, "
-            "centre y, width and height, or a polygon's x y pairs"
+            f"{location} has {len(cells) + 1} values: a line is a class, then a box's center x, "
+            "center y, width and height, or a polygon's x y pairs"
         )
-    if abs((furthest := max(values, key=lambda v: abs(v - 0.5))) - 0.5) > 0.5 + _MOST_OVERHANG:
+    furthest = max(values, key=lambda value: abs(value - 0.5))
+    if not -_MAX_OVERHANG <= furthest <= 1 + _MAX_OVERHANG:
         raise InputError(
-            f"{place}: {furthest:g} looks like pixels; YOLO's coordinates are fractions of the "
-            "picture's width and height, from 0 to 1"
+            f"{location}: {furthest:g} looks like pixels; YOLO's coordinates are fractions of the "
+            "image's width and height, from 0 to 1"
         )
     if len(values) > 4:
-        return Annotation(place, name, bounding_box(values[0::2], values[1::2]))
+        return Annotation(location, name, annotations.bounding_box(values[0::2], values[1::2]))
     x, y, width, height = values
     box = (x - width / 2, y - height / 2, width, height)
-    return Annotation(place, name, box, landmarks=landmarks)
+    return Annotation(location, name, box, landmarks=landmarks)
 
 
-def _class_name(cell: str, place: str, names: Sequence[str]) -> str:
+def _class_name(cell: str, location: str, names: Sequence[str]) -> str:
+    """Return the name of the class whose index is in `cell`, or the index if `names` is empty."""
     try:
         index = float(cell)
     except ValueError:
         raise InputError(
-            f"{place} starts with {cell!r}: a line starts with the class's number, from 0, "
-            "and spaces part its values"
+            f"{location} starts with {cell!r}: a line starts with the class's number, from 0, "
+            "and spaces separate its values"
         ) from None
-    count = len(names) or MAX_CLASSES
-    if not (index.is_integer() and 0 <= index < count):
-        raise InputError(f"{place}: there is no class {cell}; they are numbered 0 to {count - 1}")
+    last = (len(names) or MAX_CLASSES) - 1
+    if not (index.is_integer() and 0 <= index <= last):
+        raise InputError(f"{location}: there is no class {cell}; they are numbered 0 to {last}")
     return names[int(index)] if names else str(int(index))

@@ -6,13 +6,13 @@ from PIL import Image
 from sklearn.datasets import dump_svmlight_file
 
 from facefront.data.dataset import Roles
-from facefront.data.formats import npz
+from facefront.data.formats import arrays as array_formats
 from facefront.data.reading import read_data
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def make_pictures(folder, *names):
+def make_images(folder, *names):
     for shade, name in enumerate(names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (6, 4), shade).save(folder / name, "PNG")
@@ -24,7 +24,7 @@ def write(path, text):
 
 
 def test_class_folders(tmp_path):
-    make_pictures(tmp_path, "car/a.png", "car/old/b.JPG", "train/照片 é.png")
+    make_images(tmp_path, "car/a.png", "car/old/b.JPG", "train/照片 é.png")
     (tmp_path / "car" / "Thumbs.db").touch()
     data = read_data(tmp_path)
     assert data.names.tolist() == ["car/a.png", "car/old/b.JPG", "train/照片 é.png"]
@@ -34,28 +34,28 @@ def test_class_folders(tmp_path):
 
 
 def test_split_folders(tmp_path):
-    make_pictures(tmp_path, "Train/0/a.png", "Train/1/a.png", "validation/1/a.png")
+    make_images(tmp_path, "Train/0/a.png", "Train/1/a.png", "validation/1/a.png")
     data = read_data(tmp_path)
     assert data.splits.tolist() == ["train", "train", "val"]
     assert data.labels().tolist() == [0, 1, 1]
-    make_pictures(tmp_path, "other/1/a.png")
+    make_images(tmp_path, "other/1/a.png")
     with pytest.raises(ValueError, match="splits beside 'other'"):
         read_data(tmp_path)
 
 
-def test_bare_pictures_have_no_labels(tmp_path):
-    make_pictures(tmp_path, "a.png", "b.png")
+def test_bare_images_have_no_labels(tmp_path):
+    make_images(tmp_path, "a.png", "b.png")
     assert len(read_data(tmp_path)) == 2
     assert read_data(tmp_path / "b.png").picture(0).max() == 1
     with pytest.raises(ValueError, match="has no labels"):
         read_data(tmp_path).labels()
-    make_pictures(tmp_path, "cat/c.png")
+    make_images(tmp_path, "cat/c.png")
     with pytest.raises(ValueError, match=r"a\.png has no label \(2 of 3"):
         read_data(tmp_path).labels()
 
 
-def test_a_list_of_pictures(tmp_path):
-    make_pictures(tmp_path, "in/a.png", "in/b.png")
+def test_a_list_of_images(tmp_path):
+    make_images(tmp_path, "in/a.png", "in/b.png")
     text = "File,Gender,person,split,Eye X,eye_y,age\n"
     text += "in\\a.png,f,p1,Test,1.5,2,3\nin/b.png,m,p2,train,,,4\n"
     data = read_data(write(tmp_path / "l.csv", text), Roles(label="gender", group="person"))
@@ -70,7 +70,7 @@ def test_a_list_of_pictures(tmp_path):
     assert last.place(0).endswith("line 3")
 
 
-def test_boxes_are_gathered_by_picture(tmp_path):
+def test_boxes_are_gathered_by_image(tmp_path):
     text = "file,x,y,width,height\na.png,1,2,3,4\nb.png,,,,\nc.png\na.png,5,6,7,8\n"
     data = read_data(write(tmp_path / "l.csv", text))
     assert data.roles.label is None
@@ -79,13 +79,13 @@ def test_boxes_are_gathered_by_picture(tmp_path):
 
 
 @pytest.mark.parametrize("box", ["1,2,3,", "1,2,0,4", "1,2,wide,4"])
-def test_an_unsound_box_is_refused_by_line(tmp_path, box):
+def test_an_invalid_box_is_refused_by_line(tmp_path, box):
     with pytest.raises(ValueError, match="line 2"):
         read_data(write(tmp_path / "l.csv", f"file,x,y,width,height\na.png,{box}\n"))
 
 
 def test_broken_files_are_named_and_the_rest_go_on(tmp_path):
-    make_pictures(tmp_path, "a.png", "d.png")
+    make_images(tmp_path, "a.png", "d.png")
     (tmp_path / "b.png").write_bytes((tmp_path / "a.png").read_bytes()[:30])
     errors = []
     data = read_data(write(tmp_path / "l.csv", "file\na.png\nb.png\nc.png\nd.png\n"))
@@ -170,7 +170,7 @@ def test_a_libsvm_test_file_lines_up_with_training(tmp_path):
     assert test.features.tolist() == [[0, 5, 0, 0]]
 
 
-def test_npz_of_pictures_and_of_features(tmp_path):
+def test_npz_of_images_and_of_features(tmp_path):
     X = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
     extras = {"y": [1.0, 0.0], "split": [b"train", b"extern"], "groups": [7, 8], "age": [3, 4]}
     np.savez(tmp_path / "d.npz", X=X / 255, **extras)
@@ -195,7 +195,7 @@ def test_npz_of_pictures_and_of_features(tmp_path):
         ({"X": [[1]], "y": np.array(["a"], object)}, r"astype\(str\)"),
     ],
 )
-def test_an_unsound_npz_is_refused(tmp_path, arrays, message):
+def test_an_invalid_npz_is_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "d.npz", **arrays)
     with pytest.raises(ValueError, match=message):
         read_data(tmp_path / "d.npz")
@@ -209,7 +209,7 @@ def test_limits(tmp_path, monkeypatch):
     rows = "".join(f"1,{row}\n" for row in range(1001))
     with pytest.raises(ValueError, match="1,001 classes, past the limit"):
         read_data(write(tmp_path / "t.csv", "a,label\n" + rows)).labels()
-    monkeypatch.setattr(npz, "MAX_ARRAY_BYTES", 1000)
+    monkeypatch.setattr(array_formats, "MAX_ARRAY_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "d.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("X.npy", bytes(2000))
     with pytest.raises(ValueError, match="2,000 bytes of arrays, past the limit"):
@@ -217,17 +217,17 @@ def test_limits(tmp_path, monkeypatch):
 
 
 def test_the_fingerprint_follows_contents_and_not_place(tmp_path):
-    make_pictures(tmp_path / "a", "cat/1.png", "dog/1.png")
+    make_images(tmp_path / "a", "cat/1.png", "dog/1.png")
     before = read_data(tmp_path / "a").fingerprint()
     moved = (tmp_path / "a").rename(tmp_path / "b")
     assert read_data(moved).fingerprint() == before
-    make_pictures(moved, "dog/1.png")
+    make_images(moved, "dog/1.png")
     after = read_data(moved).fingerprint()
     assert [part for part in before if before[part] != after[part]] == ["pictures"]
 
 
 def test_the_fingerprint_follows_which_file_each_row_names(tmp_path):
-    make_pictures(tmp_path, "a.png", "b.png")
+    make_images(tmp_path, "a.png", "b.png")
     first, second = (
         read_data(write(tmp_path / "l.csv", f"file\na.png\nb.png\n{last}\n")).fingerprint()
         for last in ("a.png", "b.png")

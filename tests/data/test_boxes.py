@@ -7,7 +7,7 @@ from PIL import Image
 from facefront.base.errors import InputError
 from facefront.data.boxes import read_boxes
 
-BOX = [40, 30, 100, 60]  # in a picture of 400 x 200
+BOX = [40, 30, 100, 60]  # in an image of 400 x 200
 YOLO_LINE = "0 0.225 0.3 0.25 0.3\n"
 CORNERS = "<xmin>40</xmin><ymin>30</ymin><xmax>140</xmax><ymax>90</ymax>"
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 @pytest.fixture
 def make(tmp_path):
-    """Write files: text, or a picture for a name alone. Gives the folder."""
+    """Write files: text, or an image for a name alone. Gives the folder."""
 
     def make(*entries):
         for entry in entries:
@@ -33,18 +33,18 @@ def make(tmp_path):
 
 
 def contents(dataset):
-    """The boxes of each picture by its stem, as the class and whole pixels."""
+    """The boxes of each image by its stem, as the class and whole pixels."""
     return {
-        picture.path.stem: [
+        image.path.stem: [
             (dataset.class_names[index], box.round().tolist())
-            for index, box in zip(picture.classes, picture.boxes, strict=True)
+            for index, box in zip(image.classes, image.boxes, strict=True)
         ]
-        for picture in dataset.pictures
+        for image in dataset.pictures
     }
 
 
 def splits(dataset):
-    return {name: [one.path.stem for one in split] for name, split in dataset.splits.items()}
+    return {name: [item.path.stem for item in split] for name, split in dataset.splits.items()}
 
 
 def voc(*objects, head=""):
@@ -107,7 +107,7 @@ def test_a_csv_has_classes_splits_landmarks_and_backgrounds(make):
     assert contents(dataset.select(["DOG"]))["a"] == [("dog", BOX)]
 
 
-def test_a_missing_picture_is_not_replaced_by_its_namesake(make):
+def test_a_missing_image_is_not_replaced_by_its_namesake(make):
     text = "file,x,y,w,h\ncats/1.jpg,40,30,100,60\ncats/2.jpg,40,30,100,60"
     errors = []
     folder = make("cats/2.jpg", "dogs/1.jpg", {"boxes.csv": text})
@@ -115,7 +115,7 @@ def test_a_missing_picture_is_not_replaced_by_its_namesake(make):
     assert ["cats/1.jpg" in str(e) and "line 2" in str(e) for e in errors] == [True]
 
 
-def test_voc_is_read_by_its_own_name_and_the_pictures_own_size(make):
+def test_voc_is_read_by_its_own_name_and_the_images_own_size(make):
     head = "<filename>b.jpg</filename><size><width>0</width><height>0</height></size>"
     decimals = "<ymax>90.2</ymax><xmax>140.0</xmax><ymin>29.9</ymin><xmin>40</xmin>"
     part = "<part><name>ear</name><bndbox><xmin>1</xmin></bndbox></part>"
@@ -135,7 +135,7 @@ def test_voc_is_read_by_its_own_name_and_the_pictures_own_size(make):
     assert splits(dataset) == {"train": ["a"], "test": ["b"]}
 
 
-def test_labels_of_a_picture_on_its_side_are_turned_with_it(make):
+def test_labels_of_an_image_on_its_side_are_turned_with_it(make):
     size = "<size><width>400</width><height>200</height></size>"
     folder = make({"a.xml": voc(voc_object(), head=size)})
     exif = Image.Exif()
@@ -144,7 +144,7 @@ def test_labels_of_a_picture_on_its_side_are_turned_with_it(make):
     assert contents(read_boxes(folder)) == {"a": [("cat", [110, 40, 60, 100])]}
 
 
-def test_pictures_of_another_size_than_their_labels_state_are_warned_of(make):
+def test_images_of_another_size_than_their_labels_state_are_warned_of(make):
     size = "<size><width>800</width><height>400</height></size>"
     with pytest.warns(UserWarning, match="400x200, and its labels say 800x400"):
         read_boxes(make("a.jpg", {"a.xml": voc(voc_object(), head=size)}))
@@ -177,7 +177,7 @@ def test_yolo_paths_and_names_as_each_tool_writes_them(make, config):
 
 
 @pytest.mark.parametrize(("names", "name"), [({}, "0"), ({"classes.txt": "big cat\n"}, "big cat")])
-def test_yolo_labels_beside_their_pictures(make, names, name):
+def test_yolo_labels_beside_their_images(make, names, name):
     dataset = read_boxes(make("a.jpg", "b.jpg", {"a.txt": YOLO_LINE} | names))
     assert contents(dataset) == {"a": [(name, BOX)], "b": []}
 
@@ -197,11 +197,11 @@ def test_coco_ids_may_be_anything_and_crowds_are_ignored(make):
     assert dataset.class_names == ("cat", "dog")
     assert splits(dataset) == {"train": ["a", "b"], "val": ["c"]}
     assert contents(dataset) == {"a": [("dog", BOX)], "b": [("cat", BOX)], "c": [("cat", BOX)]}
-    assert [bool(one.ignored[0]) for one in dataset.pictures] == [False, True, False]
+    assert [bool(item.ignored[0]) for item in dataset.pictures] == [False, True, False]
     assert list(contents(read_boxes(folder / "annotations/instances_val.json"))) == ["c"]
 
 
-def test_a_picture_in_two_splits_is_never_tested_on(make):
+def test_an_image_in_two_splits_is_never_tested_on(make):
     text = "file,x,y,w,h,split\na.jpg,40,30,100,60,test\nb.jpg,,,,,test\na.jpg,40,30,100,60,train"
     with pytest.warns(UserWarning, match="earlier split"):
         dataset = read_boxes(make("a.jpg", "b.jpg", {"boxes.csv": text}))

@@ -13,7 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 from facefront import InputError
-from facefront.data.cells import natural_order
+from facefront.data.cells import natural_sort_key
 from facefront.data.dataset import Roles
 from facefront.data.encoding import Encoding
 from facefront.data.reading import read_data
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 FRAME = pd.DataFrame(
     {
         "size": [1.5, 3.25, np.nan, 7, 2, 4.5],
-        "colour": ["red", "dark green", "red", None, "blue", "red"],
+        "color": ["red", "dark green", "red", None, "blue", "red"],
         "ripe": [True, False, True, True, False, False],
         "label": list("abaabb"),
     }
@@ -32,7 +32,7 @@ CSV = FRAME.to_csv(index=False)
 ARFF = """% a comment
 @RELATION fruit
 @attribute size numeric
-@attribute 'colour' {red, 'dark green', blue}
+@attribute 'color' {red, 'dark green', blue}
 @attribute ripe real
 @attribute kind {a,b}
 @data
@@ -62,9 +62,9 @@ WRITERS = {
 
 
 def assert_is_the_frame(data):
-    _, colour, _ = data.feature_names
+    _, color, _ = data.feature_names
     np.testing.assert_array_equal(data.features[:, [0, 2]], FRAME[["size", "ripe"]].astype(float))
-    assert data.column(colour).tolist() == FRAME.colour.fillna("").tolist()
+    assert data.column(color).tolist() == FRAME.color.fillna("").tolist()
     assert data.labels().tolist() == FRAME.label.tolist()
 
 
@@ -193,4 +193,4 @@ def test_an_npz_that_declares_a_huge_shape_is_refused_before_any_allocation(tmp_
 
 def test_groups_sort_as_numbers():
     ordered = ["-1", "2", "10", "0-2", "3-9", "10-19", "more than 70"]
-    assert sorted(set(ordered), key=natural_order) == ordered
+    assert sorted(set(ordered), key=natural_sort_key) == ordered
