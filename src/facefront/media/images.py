@@ -1,6 +1,7 @@
 """Loading images from files, Pillow images or arrays as upright 8-bit pixels."""
 
 import io
+import logging
 import os
 import re
 import warnings
@@ -237,6 +238,7 @@ def decode_rgb16(image: Any) -> Array | None:
         return None
     import imagecodecs  # slow to import
 
+    logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
     image.fp.seek(0)
     if image.format == "PNG":
         pixels = imagecodecs.png_decode(image.fp.read())
