@@ -16,7 +16,7 @@ from benchmarks.face_entrants import YUNET_THRESHOLD
 from benchmarks.harness import parser, write_table
 from benchmarks.paper_size import FACEFRONT, run_measured
 from benchmarks.yunet import InOpenCV
-from facefront.convnet.training.mosaic import Augmentation
+from facefront.convnet.training.dataset import Augmentation
 from facefront.convnet.training.plan import TrainSettings
 from facefront.convnet.training.run import train_convnet
 from facefront.data.boxes import read_boxes
@@ -26,17 +26,18 @@ PAGE, RUNS = "results/training.md", Path("runs/objects")
 MINUTES = {"bccd": 10, "road-signs-2": 20, "raccoon": 3, "aerial": 3}
 SIGNS, SHORT = "road-signs-2", 3  # the minutes of each side of a comparison
 WIDTHS = (1.0, 0.6, 0.3)
-TIMED_PICTURES = 7
+TIMED_IMAGES = 7
 
 
-def trained(data, name, minutes, jobs, start=None):
-    """The folder and the summary of a run of the command, with what the run cost."""
+def run_command(data, name, minutes, jobs, start=None):
+    """Run `train-detector` if need be, and return its folder, and its summary with its cost."""
     out = RUNS / f"{name}-{minutes}-{start or 'usual'}"
     if not (out / "measured.json").exists():
         shutil.rmtree(out, ignore_errors=True)
         command = [FACEFRONT, "train-detector", data / name, "--out", out]
         command += ["--minutes", str(minutes), "--jobs", str(jobs)]
-        command += ["--no-mirror"] * (name == SIGNS) + ["--from", start] * bool(start)
+        command += ["--no-mirror"] if name == SIGNS else []
+        command += ["--from", start] if start else []
         seconds, peak = run_measured(command, DEVNULL)
         (out / "measured.json").write_text(
             json.dumps({"wall": seconds, "peak": peak, "jobs": jobs})
@@ -45,12 +46,12 @@ def trained(data, name, minutes, jobs, start=None):
     return out, json.loads(summary) | json.loads(measured)
 
 
-def milliseconds(detector, data, name):
-    """Ours and YuNet's, in turns on the same test pictures, each on one thread."""
+def time_against_yunet(detector, data, name):
+    """Return our and YuNet's CPU milliseconds per test image, taken in turns on one thread."""
     yunet = InOpenCV(data / "peers" / "face_detection_yunet_2023mar.onnx", 1)
-    times = np.empty((TIMED_PICTURES, 3, 2))
-    for rounds, one in zip(times, read_boxes(data / name).splits["test"], strict=False):
-        rgb = read_rgb(one.path)
+    times = np.empty((TIMED_IMAGES, 3, 2))
+    for rounds, image in zip(times, read_boxes(data / name).splits["test"], strict=False):
+        rgb = read_rgb(image.path)
         bgr = rgb[..., ::-1].copy()
         for pair in rounds:
             start = time.process_time()
@@ -62,10 +63,11 @@ def milliseconds(detector, data, name):
 
 
 def defaults(data, jobs):
+    """Tabulate the accuracy and cost of a run with default options on each data set."""
     rows = []
     for name, minutes in MINUTES.items():
-        out, run = trained(data, name, minutes, jobs)
-        ours, yunet = milliseconds(facefront.load(out), data, name)
+        out, run = run_command(data, name, minutes, jobs)
+        ours, yunet = time_against_yunet(facefront.load(out), data, name)
         kilobytes = (out / "model.safetensors").stat().st_size / 1e3
         costs = [minutes, f"{run['wall'] / 60:.1f}", run["jobs"], f"{run['peak'] / 1e9:.1f}"]
         scores = [f"{run['map50']:.3f}", f"{run['map50_95']:.3f}"]
@@ -75,14 +77,16 @@ def defaults(data, jobs):
 
 
 def starts(data, jobs):
+    """Tabulate short runs from scratch beside short runs from the face network."""
     rows = []
     for name in ("raccoon", SIGNS):
-        runs = [trained(data, name, SHORT, jobs, start)[1] for start in ("nothing", None)]
+        runs = [run_command(data, name, SHORT, jobs, start)[1] for start in ("nothing", None)]
         rows.append([name, *(f"{run['map50']:.3f} / {run['map50_95']:.3f}" for run in runs)])
     write_table(PAGE, "starts", ["Data", "From nothing", "From the face network"], rows)
 
 
-def by_hand(data, width, jobs):
+def train_at_width(data, width, jobs):
+    """Train the hand-designed network at one width, with no search, if need be."""
     out = RUNS / f"{SIGNS}-width-{width}"
     if not (out / "summary.json").exists():
         shutil.rmtree(out, ignore_errors=True)
@@ -93,15 +97,15 @@ def by_hand(data, width, jobs):
 
 
 def fronts(data, jobs):
-    """One run's front, beside networks of a few widths that share the same minutes."""
-    runs = {"Pruned and evolved": trained(data, SIGNS, SHORT, jobs, "nothing")}
-    runs |= {f"Width {width}": by_hand(data, width, jobs) for width in WIDTHS}
+    """Tabulate one run's front beside networks of a few widths that share the same minutes."""
+    runs = {"Pruned and evolved": run_command(data, SIGNS, SHORT, jobs, "nothing")}
+    runs |= {f"Width {width}": train_at_width(data, width, jobs) for width in WIDTHS}
     rows = []
     for name, (out, summary) in runs.items():
-        for member in summary["front"][::-1]:
-            test = facefront.evaluate(out / member["file"], data / SIGNS, split="test", jobs=jobs)
-            scores = f"{member['map50']:.3f}", f"{test['map50']:.3f}"
-            rows.append([name, f"{member['macs'] / 1e6:.0f}", *scores])
+        for row in summary["front"][::-1]:
+            test = facefront.evaluate(out / row["file"], data / SIGNS, split="test", jobs=jobs)
+            scores = f"{row['map50']:.3f}", f"{test['map50']:.3f}"
+            rows.append([name, f"{row['macs'] / 1e6:.0f}", *scores])
     write_table(PAGE, "fronts", ["Network", "Million multiply-adds", "Validation", "Test"], rows)
 
 

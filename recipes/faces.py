@@ -9,7 +9,7 @@ import numpy as np
 from facefront import load
 from facefront.cli.progress import show_progress
 from facefront.convnet.model import Scaling
-from facefront.convnet.training.mosaic import Augmentation
+from facefront.convnet.training.dataset import Augmentation
 from facefront.convnet.training.plan import TrainSettings
 from facefront.convnet.training.run import train_convnet
 from facefront.data.boxes import read_boxes, upright_size
@@ -17,7 +17,7 @@ from facefront.media.images import list_images
 
 SETTINGS = TrainSettings(
     minutes=120,
-    augmentation=Augmentation(tilt=45, colour=1, occlusion=0.12, turned=0.25),
+    augmentation=Augmentation(tilt=45, color=1, occlusion=0.12, rotated=0.25),
     scaling=Scaling(input_size=None, smallest=10, largest=128, levels=5),
     int8=True,
     nms_iou=0.4,

@@ -38,7 +38,7 @@ def test_the_overlap_decides_what_is_a_hit(run, truth):
     assert recalls == {"loose": 1, "right": 1, "wrong": 0}
 
 
-def test_an_unreadable_picture_is_named_and_left_out(run, truth):
+def test_an_unreadable_image_is_named_and_left_out(run, truth):
     (truth.parent / "b.png").write_bytes(b"broken")
     result = run("evaluate", "default", truth, "--threshold", 1e6)
     assert (result.status, "b.png" in result.err) == (1, True)
@@ -56,6 +56,7 @@ def test_what_cannot_be_scored_is_refused(run, truth):
     assert "is a Detector" in run("predict", "default", truth).err
 
 
+@pytest.mark.slow
 def test_an_evolved_network_scans_once_its_positive_class_is_known(run, truth, tmp_path):
     np.savez(tmp_path / "crops.npz", X=to_uint8(lfw_subset()), y=["face"] * 100 + ["other"] * 100)
     model = tmp_path / "net"

@@ -15,7 +15,7 @@ def test_overlap_is_intersection_over_union():
     np.testing.assert_allclose(pairwise_iou(others[:1], others), [[1, 2 / 14, 2 / 8, 0]])
 
 
-def test_reshaping_keeps_centre_and_area():
+def test_reshaping_keeps_center_and_area():
     np.testing.assert_allclose(
         set_aspect_ratio(np.array([[10.0, 10, 4, 4]]), (8, 2)), [[11, 8, 2, 8]]
     )
@@ -42,13 +42,13 @@ def test_suppression_equals_comparing_every_pair(overlap, inside):
 
 
 @pytest.mark.parametrize("count", [0, 1, 1500])
-@pytest.mark.parametrize("most_iou", [0.1, 0.5])
-def test_non_max_suppression_equals_the_greedy_loop_in_each_class(count, most_iou):
+@pytest.mark.parametrize("iou_threshold", [0.1, 0.5])
+def test_non_max_suppression_equals_the_greedy_loop_in_each_class(count, iou_threshold):
     rng = np.random.default_rng(0)
     boxes = np.hstack([rng.uniform(0, 200, (count, 2)), 10 * 2 ** rng.uniform(0, 3, (count, 2))])
     scores, classes = rng.random(count), rng.integers(2, size=count)
-    clashes = (pairwise_iou(boxes, boxes) > most_iou) & (classes[:, None] == classes)
+    clashes = (pairwise_iou(boxes, boxes) > iou_threshold) & (classes[:, None] == classes)
     kept = []
     for index in np.argsort(-scores):
         kept += [] if clashes[index, kept].any() else [index]
-    assert non_max_suppression(boxes, scores, most_iou, classes).tolist() == kept
+    assert non_max_suppression(boxes, scores, iou_threshold, classes).tolist() == kept

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
 from facefront import Detections, Detector, InputError
-from facefront.detection.evaluation import evaluate_detector, measure
+from facefront.detection.evaluation import evaluate_detector, recall_metrics
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -13,34 +15,31 @@ def test_average_precision_is_scikit_learns_times_the_share_of_objects_found(see
     true = rng.random(60) < 0.5
     scores = rng.integers(1, 12, 60) + 3.0 * true  # with ties
     expected = average_precision_score(true, scores) * true.sum() / 50
-    assert measure(scores, true, 50, 0)["average_precision"] == pytest.approx(expected)
+    assert recall_metrics(scores, true, 50, 0)["average_precision"] == pytest.approx(expected)
 
 
 def test_a_worked_curve():
     scores, true = np.array([9.0, 8, 7, 7, 5, 4]), np.array([1, 0, 1, 0, 1, 0], bool)
-    figures = measure(scores, true, 4, threshold=7)
+    figures = recall_metrics(scores, true, 4, threshold=7)
     assert (figures["recall"], figures["false_detections"]) == (0.5, 2)
     curve = [tuple(point.values()) for point in figures["curve"]]
     assert curve == [(0.25, 0, 9), (0.25, 1, 8), (0.75, 3, 4)]
 
 
 def test_nothing_found_and_nothing_to_find():
-    nothing = measure(np.empty(0), np.empty(0, bool), 3, 1)
+    nothing = recall_metrics(np.empty(0), np.empty(0, bool), 3, 1)
     assert (nothing["recall"], nothing["average_precision"], nothing["curve"]) == (0, 0, [])
-    unboxed = measure(np.array([2.0]), np.array([False]), 0, 1)
+    unboxed = recall_metrics(np.array([2.0]), np.array([False]), 0, 1)
     assert (unboxed["recall"], unboxed["false_detections"]) == (None, 1)
 
 
 class Stub:
-    """Finds a cat and a dog side by side in every picture, and the dog again at the bottom."""
+    """Finds a cat and a dog side by side in every image, and the dog again at the bottom."""
 
-    model = Detector.default().model
-    class_names, threshold = ("cat", "dog"), 1.0
+    model = replace(Detector.default().model, threshold=1.0)
+    class_names = ("cat", "dog")
 
-    def _search(self, *limits):
-        pass
-
-    def detect(self, picture, **options):
+    def detect(self, image, **options):
         boxes = np.array([[0.0, 0, 40, 40], [50, 0, 40, 40], [50, 50, 40, 40]])
         return Detections(boxes, np.array([3.0, 2, 4]), np.array([0, 1, 1]))
 
@@ -60,7 +59,7 @@ def yolo(tmp_path):
 def test_classes_are_matched_by_name_on_the_split_that_training_never_saw(yolo):
     with pytest.warns(UserWarning, match="does not know 'fox'"):
         test, val, both = (evaluate_detector(Stub(), yolo, split=s) for s in (None, "Valid", "all"))
-    assert (test["split"], test["objects"], test["map50_95"]) == ("test", 3, 1)
+    assert (test.split, test.objects, test.map50_95) == ("test", 3, 1)
     assert {name: one["map50"] for name, one in val["by_class"].items()} == {"cat": 1, "dog": 0.5}
     assert (val["false_detections"], both["pictures"]) == (1, 3)
 
@@ -78,7 +77,7 @@ def test_numbered_classes_go_by_order_and_strange_ones_are_refused(yolo):
 def test_one_csv_is_scored_whole_and_a_crowd_makes_no_false_detection(yolo):
     rows = ["train/a.png,0,0,40,40,cat,0,train", "test/a.png,45,0,55,100,dog,1,test"]
     (yolo / "a.csv").write_text("\n".join(["file,x,y,w,h,class,iscrowd,split", *rows]))
-    with pytest.warns(UserWarning, match="includes its training pictures"):
+    with pytest.warns(UserWarning, match="includes its training images"):
         assert evaluate_detector(Stub(), yolo / "a.csv")["pictures"] == 2
     test = evaluate_detector(Stub(), yolo / "a.csv", split="test")
     assert (test["objects"], test["false_detections"], test["map50"]) == (0, 1, None)

@@ -1,5 +1,4 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +6,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from facefront.data.boxes import LabeledImage
+from facefront.detection.detections import Detections
 from facefront.detection.metrics import mean_average_precision
 
 NAMES = ("a", "b", "c", "never labelled")
@@ -17,35 +17,35 @@ def scene(rng):
     count = rng.integers(0, 12)
     boxes = 8.0 * np.hstack([rng.integers(0, 6, (count, 2)), rng.integers(2, 16, (count, 2))])
     classes, ignored = rng.integers(0, 3, count), rng.random(count) < 0.15
-    picture = LabeledImage(Path(), 200, 200, boxes, classes, ignored, np.empty((count, 0, 2)))
+    image = LabeledImage(Path(), 200, 200, boxes, classes, ignored, np.empty((count, 0, 2)))
     copied = rng.integers(0, count, 3 * count) if count else np.empty(0, int)
     near = boxes[copied] + 4 * rng.integers(-1, 2, (len(copied), 4))
-    found = SimpleNamespace(
+    detected = Detections(
         boxes=np.vstack([near, rng.uniform(5, 120, (3, 4))]),
         scores=rng.integers(0, 20, len(near) + 3) / 20,
         classes=np.append(classes[copied], rng.integers(0, 4, 3)),
     )
-    return picture, found
+    return image, detected
 
 
-def pycocotools_precision(pictures, detections, cap):
+def pycocotools_precision(images, detections, cap):
     truth = COCO()
     annotations = [
         {"image_id": i, "category_id": c, "bbox": list(b), "area": b[2] * b[3], "iscrowd": int(x)}
-        for i, picture in enumerate(pictures)
-        for b, c, x in zip(picture.boxes, picture.classes, picture.ignored, strict=True)
+        for i, image in enumerate(images)
+        for b, c, x in zip(image.boxes, image.classes, image.ignored, strict=True)
     ]
     truth.dataset = {
         "info": {},
-        "images": [{"id": index} for index in range(len(pictures))],
+        "images": [{"id": index} for index in range(len(images))],
         "categories": [{"id": index} for index in range(len(NAMES))],
         "annotations": [one | {"id": index} for index, one in enumerate(annotations, 1)],
     }
     truth.createIndex()
     results = [
         {"image_id": index, "category_id": c, "bbox": list(box), "score": score}
-        for index, found in enumerate(detections)
-        for box, score, c in zip(found.boxes, found.scores, found.classes, strict=True)
+        for index, detected in enumerate(detections)
+        for box, score, c in zip(detected.boxes, detected.scores, detected.classes, strict=True)
     ]
     scoring = COCOeval(truth, truth.loadRes(results), "bbox")
     scoring.params.maxDets = [cap]
@@ -57,9 +57,9 @@ def pycocotools_precision(pictures, detections, cap):
 @pytest.mark.parametrize(("seed", "cap"), [(0, 100), (1, 100), (2, 4), (3, 1)])
 def test_every_figure_equals_pycocotools(seed, cap):
     rng = np.random.default_rng(seed)
-    pictures, detections = zip(*(scene(rng) for _ in range(25)), strict=True)
-    ours = mean_average_precision(pictures, detections, NAMES, max_detections=cap)
-    precision = pycocotools_precision(pictures, detections, cap)
+    images, detections = zip(*(scene(rng) for _ in range(25)), strict=True)
+    ours = mean_average_precision(images, detections, NAMES, max_detections=cap)
+    precision = pycocotools_precision(images, detections, cap)
     pairs = [(ours, precision[..., 0])]
     pairs += [(ours["by_class"][name], precision[:, :, i, 0]) for i, name in enumerate("abc")]
     pairs += [(one, precision[..., i]) for i, one in enumerate(ours["by_size"].values(), 1)]
@@ -72,18 +72,18 @@ def test_every_figure_equals_pycocotools(seed, cap):
 def grid_of(count):
     boxes = np.array([[20.0 * index, 0, 10, 10] for index in range(count)]).reshape(-1, 4)
     classes = np.zeros(count, int)
-    picture = LabeledImage(Path(), 9, 9, boxes, classes, classes > 0, np.empty((count, 0, 2)))
-    return picture, SimpleNamespace(boxes=boxes, scores=np.ones(count), classes=classes)
+    image = LabeledImage(Path(), 9, 9, boxes, classes, classes > 0, np.empty((count, 0, 2)))
+    return image, Detections(boxes=boxes, scores=np.ones(count), classes=classes)
 
 
-def test_the_cap_grows_with_crowded_pictures():
-    picture, found = grid_of(300)
-    assert mean_average_precision([picture], [found], "a")["map50"] == 1
-    assert mean_average_precision([picture], [found], "a", max_detections=100)["map50"] < 0.35
+def test_the_cap_grows_with_crowded_images():
+    image, detected = grid_of(300)
+    assert mean_average_precision([image], [detected], "a")["map50"] == 1
+    assert mean_average_precision([image], [detected], "a", max_detections=100)["map50"] < 0.35
 
 
 def test_nothing_found_scores_zero_and_nothing_labelled_has_no_score():
-    (some, found), (none, nothing) = grid_of(2), grid_of(0)
+    (some, detected), (none, nothing) = grid_of(2), grid_of(0)
     assert mean_average_precision([some], [nothing], "a")["map50"] == 0
-    assert mean_average_precision([none], [found], "a")["map50"] is None
+    assert mean_average_precision([none], [detected], "a")["map50"] is None
     assert mean_average_precision([], [], "a")["map50"] is None

@@ -1,98 +1,116 @@
-"""IoU and non-maximum suppression. A box is a row of (x, y, width, height)."""
+"""Geometry of boxes, IoU and non-maximum suppression. A box is a row of (x, y, width, height)."""
 
 import numpy as np
 
 from facefront.base.arrays import BoolArray, Float64Array, Int64Array
 
-_PAIRS_AT_ONCE = 2**16
-
-
-def pairwise_iou(first: Float64Array, second: Float64Array) -> Float64Array:
-    """Intersection over union, for each of `first` with each of `second`."""
-    return paired_iou(first[:, None], second[None])
-
-
-def paired_iou(a: Float64Array, b: Float64Array) -> Float64Array:
-    """Intersection over union of the boxes in the same place in each array."""
-    ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
-    shared = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0).prod(axis=-1)
-    ratios: Float64Array = shared / (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
-    return ratios
+_CHUNK_PAIRS = 2**16  # pairs of boxes that are compared at once, which bounds the memory
 
 
 def box_centers(boxes: Float64Array) -> Float64Array:
+    """Return the (x, y) center of each box, with shape (n, 2)."""
     return boxes[:, :2] + boxes[:, 2:] / 2
 
 
-def boxes_from_centers(middles: Float64Array, sizes: Float64Array) -> Float64Array:
-    return np.hstack([middles - sizes / 2, sizes])
+def box_sizes(boxes: Float64Array) -> Float64Array:
+    """Return the square root of each box's area, with shape (n,)."""
+    return np.sqrt(boxes[:, 2] * boxes[:, 3])
+
+
+def boxes_from_centers(centers: Float64Array, sizes: Float64Array) -> Float64Array:
+    """Build (n, 4) boxes from (n, 2) centers and (n, 2) widths and heights."""
+    return np.hstack([centers - sizes / 2, sizes])
 
 
 def set_aspect_ratio(boxes: Float64Array, window: tuple[int, int]) -> Float64Array:
-    """Boxes of the same centre and area, in the proportions of a (height, width)."""
+    """Reshape boxes to the aspect ratio of a (height, width) `window`, keeping center and area."""
     scales = np.sqrt(boxes[:, 2:3] * boxes[:, 3:] / (window[0] * window[1]))
     return boxes_from_centers(box_centers(boxes), scales * window[::-1])
 
 
-def match_boxes(found: Float64Array, truth: Float64Array, overlap: float) -> BoolArray:
-    """Which of the boxes `found`, best first, claim a true box that no better one has claimed."""
-    unclaimed, claims = pairwise_iou(found, truth), np.zeros(len(found), np.bool_)
-    for index, row in enumerate(unclaimed):
-        if row.max(initial=-1) >= overlap:
-            claims[index] = True
-            unclaimed[:, row.argmax()] = -1
-    return claims
+def clip_boxes(boxes: Float64Array, shape: tuple[int, ...]) -> Float64Array:
+    """Clip boxes to an image whose `shape` starts with (height, width)."""
+    starts = np.maximum(boxes[:, :2], 0)
+    return np.hstack([starts, np.minimum(boxes[:, :2] + boxes[:, 2:], shape[1::-1]) - starts])
+
+
+def intersection_areas(a: Float64Array, b: Float64Array) -> Float64Array:
+    """Compute the area shared by corresponding boxes of two broadcastable (..., 4) arrays."""
+    ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
+    sides = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0)
+    return np.asarray(sides[..., 0] * sides[..., 1])
+
+
+def paired_iou(a: Float64Array, b: Float64Array) -> Float64Array:
+    """Compute the IoU of corresponding boxes of two broadcastable (..., 4) arrays."""
+    shared = intersection_areas(a, b)
+    return shared / (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
+
+
+def pairwise_iou(first: Float64Array, second: Float64Array) -> Float64Array:
+    """Compute the (n, m) IoU matrix of n boxes `first` and m boxes `second`."""
+    return paired_iou(first[:, None], second[None])
+
+
+def match_boxes(boxes: Float64Array, true_boxes: Float64Array, iou_threshold: float) -> BoolArray:
+    """Flag which of `boxes`, sorted best first, are true positives. Each true box matches once."""
+    ious, is_match = pairwise_iou(boxes, true_boxes), np.zeros(len(boxes), np.bool_)
+    for index, row in enumerate(ious):
+        if row.max(initial=-1) >= iou_threshold:
+            is_match[index] = True
+            ious[:, row.argmax()] = -1
+    return is_match
 
 
 def non_max_suppression(
-    boxes: Float64Array, scores: Float64Array, most_iou: float, classes: Int64Array | None = None
+    boxes: Float64Array,
+    scores: Float64Array,
+    iou_threshold: float,
+    classes: Int64Array | None = None,
 ) -> Int64Array:
-    """Indices, best first, of the boxes that no better kept one of their class overlaps more."""
+    """Return the indices of the boxes that greedy NMS keeps, best first.
+
+    With `classes`, a box suppresses only boxes of its own class.
+    """
     order = np.argsort(-scores, kind="stable")
     ranked_classes = None if classes is None else classes[order]
-    better, worse = overlapping_pairs(boxes[order], most_iou, ranked_classes)
+    better, worse = overlapping_pairs(boxes[order], iou_threshold, ranked_classes)
     # Each round settles at least the next box, so this ends with what the greedy loop keeps.
     kept = np.ones(len(order), np.bool_)
     while True:
-        spared = np.ones(len(order), np.bool_)
-        spared[worse[kept[better]]] = False
-        if np.array_equal(spared, kept):
+        survives = np.ones(len(order), np.bool_)
+        survives[worse[kept[better]]] = False
+        if np.array_equal(survives, kept):
             return order[kept]
-        kept = spared
+        kept = survives
 
 
 def overlapping_pairs(
-    boxes: Float64Array, most_iou: float, classes: Int64Array | None = None
+    boxes: Float64Array, iou_threshold: float, classes: Int64Array | None = None
 ) -> Int64Array:
-    """(2, pairs): the lower and higher index of every two boxes of a class that overlap more."""
+    """Find all pairs of boxes with an IoU above the threshold, without computing the whole matrix.
+
+    Returns the lower and the higher index of each pair, with shape (2, pairs). With `classes`, only
+    boxes of the same class are paired.
+    """
     boxes = boxes.astype(np.float64)
     if classes is not None:  # set the classes side by side, so that none meets another
         boxes[:, 0] += classes * 4 * np.ceil(np.abs(boxes).max(initial=0))
     by_left = np.argsort(boxes[:, 0])
     left, top, width, height = boxes[by_left].T.copy()
     right, bottom, area = left + width, top + height, width * height
-    # Of the boxes that start after one, only those that start early enough can share so much.
-    counts = np.searchsorted(left, right - most_iou * width, "right") - np.arange(len(left)) - 1
-    counts = counts.clip(0)
-    cuts = np.searchsorted(counts.cumsum(), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
+    # Of the boxes that start after a box, only those that start early enough can overlap so much.
+    ends = np.searchsorted(left, right - iou_threshold * width, "right")
+    counts = (ends - np.arange(len(left)) - 1).clip(0)
+    cuts = np.searchsorted(counts.cumsum(), np.arange(_CHUNK_PAIRS, counts.sum(), _CHUNK_PAIRS))
     pairs = []
     for rows in np.split(np.arange(len(left)), cuts):
         runs = counts[rows]
         a = rows.repeat(runs)
         b = np.arange(len(a)) + (rows + 1 + runs - runs.cumsum()).repeat(runs)  # those after each
-        down = np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b])
-        a, b, down = a[down > 0], b[down > 0], down[down > 0]
-        shared = down * (np.minimum(right[a], right[b]) - left[b])
-        pairs.append(np.stack([a, b])[:, shared > most_iou * (area[a] + area[b] - shared)])
+        shared_height = np.minimum(bottom[a], bottom[b]) - np.maximum(top[a], top[b])
+        touch = shared_height > 0
+        a, b = a[touch], b[touch]
+        shared = shared_height[touch] * (np.minimum(right[a], right[b]) - left[b])
+        pairs.append(np.stack([a, b])[:, shared > iou_threshold * (area[a] + area[b] - shared)])
     return np.sort(by_left[np.hstack(pairs)], axis=0)
-
-
-def box_sizes(boxes: Float64Array) -> Float64Array:
-    """The square root of each box's area."""
-    return np.sqrt(boxes[:, 2] * boxes[:, 3])
-
-
-def clip_boxes(boxes: Float64Array, shape: tuple[int, ...]) -> Float64Array:
-    """The part of each box that lies in a picture of `shape`."""
-    starts = np.maximum(boxes[:, :2], 0)
-    return np.hstack([starts, np.minimum(boxes[:, :2] + boxes[:, 2:], shape[1::-1]) - starts])

@@ -5,10 +5,10 @@ import pytest
 
 from facefront.convnet.model import ConvNet, Scaling, macs_per_pixel
 from facefront.convnet.training import operators
-from facefront.convnet.training.architecture import hand_designed, with_heads_for
+from facefront.convnet.training.architecture import build_layers, replace_heads
 from facefront.convnet.training.module import TrainableNetwork, activations
-from facefront.convnet.training.operators import OPERATORS, Genome
-from facefront.convnet.training.validation import Member
+from facefront.convnet.training.operators import OPERATORS, ConvNetGenome
+from facefront.convnet.training.validation import ConvNetIndividual
 
 
 @pytest.fixture
@@ -20,8 +20,10 @@ def genome():
         biases = rng.normal(0, 0.1, layer.channels)
         return replace(layer, weights=weights, biases=biases).astype(np.float32)
 
-    layers = tuple(map(as_if_trained, hand_designed([8, 16], (2, 1), rng, width=0.5)))
-    return Genome(layers, Scaling(96, 16, 64), rng.uniform(0, 255, (4, 96, 96, 3)).astype("f4"))
+    layers = tuple(map(as_if_trained, build_layers([8, 16], (2, 1), rng, width=0.5)))
+    return ConvNetGenome(
+        layers, Scaling(96, 16, 64), rng.uniform(0, 255, (4, 96, 96, 3)).astype("f4")
+    )
 
 
 def heads(layers, pixels):
@@ -42,7 +44,7 @@ def test_a_child_that_grows_computes_what_its_parent_does(genome, grow, seed):
     child = grow(genome, np.random.default_rng(seed))
     assert macs_per_pixel(child.layers) > macs_per_pixel(genome.layers)
     assert_same_function(child.layers, genome)
-    assert_same_function(TrainableNetwork(child.layers, genome.sample).folded(), genome)
+    assert_same_function(TrainableNetwork(child.layers, genome.sample).to_layers(), genome)
 
 
 def test_pruning_removes_the_channels_that_nothing_reads(genome):
@@ -51,7 +53,7 @@ def test_pruning_removes_the_channels_that_nothing_reads(genome):
         i for i, layer in enumerate(wider.layers) if layer.channels != genome.layers[i].channels
     )
     output = activations(wider.layers, genome.sample)[index]
-    pruned = operators._with_channels(wider.layers, index, genome.layers[index].channels, output)
+    pruned = operators._prune_layer(wider.layers, index, genome.layers[index].channels, output)
     assert macs_per_pixel(pruned) == macs_per_pixel(genome.layers)
     assert_same_function(pruned, genome)
 
@@ -68,7 +70,7 @@ def test_any_line_of_mutations_gives_a_network_that_runs(genome):
 def test_new_heads_keep_the_boxes_and_the_classes_of_the_same_name(genome):
     network = ConvNet(genome.layers, genome.scaling, ("cat", "dog"), ("nose",))
     old = heads(network.layers, genome.sample)[0]
-    new = heads(with_heads_for(network, ["Dog", "bird"], []), genome.sample)[0]
+    new = heads(replace_heads(network, ["Dog", "bird"], []), genome.sample)[0]
     np.testing.assert_allclose(new[:, :5], old[:, [0, 1, 2, 3, 5]], atol=1e-5)
     assert (new[:, 5] < -4).all()
 
@@ -77,8 +79,8 @@ def test_calibration_does_not_pile_up_over_rounds_of_training(genome):
     network = ConvNet(genome.layers, genome.scaling, ("cat", "dog"), ("nose",))
     rounds = [heads(network.layers, genome.sample)[0]]
     for _ in range(4):
-        stored = Member(network, cost=0, map50=0, slope=3, offset=1).calibrated()
-        network = replace(network, layers=with_heads_for(stored, ("cat", "dog"), ("nose",)))
+        stored = ConvNetIndividual(network, cost=0, map50=0, slope=3, offset=1).calibrated_network()
+        network = replace(network, layers=replace_heads(stored, ("cat", "dog"), ("nose",)))
         rounds.append(heads(network.layers, genome.sample)[0])
     first, second, *_, last = (odds[:, 4].ravel() for odds in rounds)
     assert last.std() == pytest.approx(second.std(), rel=0.01)

@@ -1,4 +1,5 @@
 import itertools
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,9 +8,10 @@ from distributed import Client
 
 import facefront
 from facefront import InputError, load, train_detector
-from facefront.convnet.training import learning, plan, run, schedule, workshop
-from facefront.convnet.training.validation import Member, Validation
+from facefront.convnet.training import mosaic, run, search, trainer
+from facefront.convnet.training.validation import ConvNetIndividual, ValidationSet
 from facefront.detection import train
+from facefront.detection.model import weights_digest
 
 QUICK = {"input_size": 64, "max_cost": 2e6, "jobs": 1, "start_from": "nothing"}
 
@@ -19,7 +21,7 @@ def clock(monkeypatch):
     """Time passes only with training steps, which are small, so every machine does the same."""
     clock = SimpleNamespace(now=0.0, interrupt_at=None, perf_counter=itertools.count().__next__)
     clock.monotonic = lambda: clock.now
-    step = learning.Learner.step
+    step = trainer.Trainer.step
 
     def timed_step(*arguments):
         clock.now += 1.5
@@ -28,39 +30,51 @@ def clock(monkeypatch):
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(learning.Learner, "step", timed_step)
-    for module in (train, run, workshop):
+    monkeypatch.setattr(trainer.Trainer, "step", timed_step)
+    for module in (train, run, search, trainer):
         monkeypatch.setattr(module, "time", clock)
-    for module in (plan, run, schedule, workshop):
-        monkeypatch.setattr(module, "BATCH_PIXELS", 20_000)
+    monkeypatch.setattr(mosaic, "_BATCH_PIXELS", 20_000)
     monkeypatch.setattr(run, "write_report", lambda *_: None)
     return clock
 
 
+@pytest.mark.slow
 def test_a_run_keeps_to_its_minutes_and_leaves_a_front(squares, tmp_path, clock, monkeypatch):
-    def dearer_is_better(validation, network, *_):  # the squares are too easy to part networks
-        return Member(network, cost := validation.cost(network), cost / (cost + 1e6))
+    # The squares are too easy to tell networks apart, so the first five get these scores.
+    scores, evaluated = iter([0.7, 0.8, 0.4, 0.5, 0.2]), {}
 
-    monkeypatch.setattr(Validation, "rate", dearer_is_better)
-    summary = train_detector(squares, tmp_path, minutes=3, **QUICK)
+    def evaluate(validation, network, _):
+        evaluated[cost] = evaluated.get(cost := validation.cost(network)) or next(scores, 0.1)
+        return ConvNetIndividual(network, cost, evaluated[cost])
+
+    monkeypatch.setattr(ValidationSet, "evaluate", evaluate)
+    options = QUICK | {"minutes": 3, "max_cost": 4e6}
+    result = train_detector(squares, tmp_path, **options)
     assert clock.now == pytest.approx(180, rel=0.1)
-    assert summary["generations"] > 0
-    front = summary["front"]
-    assert len(front) > 1
-    for cheaper, dearer in itertools.pairwise(front):
-        assert cheaper["macs"] < dearer["macs"]
-        assert cheaper["map50"] < dearer["map50"]
-    assert front[summary["chosen"]]["macs"] <= QUICK["max_cost"]
-    for member in front:
-        assert set(load(tmp_path / member["file"]).class_names) == {"red", "blue"}
+    assert result.generations > 0
+    assert result == json.loads((tmp_path / "summary.json").read_text())
+    pareto = [
+        (round(cost), score)
+        for cost, score in sorted(evaluated.items())
+        if not any(other < cost and evaluated[other] >= score for other in evaluated)
+    ]
+    assert [(row.macs, row.map50) for row in result.front] == pareto
+    assert 3 <= len(pareto) < len(evaluated)
+    assert result.front[result.chosen].map50 == 0.8
+    for row in result.front:
+        assert set(load(tmp_path / row.file).class_names) == {"red", "blue"}
 
-    before = clock.now
-    budget = QUICK | {"max_cost": front[0]["macs"]}
-    assert train_detector(squares, tmp_path, minutes=3, resume=True, **budget)["chosen"] == 0
+    before, second = clock.now, result.front[1]
+    options["max_cost"] = second.macs + 1
+    assert train_detector(squares, tmp_path, resume=True, **options).chosen == 1
+    assert weights_digest(load(tmp_path).model) == weights_digest(
+        load(tmp_path / second.file).model
+    )
     assert clock.now - before < 10
 
 
-def test_an_interrupted_run_leaves_a_model_and_goes_on(squares, tmp_path, clock):
+@pytest.mark.slow
+def test_an_interrupted_run_leaves_a_model_and_resumes(squares, tmp_path, clock):
     clock.interrupt_at = 30
     with pytest.raises(KeyboardInterrupt):
         train_detector(squares, tmp_path, minutes=1, **QUICK)
@@ -69,14 +83,18 @@ def test_an_interrupted_run_leaves_a_model_and_goes_on(squares, tmp_path, clock)
     assert clock.now == pytest.approx(60, abs=12)
 
 
-def test_a_finished_run_can_be_made_to_compute_in_bytes(squares, tmp_path):
-    floats = train_detector(squares, tmp_path, minutes=1, **QUICK)
+@pytest.mark.slow
+def test_a_finished_run_can_be_converted_to_int8(squares, tmp_path):
+    options = {"minutes": 4, "input_size": 96, "jobs": 1}
+    in_floats = train_detector(squares, tmp_path, **options)
     assert not load(tmp_path).model.ranges
-    in_bytes = train_detector(squares, tmp_path, minutes=1, resume=True, int8=True, **QUICK)
+    in_int8 = train_detector(squares, tmp_path, resume=True, int8=True, **options)
     assert load(tmp_path).model.ranges
-    assert in_bytes["map50"] == pytest.approx(floats["map50"], abs=0.1)
+    assert in_floats.map50 > 0.5  # or any two models would score alike
+    assert in_int8.map50 == pytest.approx(in_floats.map50, abs=0.1)
 
 
+@pytest.mark.slow
 def test_fine_tuning_takes_other_classes(squares, tmp_path):
     train_detector(squares, tmp_path / "red", minutes=0.1, classes="Red", **QUICK)
     options = QUICK | {"start_from": tmp_path / "red", "max_cost": None}
@@ -86,6 +104,7 @@ def test_fine_tuning_takes_other_classes(squares, tmp_path):
     assert red.model.layers[1].weights.shape == blue.model.layers[1].weights.shape
 
 
+@pytest.mark.slow
 def test_training_starts_from_the_face_network_unless_objects_are_too_small(squares, tmp_path):
     def first_filters(data, name):
         train_detector(data, tmp_path / name, minutes=0.05, input_size=96, jobs=1)
@@ -99,11 +118,12 @@ def test_training_starts_from_the_face_network_unless_objects_are_too_small(squa
     assert abs(np.corrcoef(shipped, first_filters(specks, "specks"))[0, 1]) < 0.2
 
 
+@pytest.mark.slow
 def test_children_train_on_a_cluster(squares, tmp_path):
     with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as dask:
         train_detector(squares, tmp_path, minutes=0.7, scheduler=dask, **QUICK)
         (tasks,) = dask.run(lambda dask_worker: dask_worker.state.executed_count).values()
-    assert tasks >= len(schedule._FOUNDERS)
+    assert tasks >= len(search._KEEP_FRACTIONS)
 
 
 @pytest.mark.parametrize(

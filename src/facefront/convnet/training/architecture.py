@@ -1,4 +1,4 @@
-"""The hand-designed network, and the scales and strides that follow from the sizes of the boxes."""
+"""The hand-designed network, and the input size and strides that suit a data set's objects."""
 
 import math
 from collections.abc import Sequence
@@ -12,68 +12,74 @@ from facefront.data.boxes import LabeledImage
 from facefront.detection.boxes import box_sizes
 
 CHANNEL_STEP = 8  # vector units work on channels in blocks of this many
-PIXEL_SCALE = 1 / 64  # brings pixel values near 1, as the other layers' inputs are
 
-# For each stride: the backbone's channels and 3x3 layers, then the same for the neck.
+# For each stride: the backbone's channels and number of 3x3 layers, then the same for the neck.
 _STAGES = {4: (24, 1, 24, 1), 8: (32, 3, 32, 2), 16: (64, 3, 48, 1), 32: (96, 3, 64, 0)}
-_PRIOR = 0.01  # the confidence of an untrained head
-_STEEPEST = 3.0  # the length of a class's filter in a head, as training leaves it
-_USUAL_CELLS = 3.0  # across an object, at the stride that suits it
+_PIXEL_SCALE = 1 / 64  # brings pixel values near 1, as the other layers' inputs are
+_PRIOR_CONFIDENCE = 0.01  # of an untrained head
+_PRIOR_BOX_CELLS = 3.0  # across an object, at the stride that suits it
+_MAX_CLASS_FILTER_NORM = 3.0  # in a head, as training leaves it
 
-# In the network's pixels: what the small objects and the median one need, and the most it can see.
-_SMALL_OBJECT, _MEDIAN_OBJECT, _LARGEST_OBJECT = 16, 36, 192
-_LEAST_INPUT = 160
-
-
-def object_sizes(pictures: Sequence[LabeledImage], input_size: int | None) -> Float64Array:
-    """The square root of each object's area, with its picture's longer side at `input_size`."""
-    return np.concatenate(
-        [
-            box_sizes(one.boxes[~one.ignored])
-            * (1 if input_size is None else input_size / max(one.width, one.height))
-            for one in pictures
-        ]
-    )
+# In the network's input pixels.
+_MIN_SMALL_OBJECT = 16  # at the 5th percentile
+_MIN_MEDIAN_OBJECT = 36
+_MAX_OBJECT = 192
+_MIN_INPUT_SIZE = 160
 
 
-def plan_scaling(pictures: Sequence[LabeledImage], input_size: int | None = None) -> Scaling:
-    """By default, the least input size at which small objects stay visible: samples are scarce."""
-    small, median, large = np.percentile(object_sizes(pictures, 1), [5, 50, 98])
-    native = np.median([max(one.width, one.height) for one in pictures])
-    wanted = max(min(max(_SMALL_OBJECT / small, _MEDIAN_OBJECT / median), native), _LEAST_INPUT)
-    input_size = input_size or 32 * round(wanted / 32)
-    smallest = float(np.clip(small * input_size, 6, _SMALL_OBJECT))
-    largest = float(np.clip(1.25 * large * input_size, 4 * smallest, _LARGEST_OBJECT))
+def object_sizes(images: Sequence[LabeledImage], input_size: int | None) -> Float64Array:
+    """Return the square root of each object's area, with its image's longer side at `input_size`.
+
+    With None, the images keep their own size.
+    """
+    scales = [input_size / max(im.width, im.height) if input_size else 1 for im in images]
+    sizes = [box_sizes(image.boxes[~image.ignored]) for image in images]
+    return np.concatenate(list(map(np.multiply, sizes, scales)))
+
+
+def plan_scaling(images: Sequence[LabeledImage], input_size: int | None = None) -> Scaling:
+    """Choose the range of object sizes and the pyramid levels that cover the boxes in `images`.
+
+    The input size defaults to the smallest that keeps small objects visible, since a smaller input
+    trains on more samples in the same time.
+    """
+    small, median, large = np.percentile(object_sizes(images, 1), [5, 50, 98])
+    native_size = np.median([max(image.width, image.height) for image in images])
+    needed = min(max(_MIN_SMALL_OBJECT / small, _MIN_MEDIAN_OBJECT / median), native_size)
+    input_size = input_size or 32 * round(max(needed, _MIN_INPUT_SIZE) / 32)
+    smallest = float(np.clip(small * input_size, 6, _MIN_SMALL_OBJECT))
+    largest = float(np.clip(1.25 * large * input_size, 4 * smallest, _MAX_OBJECT))
     levels = 1 + max(0, math.ceil(math.log(large * input_size / largest, Scaling.step)))
     return Scaling(input_size, smallest, largest, levels=levels)
 
 
-def plan_strides(sizes: Float64Array) -> list[int]:
-    """The strides of the heads, for objects of these sizes in the network's pixels."""
-    small, usual, large = np.percentile(sizes, [5, 25, 95])
-    finest = 4 if usual < 8 else 8 if small < 40 else 16
+def plan_strides(images: Sequence[LabeledImage], scaling: Scaling) -> list[int]:
+    """Choose the strides that need a detection head, from the sizes of the objects in `images`."""
+    small, quartile, large = np.percentile(object_sizes(images, scaling.input_size), [5, 25, 95])
+    finest = 4 if quartile < 8 else 8 if small < 40 else 16
     coarsest = 32 if large > 64 else 16
     return [stride for stride in _STAGES if finest <= stride <= coarsest]
 
 
-def hand_designed(
+def build_layers(
     strides: Sequence[int], outputs: tuple[int, int], rng: np.random.Generator, width: float = 1.0
 ) -> tuple[Layer, ...]:
-    """An untrained backbone and feature pyramid, with a head at each of `strides`.
+    """Build the untrained backbone and feature pyramid, with a head at each of `strides`.
 
-    `outputs` are the numbers of classes and landmarks, and `width` scales every layer's channels.
+    `outputs` are the numbers of classes and landmarks. `width` multiplies every layer's channels.
     """
     layers: list[Layer] = []
 
     def add(sources: tuple[int, ...], channels: int, size: int, stride: int = 1) -> int:
-        channels = max(1, round(channels * width / CHANNEL_STEP)) * CHANNEL_STEP
+        """Append a randomly initialized layer that reads `sources`, and return its index."""
+        channels = round_channels(channels * width)
         inputs = sum(3 if source == PICTURE else layers[source].channels for source in sources)
         weights = random_filters(rng, channels, inputs, size)
         layers.append(Layer(sources, weights, np.zeros(channels, np.float32), stride))
         return len(layers) - 1
 
     last, backbone = add((PICTURE,), _STAGES[4][0], size=6, stride=4), {}
-    layers[0] = replace(layers[0], weights=layers[0].weights * PIXEL_SCALE)
+    layers[0] = replace(layers[0], weights=layers[0].weights * _PIXEL_SCALE)
     for stride, (channels, depth, _, _) in _STAGES.items():
         for index in range(depth):
             last = add((last,), channels, 3, stride=2 if index == 0 and stride > 4 else 1)
@@ -85,58 +91,65 @@ def hand_designed(
         for _ in range(depth):
             last = add((last,), channels, 3)
         if stride in strides:
-            layers.append(untrained_head(last, layers[last].channels, outputs))
+            layers.append(_build_head(last, layers[last].channels, *outputs))
     return tuple(layers)
 
 
-def untrained_head(source: int, inputs: int, outputs: tuple[int, int]) -> Layer:
-    """A head that sees a box of the usual size in every cell, and doubts it."""
-    classes, landmarks = outputs
-    biases = np.zeros(BOX_CHANNELS + classes + 2 * landmarks, np.float32)
-    biases[2:BOX_CHANNELS] = math.log(_USUAL_CELLS)
-    biases[BOX_CHANNELS : BOX_CHANNELS + classes] = math.log(_PRIOR / classes)
-    return Layer((source,), np.zeros((len(biases), inputs, 1, 1), np.float32), biases, is_head=True)
-
-
-def with_heads_for(
+def replace_heads(
     network: ConvNet, class_names: Sequence[str], landmark_names: Sequence[str]
 ) -> tuple[Layer, ...]:
-    """The network's layers, with heads that keep what they know of boxes and of these names."""
+    """Return the network's layers in float32, with new heads for other classes and landmarks.
 
-    def channels(classes: Sequence[str], landmarks: Sequence[str]) -> list[object]:
+    The heads keep their weights for boxes, and for every class and landmark of the same name.
+    """
+
+    def channel_names(classes: Sequence[str], landmarks: Sequence[str]) -> list[object]:
+        """List a key for each output channel of a head."""
         points = [(name, axis) for name in landmarks for axis in "xy"]
         return [*range(BOX_CHANNELS), *map(str.casefold, classes), *points]
 
-    old = channels(network.class_names, network.landmark_names)
+    old_names = channel_names(network.class_names, network.landmark_names)
+    layers = [layer.astype(np.float32) for layer in network.layers]
+    for index in network.heads:
+        old, class_count = layers[index], len(class_names)
+        new = _build_head(old.sources[0], old.weights.shape[1], class_count, len(landmark_names))
+        for row, name in enumerate(channel_names(class_names, landmark_names)):
+            if name in old_names:
+                new.weights[row] = old.weights[old_names.index(name)]
+                new.biases[row] = old.biases[old_names.index(name)]
+        _undo_calibration(new, class_count)
+        layers[index] = new
+    return tuple(layers)
 
-    def renamed(head: Layer) -> Layer:
-        outputs = len(class_names), len(landmark_names)
-        new = untrained_head(head.sources[0], head.weights.shape[1], outputs)
-        for row, name in enumerate(channels(class_names, landmark_names)):
-            if name in old:
-                new.weights[row] = head.weights[old.index(name)]
-                new.biases[row] = head.biases[old.index(name)]
-        return _uncalibrated(new, len(class_names))
 
-    return tuple(renamed(one) if one.is_head else one.astype(np.float32) for one in network.layers)
-
-
-def _uncalibrated(head: Layer, classes: int) -> Layer:
-    """The head with its log odds flattened about the prior, where they are too steep to train.
-
-    Calibration steepens them about threefold. Trained on like that, the layers below shrink their
-    signal to match, and each further round triples the weight of noise, and of rounding to bytes.
-    """
-    rows, prior = slice(BOX_CHANNELS, BOX_CHANNELS + classes), math.log(_PRIOR / classes)
-    weights, biases = head.weights.copy(), head.biases.copy()
-    lengths = np.linalg.norm(weights[rows].reshape(classes, -1), axis=1)
-    shares = _STEEPEST / np.maximum(lengths, _STEEPEST)
-    weights[rows] *= shares[:, None, None, None]
-    biases[rows] = prior + shares * (biases[rows] - prior)
-    return replace(head, weights=weights, biases=biases)
+def round_channels(channels: float) -> int:
+    """Round a number of channels to the nearest positive multiple of `CHANNEL_STEP`."""
+    return max(1, round(channels / CHANNEL_STEP)) * CHANNEL_STEP
 
 
 def random_filters(rng: np.random.Generator, channels: int, inputs: int, size: int) -> Float32Array:
-    """Filters of about unit length."""
+    """Draw (channels, inputs, size, size) Gaussian filters, each with a norm of about 1."""
     shape = (channels, inputs, size, size)
     return rng.standard_normal(shape, np.float32) / np.float32(size * math.sqrt(inputs))
+
+
+def _build_head(source: int, inputs: int, class_count: int, landmark_count: int) -> Layer:
+    """Build an untrained head, which predicts a typical box with low confidence in every cell."""
+    biases = np.zeros(BOX_CHANNELS + class_count + 2 * landmark_count, np.float32)
+    biases[2:BOX_CHANNELS] = math.log(_PRIOR_BOX_CELLS)
+    biases[BOX_CHANNELS : BOX_CHANNELS + class_count] = math.log(_PRIOR_CONFIDENCE / class_count)
+    return Layer((source,), np.zeros((len(biases), inputs, 1, 1), np.float32), biases, is_head=True)
+
+
+def _undo_calibration(head: Layer, class_count: int) -> None:
+    """Shrink a head's class logits toward the prior, in place, where they are too steep to train.
+
+    Calibration steepens them about threefold. If training went on from there, the layers below
+    would shrink their signal to match, and each round would triple the noise and the int8 error.
+    """
+    rows = slice(BOX_CHANNELS, BOX_CHANNELS + class_count)
+    prior = math.log(_PRIOR_CONFIDENCE / class_count)
+    norms = np.linalg.norm(head.weights[rows].reshape(class_count, -1), axis=1)
+    factors = _MAX_CLASS_FILTER_NORM / np.maximum(norms, _MAX_CLASS_FILTER_NORM)
+    head.weights[rows] *= factors[:, None, None, None]
+    head.biases[rows] = prior + factors * (head.biases[rows] - prior)

@@ -1,4 +1,9 @@
-"""The detection loss: quality focal loss (Li et al. 2020), GIoU, and L1 on the landmarks."""
+"""The detection loss, and the assignment of ground-truth objects to grid cells.
+
+The loss is quality focal loss (Li et al. 2020), plus GIoU on boxes and L1 on landmarks. Assignment
+follows SimOTA (Ge, Liu, Wang, Li and Sun 2021): an object takes the few cells that predict it best
+so far, and takes more of them the better their boxes fit. Boxes in this module are xyxy.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,71 +13,83 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from facefront.base.arrays import Float32Array, Float64Array, Int64Array
+from facefront.compute.jit import inline_without_refcounts, kernel
 from facefront.convnet.model import BOX_CHANNELS
 from facefront.convnet.scan import LARGEST_LOG_SIZE
-from facefront.convnet.training.assignment import NEITHER, assign
-from facefront.convnet.training.mosaic import Batch
+from facefront.convnet.training.mosaic import IGNORED, MosaicBatch
 
-_BOX_WEIGHT, _LANDMARK_WEIGHT = 2.0, 1.5
+_BOX_WEIGHT = 2.0
+_LANDMARK_WEIGHT = 1.5
+
+# In place of an object's index, for a cell.
+_BACKGROUND = -1
+_NO_LOSS = -2
+
+_CENTER_RADIUS = 1.6  # strides from an object's center, along each axis, of its candidate cells
+_MIN_CELLS_ACROSS = 1.5  # an object, at the strides that may predict it
+_MAX_CELLS_ACROSS = 8.0
+_TOP_IOUS = 9  # their sum is the number of cells that an object takes
+_IGNORE_IOU = 0.3  # with an ignored box
+_IGNORE_INSIDE_FRACTION = 0.6  # of a predicted box, in an ignored region
 
 
-def detection_loss(heads: Sequence[Tensor], batch: Batch) -> Tensor:
-    """The loss for each cell taken. Each of `heads` is (canvases, channels, grid, grid)."""
-    side = batch.pixels.shape[1]
-    strides = tuple(side // head.shape[-1] for head in heads)
-    outputs = torch.cat([head.permute(0, 2, 3, 1).flatten(1, 2) for head in heads], dim=1).float()
-    centres, steps = _cells(side, strides)
-    marks_start = outputs.shape[2] - 2 * batch.landmarks.shape[1]
-    odds = outputs[..., BOX_CHANNELS:marks_start]
-    owners = assign(
-        _corners(outputs.detach(), centres, steps).numpy(),
-        odds.detach().contiguous().numpy(),
-        np.array(strides),
-        side,
-        batch.canvases,
-        batch.boxes,
-        batch.classes,
-    )
-    canvas, cell = np.nonzero(owners >= 0)
-    objects, taken = owners[canvas, cell], outputs[canvas, cell]
+def detection_loss(head_outputs: Sequence[Tensor], batch: MosaicBatch) -> Tensor:
+    """Compute a batch's scalar loss, divided by the number of cells assigned to objects.
+
+    Each of `head_outputs` has the shape (mosaics, channels, grid, grid).
+    """
+    side = batch.images.shape[1]
+    strides = tuple(side // head.shape[-1] for head in head_outputs)
+    outputs = torch.cat(
+        [head.permute(0, 2, 3, 1).flatten(1, 2) for head in head_outputs], 1
+    ).float()
+    centers, cell_strides = _grid_cells(side, strides)
+    landmarks_start = outputs.shape[2] - 2 * batch.landmarks.shape[1]
+    logits = outputs[..., BOX_CHANNELS:landmarks_start]
+    all_boxes = _decode_boxes(outputs.detach(), centers, cell_strides).numpy()
+    predictions = all_boxes, logits.detach().contiguous().numpy(), np.array(strides), side
+    targets = _assign_cells(*predictions, batch.image_indices, batch.boxes, batch.classes)
+    image, cell = np.nonzero(targets >= 0)
+    objects, positives = targets[image, cell], outputs[image, cell]
+    centers, cell_strides = centers[cell], cell_strides[cell]
     true_boxes = torch.from_numpy(batch.boxes[objects]).float()
-    iou, giou = _iou_and_giou(_corners(taken, centres[cell], steps[cell]), true_boxes)
+    iou, giou = _iou_and_giou(_decode_boxes(positives, centers, cell_strides), true_boxes)
 
-    # A cell's confidence learns how well its box fits, so that the best box survives suppression.
-    quality = torch.zeros_like(odds)
-    quality[canvas, cell, batch.classes[objects]] = iou.detach()
-    entropy = functional.binary_cross_entropy_with_logits(odds, quality, reduction="none")
-    counted = torch.from_numpy(owners != NEITHER)[..., None]
-    loss = (entropy * (odds.sigmoid() - quality).square() * counted).sum()
+    # A cell's confidence learns how well its box fits, so that the best box survives NMS.
+    quality = torch.zeros_like(logits)
+    quality[image, cell, batch.classes[objects]] = iou.detach()
+    entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
+    has_loss = torch.from_numpy(targets != _NO_LOSS)[..., None]
+    loss = (entropy * (logits.sigmoid() - quality).square() * has_loss).sum()
     loss = loss + _BOX_WEIGHT * (1 - giou).sum()
 
     if batch.landmarks.size:
-        true_marks = torch.from_numpy(batch.landmarks[objects]).float()
-        offsets = taken[:, marks_start:].reshape(true_marks.shape) * steps[cell, None]
+        true_points = torch.from_numpy(batch.landmarks[objects]).float()
+        offsets = positives[:, landmarks_start:].reshape(true_points.shape) * cell_strides[:, None]
         sizes = (true_boxes[:, 2:] - true_boxes[:, :2]).mean(dim=1)[:, None, None]
-        errors = (centres[cell, None] + offsets - true_marks.nan_to_num()).abs() / sizes
-        loss = loss + _LANDMARK_WEIGHT * (errors * true_marks.isfinite()).sum(2).mean(1).sum()
+        errors = (centers[:, None] + offsets - true_points.nan_to_num()).abs() / sizes
+        loss = loss + _LANDMARK_WEIGHT * (errors * true_points.isfinite()).sum(2).mean(1).sum()
     return loss / max(len(objects), len(outputs))
 
 
 @cache
-def _cells(side: int, strides: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """The centre (x, y) and the stride of every cell."""
-    centres, steps = [], []
-    for stride in strides:
-        line = torch.arange(stride / 2, side, stride)
-        centres.append(torch.cartesian_prod(line, line).flip(1))
-        steps.append(torch.full((len(line) ** 2, 1), float(stride)))
-    return torch.cat(centres), torch.cat(steps)
+def _grid_cells(side: int, strides: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Return the (cells, 2) centers and (cells, 1) strides of all heads' cells in a mosaic."""
+    lines = [torch.arange(stride / 2, side, stride) for stride in strides]
+    centers = torch.cat([torch.cartesian_prod(line, line).flip(1) for line in lines])
+    return centers, torch.cat([2 * line[:1].expand(len(line) ** 2, 1) for line in lines])
 
 
-def _corners(outputs: Tensor, centres: Tensor, steps: Tensor) -> Tensor:
-    middles = centres + outputs[..., :2] * steps
-    radii = outputs[..., 2:BOX_CHANNELS].clamp(max=LARGEST_LOG_SIZE).exp() * steps / 2
-    return torch.cat([middles - radii, middles + radii], dim=-1)
+def _decode_boxes(outputs: Tensor, centers: Tensor, strides: Tensor) -> Tensor:
+    """Convert the raw outputs of cells with these centers and strides to xyxy boxes, in pixels."""
+    box_centers = centers + outputs[..., :2] * strides
+    half_sizes = outputs[..., 2:BOX_CHANNELS].clamp(max=LARGEST_LOG_SIZE).exp() * strides / 2
+    return torch.cat([box_centers - half_sizes, box_centers + half_sizes], dim=-1)
 
 
 def _iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Compute the IoU and the generalized IoU of corresponding rows of two (n, 4) xyxy tensors."""
     starts, ends = (first[:, :2], second[:, :2]), (first[:, 2:], second[:, 2:])
     shared = _area((torch.minimum(*ends) - torch.maximum(*starts)).clamp(min=0))
     union = _area(ends[0] - starts[0]) + _area(ends[1] - starts[1]) - shared
@@ -81,4 +98,90 @@ def _iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _area(sizes: Tensor) -> Tensor:
+    """Multiply the width and height in each row of a (n, 2) tensor."""
     return sizes[:, 0] * sizes[:, 1]
+
+
+@kernel
+def _assign_cells(
+    predicted: Float32Array,
+    logits: Float32Array,
+    strides: Int64Array,
+    side: int,
+    image_indices: Int64Array,
+    boxes: Float64Array,
+    classes: Int64Array,
+) -> Int64Array:
+    """Assign each (image, cell) the index of the object it should predict, by SimOTA.
+
+    Other cells get `_BACKGROUND`, or `_NO_LOSS` if they predict an ignored box. Cells run row by
+    row through the square grid of each of `strides`. `predicted` holds their boxes and `logits`
+    their class logits. The last three arrays are those of a `MosaicBatch`.
+    """
+    targets = np.full(predicted.shape[:2], _BACKGROUND, np.int64)
+    best_costs = np.full(predicted.shape[:2], np.inf)
+    capacity = 16 * len(strides)
+    cells, ious, costs = np.empty(capacity, np.int64), np.empty(capacity), np.empty(capacity)
+    for index in range(len(boxes)):
+        image, box = image_indices[index], boxes[index]
+        if classes[index] < 0:
+            _ignore_cells(predicted[image], box, classes[index] == IGNORED, targets[image])
+            continue
+        x, y, size = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, np.sqrt(_box_area(box))
+        count = start = 0
+        for stride in strides:
+            grid = side // stride
+            is_fine_enough = size >= _MIN_CELLS_ACROSS * stride or stride == strides.min()
+            is_coarse_enough = size <= _MAX_CELLS_ACROSS * stride or stride == strides.max()
+            if is_fine_enough and is_coarse_enough:
+                for row in _central_cells(box[1], box[3], stride, grid):
+                    for column in _central_cells(box[0], box[2], stride, grid):
+                        cells[count] = cell = start + row * grid + column
+                        shared = _intersection(predicted[image, cell], box)
+                        iou = shared / (_box_area(predicted[image, cell]) + size**2 - shared)
+                        distance = np.hypot(column + 0.5 - x / stride, row + 0.5 - y / stride)
+                        class_loss = np.logaddexp(0, -logits[image, cell, classes[index]])
+                        costs[count] = -3 * np.log(iou + 1e-6) + 0.5 * (class_loss + distance)
+                        ious[count] = iou
+                        count += 1
+            start += grid**2
+        dynamic_k = max(1, round(np.sort(ious[:count])[-_TOP_IOUS:].sum()))
+        for best in np.argsort(costs[:count])[:dynamic_k]:
+            if costs[best] < best_costs[image, cells[best]]:
+                best_costs[image, cells[best]], targets[image, cells[best]] = costs[best], index
+    return targets
+
+
+@inline_without_refcounts
+def _ignore_cells(
+    predicted: Float32Array, box: Float64Array, is_region: bool, targets: Int64Array
+) -> None:
+    """Exempt from the loss the background cells that predict `box`, or anything inside a region."""
+    for cell in range(len(targets)):
+        shared, area = _intersection(predicted[cell], box), _box_area(predicted[cell])
+        is_same = shared > _IGNORE_IOU * (area + _box_area(box) - shared)
+        is_inside = is_region and shared > _IGNORE_INSIDE_FRACTION * area
+        if targets[cell] == _BACKGROUND and (is_same or is_inside):
+            targets[cell] = _NO_LOSS
+
+
+@inline_without_refcounts
+def _central_cells(start: float, end: float, stride: int, grid: int) -> range:
+    """Return the cells along one axis that are near the middle of the pixels `start` to `end`."""
+    center = (start + end) / 2 / stride
+    radius = min(_CENTER_RADIUS, max(0.75, (end - start) / 2 / stride))
+    return range(max(0, int(np.ceil(center - radius - 0.5))), min(grid, int(center + radius + 0.5)))
+
+
+@inline_without_refcounts
+def _intersection(first: Float32Array, second: Float64Array) -> float:
+    """Compute the area that two xyxy boxes share."""
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    height = min(first[3], second[3]) - max(first[1], second[1])
+    return max(width, 0.0) * max(height, 0.0)
+
+
+@inline_without_refcounts
+def _box_area(box: Float32Array | Float64Array) -> float:
+    """Compute the area of an xyxy box."""
+    return (box[2] - box[0]) * (box[3] - box[1])  # type: ignore[no-any-return]

@@ -1,9 +1,9 @@
-"""Hard examples: where the network errs on its training pictures, for later views to show again.
+"""Hard example mining: finding the network's errors on its training images, to show them again.
 
-A scan costs an eighth of what training on the same pixels does, and most of them teach nothing.
+Scanning an image costs an eighth of training on it, and most of its pixels teach nothing.
 """
 
-from collections import defaultdict
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,68 +11,69 @@ import numpy as np
 from PIL import Image
 
 from facefront.compute.threads import ThreadGroup
-from facefront.convnet.inference import ConvNetFinder
 from facefront.convnet.model import ConvNet
-from facefront.convnet.training.mosaic import Augmentation, Mistake
-from facefront.convnet.training.picture_cache import PictureCache
+from facefront.convnet.training.dataset import TrainingData
+from facefront.convnet.training.mosaic import HardExample
 from facefront.data.boxes import LabeledImage
 from facefront.detection.boxes import box_sizes, pairwise_iou
 from facefront.detection.detections import rotate_clockwise
 from facefront.detection.model import Limits
 from facefront.media.images import read_rgb
 
-_LEAST_CONFIDENCE = 0.25
-_FALSE_IOU, _FOUND_IOU = 0.3, 0.5
-_MOST_FALSE, _MOST_MISSED = 6, 3  # in a picture
-_PICTURES_A_ROUND = 32  # which share a zoom, and the network as it then is
+_MIN_CONFIDENCE = 0.25
+_FALSE_POSITIVE_IOU = 0.3  # a detection below it with every label is false
+_MISS_IOU = 0.5  # an object below it with every detection is missed
+_MAX_FALSE_POSITIVES = 6  # per image
+_MAX_MISSES = 3  # per image
+_IMAGES_PER_SCAN = 32  # which share a zoom and a snapshot of the network
 
 
-class Miner:
-    """Keeps `mistakes` up to date, by picture, for those that the cache holds."""
+class HardExampleMiner:
+    """Keeps `hard_examples` up to date: the errors in each cached training image, by its path."""
 
-    def __init__(
-        self, cache: PictureCache, augmentation: Augmentation, rng: np.random.Generator
-    ) -> None:
-        self._cache, self._turned_share, self._rng = cache, augmentation.turned, rng
-        self._rounds, self._last_round = 0, defaultdict[Path, int](int)
-        self.mistakes: dict[Path, list[Mistake]] = {}
+    def __init__(self, data: TrainingData, rng: np.random.Generator) -> None:
+        self._data, self._rng = data, rng
+        self._scan_count, self._last_scan = 0, Counter[Path]()
+        self.hard_examples: dict[Path, list[HardExample]] = {}
 
     def scan(self, network: ConvNet, threads: ThreadGroup) -> None:
-        """Look through the pictures that have waited longest, at a new zoom."""
-        newest_first = [mipmap.labels for mipmap in reversed(self._cache.refresh(0))]
-        due = sorted(newest_first, key=lambda one: self._last_round[one.path])[:_PICTURES_A_ROUND]
-        scaling = network.scaling
-        zoom = scaling.zoom * self._rng.uniform(0.7 if scaling.levels == 1 else 0.35, 1.2)
-        finder = ConvNetFinder(
-            replace(
-                network, scaling=replace(scaling, zoom=zoom), least_confidence=_LEAST_CONFIDENCE
-            )
+        """Run `network` at a random zoom on the images scanned longest ago, and note its errors."""
+        rng, scaling = self._rng, network.scaling
+        newest_first = [mipmap.labels for mipmap in reversed(self._data.cache.load(0))]
+        images = sorted(newest_first, key=lambda im: self._last_scan[im.path])[:_IMAGES_PER_SCAN]
+        zoom = scaling.zoom * rng.uniform(0.7 if scaling.levels == 1 else 0.35, 1.2)
+        model = replace(
+            network, scaling=replace(scaling, zoom=zoom), least_confidence=_MIN_CONFIDENCE
         )
-        is_turned = self._rng.random(len(due)) < self._turned_share
-        turns = (self._rng.integers(1, 4, len(due)) * is_turned).tolist()
-        found = threads.map(lambda at: find_mistakes(finder, due[at], turns[at]), range(len(due)))
-        self._rounds += 1
-        for picture, mistakes in zip(due, found, strict=True):
-            self._last_round[picture.path], self.mistakes[picture.path] = self._rounds, mistakes
+        is_rotated = rng.random(len(images)) < self._data.augmentation.rotated
+        rotations = np.where(is_rotated, rng.integers(1, 4, len(images)), 0).tolist()
+        tasks = list(zip(images, rotations, strict=True))
+        results = threads.map(lambda task: find_hard_examples(model, *task), tasks)
+        self._scan_count += 1
+        for image, examples in zip(images, results, strict=True):
+            self._last_scan[image.path], self.hard_examples[image.path] = self._scan_count, examples
 
 
-def find_mistakes(finder: ConvNetFinder, picture: LabeledImage, turns: int) -> list[Mistake]:
-    """The surest false boxes and the largest missed objects, after so many quarter turns."""
-    pixels = read_rgb(picture.path)
-    if turns:
-        pixels = np.asarray(Image.fromarray(pixels).rotate(90 * turns, expand=True))
-    found = finder.find(pixels, Limits())
-    for done in range(turns):
-        found = rotate_clockwise(found, pixels.shape[done % 2])
-    ious = pairwise_iou(found.boxes, picture.boxes)
-    false = found.boxes[ious.max(axis=1, initial=0) < _FALSE_IOU]
-    is_missed = ~picture.ignored & (ious.max(axis=0, initial=0) < _FOUND_IOU) & (turns == 0)
-    missed = picture.boxes[is_missed]
+def find_hard_examples(network: ConvNet, image: LabeledImage, rotations: int) -> list[HardExample]:
+    """Return the most confident false positives and the largest missed objects in an image.
+
+    The image is first rotated by `rotations` quarter turns. Misses count only if it is upright.
+    """
+    pixels = read_rgb(image.path)
+    if rotations:
+        pixels = np.asarray(Image.fromarray(pixels).rotate(90 * rotations, expand=True))
+    detections = network.predict(pixels, Limits())
+    for turn in range(rotations):
+        detections = rotate_clockwise(detections, pixels.shape[turn % 2])
+    ious = pairwise_iou(detections.boxes, image.boxes)
+    false = detections.boxes[ious.max(axis=1, initial=0) < _FALSE_POSITIVE_IOU]
+    missed = image.boxes[
+        ~image.ignored & (ious.max(axis=0, initial=0) < _MISS_IOU) & (rotations == 0)
+    ]
     missed = missed[np.argsort(-box_sizes(missed))]
 
-    scaling = finder.network.scaling
-    scale = scaling.scale(picture.height, picture.width)
-    # A false speck is too often an object that nobody labelled, and a missed one is hopeless.
-    false = false[box_sizes(false) * scale >= scaling.smallest][:_MOST_FALSE]
-    missed = missed[box_sizes(missed) * scale >= 2 * scaling.smallest][:_MOST_MISSED]
-    return [Mistake(box, scale, turns) for box in (*false, *missed)]
+    scale, min_size = network.scaling.scale(image.height, image.width), network.scaling.smallest
+    # A tiny false positive is too often an unlabeled object, and a tiny miss is hopeless.
+    false = false[box_sizes(false) * scale >= min_size][:_MAX_FALSE_POSITIVES]
+    missed = missed[box_sizes(missed) * scale >= 2 * min_size][:_MAX_MISSES]
+    return [HardExample(box, scale, rotations) for box in (*false, *missed)]

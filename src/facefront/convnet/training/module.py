@@ -1,7 +1,7 @@
-"""Plain layers as a PyTorch module that trains well, and back again, with the same function.
+"""Converting a detector's layers to a PyTorch module that trains well, and back again.
 
-For training, each layer is split into filters of unit length, batch normalisation and, where the
-shapes allow, a shortcut. All three fold into one convolution, so none costs anything at run time.
+For training, each layer is split into filters of unit norm, batch normalization and, where the
+shapes allow, a residual shortcut. All three fold into one convolution, so inference pays for none.
 """
 
 from collections.abc import Sequence
@@ -14,139 +14,139 @@ from torch.nn import functional
 
 from facefront.base.arrays import Float32Array
 from facefront.convnet.model import PICTURE, Layer, Weights
-from facefront.convnet.training.convolution import convolve
 
-_NORM_MOMENTUM = 0.05
-
-
-def as_input(pixels: Float32Array) -> Tensor:
-    """(n, height, width, 3) as (n, 3, height, width), still laid out with the channels last."""
-    return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+_BATCH_NORM_MOMENTUM = 0.05
 
 
-def read_sources(layer: Layer, outputs: dict[int, Tensor]) -> Tensor:
-    """What a layer's filters see, from the outputs so far."""
+def layer_input(layer: Layer, outputs: dict[int, Tensor]) -> Tensor:
+    """Concatenate the `outputs` of a layer's sources, upsampled to the size of the first."""
     first, *others = (outputs[source] for source in layer.sources)
-    enlarged = [functional.interpolate(other, first.shape[2:]) for other in others]
-    return torch.cat([first, *enlarged], dim=1) if others else first
+    upsampled = [functional.interpolate(other, first.shape[2:]) for other in others]
+    return torch.cat([first, *upsampled], dim=1) if others else first
 
 
-def activations(layers: Sequence[Layer], pixels: Float32Array) -> dict[int, Tensor]:
-    """The output of every plain layer, by its index."""
-    outputs = {PICTURE: as_input(pixels)}
+def activations(layers: Sequence[Layer], images: Float32Array) -> dict[int, Tensor]:
+    """Run `layers` on (n, height, width, 3) images, and return each layer's output by its index."""
+    outputs = {PICTURE: _channels_first(images)}
     for index, layer in enumerate(layers):
-        weights, biases = _tensor(layer.weights), _tensor(layer.biases)
-        read = read_sources(layer, outputs)
-        sums = functional.conv2d(read, weights, biases, layer.stride, layer.padding)
-        outputs[index] = sums if layer.is_head else sums.relu_()
+        weights, biases = _to_tensor(layer.weights), _to_tensor(layer.biases)
+        inputs = layer_input(layer, outputs)
+        output = functional.conv2d(inputs, weights, biases, layer.stride, layer.padding)
+        outputs[index] = output if layer.is_head else output.relu_()
     return outputs
 
 
-class Head(nn.Module):
+class HeadBlock(nn.Module):
+    """A trainable detection head: a convolution with biases and no activation."""
+
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         self.layer = layer
-        self.weights = nn.Parameter(_tensor(layer.weights))
-        self.biases = nn.Parameter(_tensor(layer.biases))
+        self.weights = nn.Parameter(_to_tensor(layer.weights))
+        self.biases = nn.Parameter(_to_tensor(layer.biases))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Predict the box, class logits and landmarks of each cell of a feature map."""
         return functional.conv2d(inputs, self.weights, self.biases, padding=self.layer.padding)
 
-    def folded(self) -> Layer:
-        return replace(self.layer, weights=_array(self.weights), biases=_array(self.biases))
+    def to_layer(self) -> Layer:
+        """Return the layer with the current weights."""
+        return _with_weights(self.layer, self.weights, self.biases)
 
 
-class Block(nn.Module):
-    """A layer that is not a head. `sample`, typical of its input, sets the normalisation."""
+class ConvBlock(nn.Module):
+    """A trainable hidden layer: convolution, batch normalization, an optional shortcut, and ReLU.
+
+    `sample` is a typical input, from which the normalization's statistics are set. Unless the
+    network `is_untrained`, the block starts out computing exactly what `layer` does.
+    """
 
     def __init__(self, layer: Layer, sample: Tensor, is_untrained: bool) -> None:
         super().__init__()
         self.layer = layer
-        self.has_shortcut = (
-            layer.stride == 1 and layer.size > 1 and len(sample[0]) == layer.channels
-        )
-        weights = _tensor(layer.weights)
+        keeps_shape = layer.stride == 1 and sample.shape[1] == layer.channels
+        self.has_shortcut = keeps_shape and layer.size > 1
+        weights = _to_tensor(layer.weights)
         if self.has_shortcut and not is_untrained:
-            weights = weights - self._identity()
-        lengths = weights.flatten(1).norm(dim=1)
-        # A new layer is its shortcut alone: any filters will do, at a gain of zero.
-        filters = torch.where(_per_filter(lengths > 0), weights, torch.randn_like(weights))
-        filters /= _per_filter(filters.flatten(1).norm(dim=1))
+            weights = weights - self._identity_filters()
+        norms = weights.flatten(1).norm(dim=1)
+        # A newly added layer is its shortcut alone: any filters will do, at a gain of zero.
+        filters = torch.where(norms.view(-1, 1, 1, 1) > 0, weights, torch.randn_like(weights))
+        filters /= filters.flatten(1).norm(dim=1).view(-1, 1, 1, 1)
         self.filters = nn.Parameter(filters.contiguous(memory_format=torch.channels_last))
-        self.norm = nn.BatchNorm2d(layer.channels, momentum=_NORM_MOMENTUM)
+        self.norm = nn.BatchNorm2d(layer.channels, momentum=_BATCH_NORM_MOMENTUM)
         with torch.no_grad():
             variance, mean = torch.var_mean(self._convolve(sample), dim=(0, 2, 3))
-            self._mean.copy_(mean)
-            self._variance.copy_(variance)
+            self.norm.running_mean, self.norm.running_var = mean, variance
             if not is_untrained:
-                self.norm.weight.copy_(lengths * (variance + self.norm.eps).sqrt())
-                self.norm.bias.copy_(lengths * mean + _tensor(layer.biases))
+                self.norm.weight.copy_(norms * (variance + self.norm.eps).sqrt())
+                self.norm.bias.copy_(norms * mean + _to_tensor(layer.biases))
             elif self.has_shortcut:
                 self.norm.weight.fill_(0.5)
 
-    @property
-    def _mean(self) -> Tensor:
-        return self.norm.get_buffer("running_mean")
-
-    @property
-    def _variance(self) -> Tensor:
-        return self.norm.get_buffer("running_var")
-
     def forward(self, inputs: Tensor) -> Tensor:
-        sums: Tensor = self.norm(self._convolve(inputs))
-        return (sums.add_(inputs) if self.has_shortcut else sums).relu_()
+        """Apply the block to a (n, channels, height, width) feature map."""
+        output: Tensor = self.norm(self._convolve(inputs))
+        return (output.add_(inputs) if self.has_shortcut else output).relu_()
 
-    def folded(self) -> Layer:
-        gains = self.norm.weight / (self._variance + self.norm.eps).sqrt()
-        weights = self.filters * _per_filter(gains)
+    def to_layer(self) -> Layer:
+        """Fold the normalization and the shortcut into the filters, and return a plain layer."""
+        mean, variance, _ = self.norm.buffers()
+        gains = self.norm.weight / (variance + self.norm.eps).sqrt()
+        weights = self.filters * gains.view(-1, 1, 1, 1)
         if self.has_shortcut:
-            weights = weights + self._identity()
-        biases = self.norm.bias - gains * self._mean
-        return replace(self.layer, weights=_array(weights), biases=_array(biases))
+            weights = weights + self._identity_filters()
+        return _with_weights(self.layer, weights, self.norm.bias - gains * mean)
 
     def _convolve(self, inputs: Tensor) -> Tensor:
-        return convolve(inputs, self.filters, self.layer.stride, self.layer.padding)
+        """Apply the filters alone, without normalization or activation."""
+        return functional.conv2d(inputs, self.filters, None, self.layer.stride, self.layer.padding)
 
-    def _identity(self) -> Tensor:
-        return functional.pad(
-            torch.eye(self.layer.channels)[..., None, None], [self.layer.padding] * 4
-        )
+    def _identity_filters(self) -> Tensor:
+        """Return filters of this layer's shape that copy their input, as the shortcut does."""
+        identity = torch.eye(self.layer.channels)[..., None, None]
+        return functional.pad(identity, [self.layer.padding] * 4)
 
 
 class TrainableNetwork(nn.Module):
-    """Computes what `layers` do on pictures like `sample`, unless they are untrained."""
+    """A detector's `layers` as a PyTorch module. `sample` is a typical batch of images."""
 
     def __init__(self, layers: Sequence[Layer], sample: Float32Array) -> None:
         super().__init__()
         is_untrained = not any(layer.biases.any() for layer in layers if not layer.is_head)
-        self.parts: list[Head | Block] = []
-        outputs = {PICTURE: as_input(sample)}
+        self.blocks: list[HeadBlock | ConvBlock] = []
+        outputs = {PICTURE: _channels_first(sample)}
         for index, layer in enumerate(layers):
-            read = read_sources(layer, outputs)
-            part = Head(layer) if layer.is_head else Block(layer, read, is_untrained)
+            inputs = layer_input(layer, outputs)
+            block = HeadBlock(layer) if layer.is_head else ConvBlock(layer, inputs, is_untrained)
             with torch.no_grad():
-                outputs[index] = part.eval()(read)
-            self.parts.append(part)
-            self.add_module(str(index), part.train())
+                outputs[index] = block.eval()(inputs)
+            self.blocks.append(block)
+            self.add_module(str(index), block.train())
 
-    def forward(self, pixels: Float32Array) -> list[Tensor]:
-        """The output of each head."""
-        outputs = {PICTURE: as_input(pixels)}
-        for index, part in enumerate(self.parts):
-            outputs[index] = part(read_sources(part.layer, outputs))
-        return [outputs[index] for index, part in enumerate(self.parts) if isinstance(part, Head)]
+    def forward(self, images: Float32Array) -> list[Tensor]:
+        """Run the network on (n, height, width, 3) images, and return the output of each head."""
+        outputs = {PICTURE: _channels_first(images)}
+        for index, block in enumerate(self.blocks):
+            outputs[index] = block(layer_input(block.layer, outputs))
+        return [outputs[index] for index, block in enumerate(self.blocks) if block.layer.is_head]
 
-    def folded(self) -> tuple[Layer, ...]:
-        return tuple(part.folded() for part in self.parts)
-
-
-def _per_filter(values: Tensor) -> Tensor:
-    return values[:, None, None, None]
+    def to_layers(self) -> tuple[Layer, ...]:
+        """Return plain layers that compute what this module does in evaluation mode."""
+        return tuple(block.to_layer() for block in self.blocks)
 
 
-def _tensor(values: Weights) -> Tensor:
+def _channels_first(images: Float32Array) -> Tensor:
+    """View (n, height, width, 3) images as a (n, 3, height, width) tensor, without copying."""
+    return torch.from_numpy(images).permute(0, 3, 1, 2)
+
+
+def _to_tensor(values: Weights) -> Tensor:
+    """Copy an array into a float32 tensor."""
     return torch.from_numpy(values.astype(np.float32))
 
 
-def _array(values: Tensor) -> Float32Array:
-    return values.detach().numpy().copy()
+def _with_weights(layer: Layer, weights: Tensor, biases: Tensor) -> Layer:
+    """Return `layer` with NumPy copies of the given weights and biases."""
+    weights_array, biases_array = (tensor.detach().numpy().copy() for tensor in (weights, biases))
+    return replace(layer, weights=weights_array, biases=biases_array)

@@ -1,11 +1,10 @@
-"""Training batches: mosaics of views that are centred on objects, warped and recoloured.
+"""The data loader. A training image is a mosaic of tiles, each an augmented view of one image.
 
-A CPU can afford few pixels, so they are spent where the objects are.
+A CPU can afford few pixels, so most views are centered on an object or on a hard example.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,282 +12,269 @@ import numpy as np
 
 from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.convnet.model import Scaling
-from facefront.convnet.training.picture_cache import Mipmap, PictureCache
-from facefront.convnet.training.warp import Tile, warp
-from facefront.detection.boxes import box_sizes
+from facefront.convnet.training.dataset import Mipmap, TrainingData
+from facefront.convnet.training.warp import Tile, warp_affine
+from facefront.detection.boxes import box_centers, box_sizes
 
-# In place of a class: a region that is neither object nor background, and an object that belongs
-# to a coarser level of the pyramid.
-IGNORED, TOO_LARGE = -1, -2
+# In place of a class.
+IGNORED = -1  # a region that is neither object nor background
+_TOO_LARGE = -2  # an object that belongs to a coarser level of the image pyramid
 
-_LARGEST_CANVAS = 320
-_BACKGROUND_SHARE = 0.2  # of views, which are placed anywhere
-_MISTAKES_SHARE = 0.4  # of views, once the network's mistakes are being mined
-_MISTAKES_TRIED = 3  # for a view; the one that best suits its size is shown
-_VISIBLE_ENOUGH = 0.45  # of an object's box
-_LUMA = np.array([0.299, 0.587, 0.114])
-_NOISE_VALUES = 2**16
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    """How views vary. `mirrored_landmarks` gives the place of each landmark in a mirror image."""
-
-    mirror: bool = True
-    mirrored_landmarks: tuple[int, ...] = ()
-    tilt: float = 15.0  # degrees, at most
-    colour: float = 0.4  # 1 changes hue freely, and at times drops all colour and most light
-    occlusion: float = 0.1  # the share of views whose object is partly painted over
-    turned: float = 0.0  # the share of pictures mined for false boxes on their side or upside down
+_BATCH_PIXELS = 400_000
+_MAX_MOSAIC_SIDE = 320  # pixels
+_BACKGROUND_FRACTION = 0.2  # of views, which are placed anywhere
+_HARD_EXAMPLE_FRACTION = 0.4  # of views, once some have been mined
+_HARD_EXAMPLE_CANDIDATES = 3  # for a tile; the one that best suits its size is shown
+_MIN_VISIBLE_FRACTION = 0.45  # of an object's box
+_LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114])
+_NOISE_TABLE_SIZE = 2**16
 
 
-class Batch(NamedTuple):
-    pixels: Float32Array  # (canvases, side, side, 3), from 0 to 255
-    canvases: Int64Array  # (n,): on which each box lies
+class MosaicBatch(NamedTuple):
+    """A batch of square training images, with the labels of all of them in flat arrays."""
+
+    images: Float32Array  # (mosaics, side, side, 3), from 0 to 255
+    image_indices: Int64Array  # (n,): the mosaic that each box is in
     boxes: Float64Array  # (n, 4): left, top, right, bottom
-    classes: Int64Array  # (n,)
+    classes: Int64Array  # (n,): negative for a box that is not to be learned
     landmarks: Float64Array  # (n, k, 2), NaN where unknown
 
 
-class Mistake(NamedTuple):
-    """A false box or a missed object, in a picture at `scale` after so many quarter `turns`."""
+class HardExample(NamedTuple):
+    """A false positive or a missed object, in an image that was scaled and rotated as given."""
 
-    box: Float64Array  # x, y, width and height in the picture itself
+    box: Float64Array  # x, y, width and height in the original image
     scale: float
-    turns: int
+    rotations: int  # quarter turns
 
 
-class _Aim(NamedTuple):
-    """What a view shows."""
+class _TileView(NamedTuple):
+    """What a tile shows: the surroundings of `box` in an image."""
 
     mipmap: Mipmap
-    scale: float  # network pixels for each of the picture's
-    box: Float64Array  # x, y, width and height of what lies in the view
-    anchor: int | None = None  # the object that the box is, if any
-    turns: int = 0
+    scale: float  # tile pixels per pixel of the original image
+    box: Float64Array  # x, y, width and height in the original image
+    object_index: int | None = None  # if the box is a labeled object
+    rotations: int = 0  # quarter turns
 
 
-class Mosaics:
-    """An endless supply of batches, each of about so many `pixels`. One thread may use it."""
+class MosaicLoader:
+    """An endless source of augmented batches for a network with `scaling`. It is not thread-safe.
+
+    A batch has about `batch_scale` times 400,000 pixels. `hard_examples` may be set to a dict that
+    a miner keeps up to date.
+    """
 
     def __init__(
-        self,
-        cache: PictureCache,
-        scaling: Scaling,
-        augmentation: Augmentation,
-        class_counts: Int64Array,
-        median_size: float,
-        pixels: int,
-        rng: np.random.Generator,
+        self, data: TrainingData, scaling: Scaling, rng: np.random.Generator, batch_scale: float = 1
     ) -> None:
-        self._cache, self._scaling, self._augmentation = cache, scaling, augmentation
-        self._rng = rng
-        self.side = min(-(-(scaling.input_size or _LARGEST_CANVAS) // 32) * 32, _LARGEST_CANVAS)
-        self._canvases = max(1, round(pixels / self.side**2))
-        self.pixels = self._canvases * self.side**2
-        self._least_tile = int(max(56, 1.3 * median_size))
-        self._class_weights = 1 / np.sqrt(np.maximum(class_counts, 1))  # rare classes show more
-        self._noise = rng.standard_normal(_NOISE_VALUES + self.side, np.float32)
-        self._appeal: dict[int, float] = {}
-        self.mistakes: dict[Path, list[Mistake]] = {}
+        self._cache, self._augmentation = data.cache, data.augmentation
+        self._scaling, self._rng = scaling, rng
+        input_size = scaling.input_size or _MAX_MOSAIC_SIDE
+        self._side = min(math.ceil(input_size / 32) * 32, _MAX_MOSAIC_SIDE)
+        self._batch_size = max(1, round(batch_scale * _BATCH_PIXELS / self._side**2))
+        self.batch_pixels = self._batch_size * self._side**2
+        self._min_tile_side = int(max(56, 1.3 * data.median_size))
+        self._class_weights = 1 / np.sqrt(np.maximum(data.class_counts, 1))  # favors rare classes
+        self._noise = rng.standard_normal(_NOISE_TABLE_SIZE + self._side, np.float32)
+        self._image_weights: dict[int, float] = {}
+        self.hard_examples: dict[Path, list[HardExample]] = {}
 
-    def draw(self, whole_share: float = 0.0) -> Batch:
-        """A batch in which about `whole_share` of the canvases show a single view."""
-        held = self._cache.refresh(self.pixels)
-        appeal = np.cumsum([self._appeal_of(mipmap) for mipmap in held])
-        hard = [mipmap for mipmap in held if self.mistakes.get(mipmap.labels.path)]
-        pixels, labels = np.empty((self._canvases, self.side, self.side, 3), np.float32), []
-        for number, canvas in enumerate(pixels):
-            whole = Tile(0, 0, self.side, self.side)
-            for tile in [whole] if self._rng.random() < whole_share else self._split(whole):
-                place, room = self._rng.random(), min(tile.width, tile.height)
-                if hard and self._rng.random() < _MISTAKES_SHARE:
-                    aim = self._at_mistake(hard, room)
-                elif appeal[-1] > 0 and self._rng.random() >= _BACKGROUND_SHARE:
-                    index = np.searchsorted(appeal, place * appeal[-1], "right")
-                    aim = self._at_object(held[index], room)
+    def next_batch(self, single_view_fraction: float = 0.0) -> MosaicBatch:
+        """Draw a batch in which about `single_view_fraction` of the mosaics have only one tile."""
+        rng, cached = self._rng, self._cache.load(self.batch_pixels)
+        weight_sums = np.cumsum([self._image_weight(mipmap) for mipmap in cached])
+        hard = [mipmap for mipmap in cached if self.hard_examples.get(mipmap.labels.path)]
+        images, labels = np.empty((self._batch_size, self._side, self._side, 3), np.float32), []
+        whole = 0, 0, self._side, self._side
+        for index, mosaic in enumerate(images):
+            for tile in [whole] if rng.random() < single_view_fraction else self._split(whole):
+                draw, tile_side = rng.random(), min(tile[2:])
+                if hard and rng.random() < _HARD_EXAMPLE_FRACTION:
+                    view = self._view_hard_example(hard, tile_side)
+                elif weight_sums[-1] > 0 and rng.random() >= _BACKGROUND_FRACTION:
+                    mipmap = cached[np.searchsorted(weight_sums, draw * weight_sums[-1], "right")]
+                    view = self._view_object(mipmap, tile_side)
                 else:
-                    aim = self._anywhere(held[int(place * len(held))])
-                boxes, classes, landmarks = self._paint(canvas, tile, aim)
-                labels.append((np.full(len(boxes), number), boxes, classes, landmarks))
-        return Batch(pixels, *map(np.concatenate, zip(*labels, strict=True)))
+                    view = self._view_anywhere(cached[int(draw * len(cached))])
+                boxes, classes, landmarks = self._fill_tile(mosaic, tile, view)
+                labels.append((np.full(len(boxes), index), boxes, classes, landmarks))
+        return MosaicBatch(images, *map(np.concatenate, zip(*labels, strict=True)))
 
     def _object_weights(self, mipmap: Mipmap) -> Float64Array:
-        """How often each object of a picture is the centre of a view."""
+        """Return the relative chance of each object in an image to be the center of a view."""
         labels, scaling = mipmap.labels, self._scaling
         weights: Float64Array = self._class_weights[labels.classes] * ~labels.ignored
-        if scaling.input_size is None:  # a sharp object serves at any size, and a speck at only one
+        if scaling.input_size is None:  # a large object can be shown at any size, a tiny one cannot
             sizes = box_sizes(labels.boxes) * mipmap.scale
             weights *= np.minimum(sizes / (3 * scaling.smallest), 1)
         return weights
 
-    def _appeal_of(self, mipmap: Mipmap) -> float:
-        """How often a picture is drawn. A view of a crowd shows many objects, hence the root."""
+    def _image_weight(self, mipmap: Mipmap) -> float:
+        """Return the relative chance of an image to be sampled for a view of an object."""
         key = id(mipmap.labels)
-        if key not in self._appeal:
+        if key not in self._image_weights:
             weights = self._object_weights(mipmap)
-            self._appeal[key] = weights.sum() / math.sqrt(np.count_nonzero(weights) or 1)
-        return self._appeal[key]
+            # One view of a crowd shows many objects, hence the square root.
+            self._image_weights[key] = weights.sum() / math.sqrt(np.count_nonzero(weights) or 1)
+        return self._image_weights[key]
 
     def _split(self, tile: Tile) -> Iterator[Tile]:
+        """Split a tile at random places, recursively, and yield the tiles that result."""
         left, top, width, height = tile
-        longer = max(width, height)
-        stops = longer < 0.7 * self.side and self._rng.random() < 0.4
-        if longer < 2 * self._least_tile or stops:
+        longer, min_side = max(width, height), self._min_tile_side
+        stops_early = longer < 0.7 * self._side and self._rng.random() < 0.4
+        if longer < 2 * min_side or stops_early:
             yield tile
             return
-        cut = int(self._rng.integers(self._least_tile, longer - self._least_tile + 1))
+        cut = int(self._rng.integers(min_side, longer - min_side + 1))
         if width > height or (width == height and self._rng.random() < 0.5):
-            yield from self._split(Tile(left, top, cut, height))
-            yield from self._split(Tile(left + cut, top, width - cut, height))
+            yield from self._split((left, top, cut, height))
+            yield from self._split((left + cut, top, width - cut, height))
         else:
-            yield from self._split(Tile(left, top, width, cut))
-            yield from self._split(Tile(left, top + cut, width, height - cut))
+            yield from self._split((left, top, width, cut))
+            yield from self._split((left, top + cut, width, height - cut))
 
-    def _paint(
-        self, canvas: Float32Array, tile: Tile, aim: _Aim
-    ) -> tuple[Float64Array, Int64Array, Float64Array]:
-        """Fill a tile with a view, and give the boxes, classes and landmarks that it shows."""
-        mipmap, scale, box, anchor, turns = aim
-        rng, labels = self._rng, mipmap.labels
-        extent = np.array([tile.width, tile.height], float)
-        picture = np.array([labels.width, labels.height], float)
-        slack = np.maximum(extent / scale - 0.8 * box[2:], 0.2 * box[2:])
-        centre = box[:2] + box[2:] / 2 + rng.uniform(-0.5, 0.5, 2) * slack
-        reach = 0.45 * extent / scale  # a little black may show, as beside a picture's edge
-        centre = np.clip(
-            centre, np.minimum(reach, picture - reach), np.maximum(reach, picture - reach)
-        )
-
-        matrix = self._warp_matrix(scale, turns)
-        offset = extent / 2 - matrix @ centre
-        view = canvas[tile.top : tile.top + tile.height, tile.left : tile.left + tile.width]
-        self._render(canvas, tile, mipmap, matrix, offset, scale)
-        boxes = _warped_boxes(labels.boxes, matrix, offset)
-        if anchor is not None and rng.random() < self._augmentation.occlusion:
-            self._occlude(view, boxes[anchor])
-
-        clipped = boxes.clip(0, [*extent, *extent])
-        area, visible = _areas(boxes), _areas(clipped)
-        shown = visible > 0
-        classes = np.where(area > (1.2 * self._scaling.largest) ** 2, TOO_LARGE, labels.classes)
-        is_faint = area < (0.55 * self._scaling.smallest) ** 2
-        is_cut = (visible < _VISIBLE_ENOUGH * area) & (classes != TOO_LARGE)
-        classes[labels.ignored | is_faint | is_cut | (turns > 0)] = IGNORED
-        landmarks = labels.landmarks[shown] @ matrix.T + offset
-        if matrix[0, 0] < 0:
-            landmarks = landmarks[:, list(self._augmentation.mirrored_landmarks)]
-        corner = np.array([tile.left, tile.top])
-        return clipped[shown] + [*corner, *corner], classes[shown], landmarks + corner
-
-    def _at_object(self, mipmap: Mipmap, room: float) -> _Aim:
-        labels, scaling = mipmap.labels, self._scaling
+    def _view_object(self, mipmap: Mipmap, tile_side: float) -> _TileView:
+        """Choose a random object in an image, and a random scale at which the network knows it."""
+        labels, scaling, rng = mipmap.labels, self._scaling, self._rng
         weights = self._object_weights(mipmap)
-        anchor = int(np.searchsorted(weights.cumsum(), self._rng.random() * weights.sum(), "right"))
-        size = math.sqrt(labels.boxes[anchor, 2] * labels.boxes[anchor, 3])
+        index = int(np.searchsorted(weights.cumsum(), rng.random() * weights.sum(), "right"))
+        size = math.sqrt(labels.boxes[index, 2] * labels.boxes[index, 3])
         scale = scaling.scale(labels.height, labels.width) * self._log_uniform(0.65, 1.5)
-        if scaling.input_size is None and (size * scale > room or self._rng.random() < 0.5):
-            # Such a detector meets any object at any size.
-            scale = min(self._log_uniform(room / 7, min(0.9 * room, scaling.largest)) / size, 1.6)
-        scale = self._level_for(size, scale, 1.2 * scaling.largest)
+        if scaling.input_size is None and (size * scale > tile_side or rng.random() < 0.5):
+            # A detector without a fixed input size meets any object at any size.
+            shown_size = self._log_uniform(tile_side / 7, min(0.9 * tile_side, scaling.largest))
+            scale = min(shown_size / size, 1.6)
+        scale = self._pyramid_scale(size, scale, 1.2 * scaling.largest)
         scale = max(scale, min(2 * scale, 0.7 * scaling.smallest / size))
-        return _Aim(mipmap, scale, labels.boxes[anchor], anchor)
+        return _TileView(mipmap, scale, labels.boxes[index], index)
 
-    def _at_mistake(self, mipmaps: list[Mipmap], room: float) -> _Aim:
-        """Of a few mistakes, the one whose box and surroundings best fill the `room`."""
-        aims = []
-        for index in self._rng.integers(len(mipmaps), size=_MISTAKES_TRIED):
-            mistakes = self.mistakes[mipmaps[index].labels.path]
-            box, scale, turns = mistakes[self._rng.integers(len(mistakes))]
-            scale = self._level_for(math.sqrt(box[2] * box[3]), scale, self._scaling.largest)
+    def _view_hard_example(self, mipmaps: list[Mipmap], tile_side: float) -> _TileView:
+        """Sample a few hard examples, and choose the one whose surroundings best fill the tile."""
+        views = []
+        for index in self._rng.integers(len(mipmaps), size=_HARD_EXAMPLE_CANDIDATES):
+            examples = self.hard_examples[mipmaps[index].labels.path]
+            box, scale, rotations = examples[self._rng.integers(len(examples))]
+            scale = self._pyramid_scale(math.sqrt(box[2] * box[3]), scale, self._scaling.largest)
             scale *= self._log_uniform(0.85, 1.15)
-            aims.append(_Aim(mipmaps[index], scale, box, turns=turns))
-        aim = min(aims, key=lambda one: abs(math.log(2.5 * one.scale * one.box[2:].max() / room)))
-        return aim._replace(scale=min(aim.scale, room / aim.box[2:].max()))
+            views.append(_TileView(mipmaps[index], scale, box, rotations=rotations))
+        best = min(views, key=lambda v: abs(math.log(2.5 * v.scale * v.box[2:].max() / tile_side)))
+        return best._replace(scale=min(best.scale, tile_side / best.box[2:].max()))
 
-    def _level_for(self, size: float, scale: float, largest: float) -> float:
-        """The scale of the first level of the pyramid at which `size` is within `largest`."""
-        while self._scaling.levels > 1 and size * scale > largest:
+    def _view_anywhere(self, mipmap: Mipmap) -> _TileView:
+        """Choose a random position and scale in an image, which mostly shows background."""
+        labels = mipmap.labels
+        min_zoom = 0.65 if self._scaling.levels == 1 else 1 / self._scaling.step
+        scale = self._scaling.scale(labels.height, labels.width) * self._log_uniform(min_zoom, 1.5)
+        x, y = self._rng.random(2) * [labels.width, labels.height]
+        return _TileView(mipmap, scale, np.array([x, y, 0, 0]))
+
+    def _pyramid_scale(self, size: float, scale: float, max_size: float) -> float:
+        """Lower `scale` by whole pyramid levels, until an object of `size` is within `max_size`."""
+        while self._scaling.levels > 1 and size * scale > max_size:
             scale /= self._scaling.step
         return scale
 
-    def _anywhere(self, mipmap: Mipmap) -> _Aim:
-        labels = mipmap.labels
-        least = 0.65 if self._scaling.levels == 1 else 1 / self._scaling.step
-        scale = self._scaling.scale(labels.height, labels.width) * self._log_uniform(least, 1.5)
-        x, y = self._rng.random(2) * [labels.width, labels.height]
-        return _Aim(mipmap, scale, np.array([x, y, 0, 0]))
+    def _fill_tile(
+        self, mosaic: Float32Array, tile: Tile, view: _TileView
+    ) -> tuple[Float64Array, Int64Array, Float64Array]:
+        """Draw an augmented view into a tile, and return the boxes, classes and landmarks in it.
 
-    def _warp_matrix(self, scale: float, turns: int) -> Float64Array:
+        Boxes are xyxy, in the mosaic's pixels. Tiny, cut-off and rotated objects are `IGNORED`.
+        """
+        rng, labels, box = self._rng, view.mipmap.labels, view.box
+        left, top, width, height = tile
+        tile_size = np.array([width, height], float)
+        jitter = np.maximum(tile_size / view.scale - 0.8 * box[2:], 0.2 * box[2:])
+        center = box[:2] + box[2:] / 2 + rng.uniform(-0.5, 0.5, 2) * jitter
+        margin = 0.45 * tile_size / view.scale  # a little black may show, as at an image's edge
+        center = np.clip(center, *np.sort([margin, [labels.width, labels.height] - margin], axis=0))
+
+        matrix = self._random_affine(view.scale, view.rotations)
+        offset = tile_size / 2 - matrix @ center
+        self._render(mosaic, tile, view, matrix, offset)
+        boxes = _warp_boxes(labels.boxes, matrix, offset)
+        if view.object_index is not None and rng.random() < self._augmentation.occlusion:
+            self._occlude(mosaic[top : top + height, left : left + width], boxes[view.object_index])
+
+        clipped = boxes.clip(0, [*tile_size, *tile_size])
+        area, visible_area = ((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1) for xyxy in (boxes, clipped))
+        classes = np.where(area > (1.2 * self._scaling.largest) ** 2, _TOO_LARGE, labels.classes)
+        is_tiny = area < (0.55 * self._scaling.smallest) ** 2
+        is_cut_off = (visible_area < _MIN_VISIBLE_FRACTION * area) & (classes != _TOO_LARGE)
+        classes[labels.ignored | is_tiny | is_cut_off | (view.rotations > 0)] = IGNORED
+        visible = visible_area > 0
+        landmarks = labels.landmarks[visible] @ matrix.T + offset
+        if matrix[0, 0] < 0:
+            landmarks = landmarks[:, list(self._augmentation.mirrored_landmarks)]
+        corner = np.array([left, top])
+        return clipped[visible] + np.tile(corner, 2), classes[visible], landmarks + corner
+
+    def _random_affine(self, scale: float, rotations: int) -> Float64Array:
+        """Draw a 2x2 matrix that scales and turns as given, with random tilt, stretch and flip."""
         rng, augmentation = self._rng, self._augmentation
         tilt = augmentation.tilt if rng.random() < 0.25 else min(5, augmentation.tilt)
         angle, stretch = math.radians(rng.uniform(-tilt, tilt)), self._log_uniform(0.92, 1.08)
         flip = -1 if augmentation.mirror and rng.random() < 0.5 else 1
-        angle -= flip * turns * math.pi / 2
-        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-        matrix: Float64Array = turn * [flip * scale * stretch, scale / stretch]
-        return matrix
+        angle -= flip * rotations * math.pi / 2
+        rotation = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
+        return np.multiply(rotation, [flip * scale * stretch, scale / stretch])
 
     def _render(
         self,
-        canvas: Float32Array,
+        mosaic: Float32Array,
         tile: Tile,
-        mipmap: Mipmap,
+        view: _TileView,
         matrix: Float64Array,
         offset: Float64Array,
-        scale: float,
     ) -> None:
-        rng = self._rng
-        blur = rng.uniform(0.5, 1.5) if rng.random() < 0.1 else 0
-        level = math.floor(math.log2(mipmap.scale / scale) + 0.3 + blur)
+        """Warp an image into a tile by `matrix` and `offset`, with random blur, color and noise."""
+        rng, mipmap = self._rng, view.mipmap
+        blur = rng.uniform(0.5, 1.5) if rng.random() < 0.1 else 0  # in mipmap levels
+        level = math.floor(math.log2(mipmap.scale / view.scale) + 0.3 + blur)
         level = min(max(level, 0), len(mipmap.levels) - 1)
         inverse = np.linalg.inv(matrix) * (mipmap.scale / 2**level)
-        grain = rng.uniform(0, 10) if rng.random() < 0.2 else 0.0
-        warp(
-            mipmap.levels[level],
-            np.column_stack([inverse, -inverse @ offset]).astype(np.float32),
-            self._colour_matrix().astype(np.float32),
-            self._noise,
-            rng.integers(_NOISE_VALUES, size=tile.height),
-            np.float32(grain),
-            canvas,
-            tile,
-        )
+        inverse32 = np.column_stack([inverse, -inverse @ offset]).astype(np.float32)
+        noise_scale = np.float32(rng.uniform(0, 10) if rng.random() < 0.2 else 0.0)
+        color_matrix = self._random_color_matrix().astype(np.float32)
+        noise = self._noise, rng.integers(_NOISE_TABLE_SIZE, size=tile[3]), noise_scale
+        warp_affine(mipmap.levels[level], inverse32, color_matrix, *noise, mosaic, tile)
 
-    def _colour_matrix(self) -> Float64Array:
-        """(3, 4): new RGB from old RGB and 1."""
-        rng, strength = self._rng, self._augmentation.colour
-        is_grey, is_dark = rng.random(2) < 0.25 * max(0, strength - 0.5)
-        saturation = 0 if is_grey else self._log_uniform(0.6, 1.4)
-        mixing = saturation * np.eye(3) + (1 - saturation) * _LUMA
-        tint = np.ones(3) if is_grey else np.exp(rng.normal(0, 0.1 * strength, 3))
+    def _random_color_matrix(self) -> Float64Array:
+        """Draw a (3, 4) matrix on (r, g, b, 1) that jitters saturation, tint, gain and contrast."""
+        rng, strength = self._rng, self._augmentation.color
+        is_gray, is_dark = rng.random(2) < 0.25 * max(0, strength - 0.5)
+        saturation = 0 if is_gray else self._log_uniform(0.6, 1.4)
+        mixing = saturation * np.eye(3) + (1 - saturation) * _LUMA_WEIGHTS
+        tint = np.ones(3) if is_gray else np.exp(rng.normal(0, 0.1 * strength, 3))
         gain = self._log_uniform(0.2, 0.6) if is_dark else self._log_uniform(0.7, 1.35)
         contrast = self._log_uniform(0.7, 1.25)
         offsets = np.full(3, 110 * (1 - contrast))
         return np.column_stack([gain * contrast * tint[:, None] * mixing, gain * offsets])
 
-    def _occlude(self, view: Float32Array, box: Float64Array) -> None:
-        """Paint an oval over part of a box: mostly the lower part, which things in front hide."""
+    def _occlude(self, image: Float32Array, box: Float64Array) -> None:
+        """Paint an oval over part of an xyxy box, in place: half of the time, its lower part."""
         rng, size = self._rng, box[2:] - box[:2]
         if rng.random() < 0.5:
-            middle, radii = rng.normal([0.5, 0.8], 0.04), rng.uniform([0.4, 0.2], [0.55, 0.3])
+            center, radii = rng.normal([0.5, 0.8], 0.04), rng.uniform([0.4, 0.2], [0.55, 0.3])
         else:
-            middle, radii = rng.random(2), rng.uniform(0.15, 0.35, 2)
-        (x, y), (across, down) = box[:2] + middle * size, radii * size
-        rows, columns = np.ogrid[: view.shape[0], : view.shape[1]]
-        covered = np.abs((columns - x) / across) ** 3 + np.abs((rows - y) / down) ** 3 < 1
-        view[covered] = np.clip(rng.uniform(0, 255) + rng.normal(0, 25, 3), 0, 255)
+            center, radii = rng.random(2), rng.uniform(0.15, 0.35, 2)
+        (x, y), (x_radius, y_radius) = box[:2] + center * size, radii * size
+        rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
+        covered = np.abs((columns - x) / x_radius) ** 3 + np.abs((rows - y) / y_radius) ** 3 < 1
+        image[covered] = np.clip(rng.uniform(0, 255) + rng.normal(0, 25, 3), 0, 255)
 
     def _log_uniform(self, low: float, high: float) -> float:
+        """Draw a number between `low` and `high`, uniformly on a log scale."""
         return float(low * (high / low) ** self._rng.random())
 
 
-def _warped_boxes(boxes: Float64Array, matrix: Float64Array, offset: Float64Array) -> Float64Array:
-    """Corners around the ellipse in each box: a turned box's own would leave much room empty."""
-    centres = (boxes[:, :2] + boxes[:, 2:] / 2) @ matrix.T + offset
-    radii = np.sqrt((boxes[:, 2:] / 2) ** 2 @ (matrix**2).T)
-    return np.hstack([centres - radii, centres + radii])
+def _warp_boxes(boxes: Float64Array, matrix: Float64Array, offset: Float64Array) -> Float64Array:
+    """Apply an affine map to xywh boxes, and return xyxy boxes around their inscribed ellipses.
 
-
-def _areas(corners: Float64Array) -> Float64Array:
-    return (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
+    A box around the rotated corners would be much looser.
+    """
+    centers = box_centers(boxes) @ matrix.T + offset
+    half_sizes = np.sqrt((boxes[:, 2:] / 2) ** 2 @ (matrix**2).T)
+    return np.hstack([centers - half_sizes, centers + half_sizes])

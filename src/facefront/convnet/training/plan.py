@@ -1,32 +1,34 @@
-"""What follows from the data: the splits, the first network, and the workshop that trains it."""
+"""The settings of a training run, and what follows from them: scaling, data and first network."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from facefront.base.errors import InputError
 from facefront.compute.memory import available_memory
 from facefront.convnet.model import ConvNet, Scaling, strides_of
-from facefront.convnet.pyramid import count_macs
 from facefront.convnet.training import architecture
-from facefront.convnet.training.mosaic import Augmentation
-from facefront.convnet.training.operators import Genome, narrowed
-from facefront.convnet.training.picture_cache import PictureCache
-from facefront.convnet.training.validation import Validation
-from facefront.convnet.training.workshop import BATCH_PIXELS, Workshop
-from facefront.data.boxes import BoxDataset, LabeledImage
+from facefront.convnet.training.dataset import (
+    Augmentation,
+    ImageCache,
+    TrainingData,
+    has_objects,
+    landmark_flip_indices,
+    shuffle_images,
+)
+from facefront.convnet.training.operators import prune, sample_genome
+from facefront.convnet.training.validation import ValidationSet
+from facefront.data.boxes import BoxDataset
 
-_HELD_OUT, _MOST_HELD_OUT = 0.15, 400
-_VALIDATION_PIXELS_A_MINUTE, _MOST_VALIDATION_PIXELS = 2e6, 6e7
-_WIDTHS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
+_VALIDATION_PIXELS_PER_MINUTE = 2e6  # of the run
+_MAX_VALIDATION_PIXELS = 6e7
+_WIDTH_MULTIPLIERS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)  # tried in turn, for `max_cost`
 
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """All that decides the detector, besides the data. `train_detector` explains the first ones."""
+    """All that decides the detector besides the data. `train_detector` explains the first ones."""
 
     minutes: float = 10.0
     augmentation: Augmentation = field(default_factory=Augmentation)
@@ -34,13 +36,14 @@ class TrainSettings:
     input_size: int | None = None
     seed: int = 0
     int8: bool = False
-    scaling: Scaling | None = None  # in place of the one that the boxes suggest
+    scaling: Scaling | None = None  # overrides the one that the box sizes suggest
     nms_iou: float = ConvNet.nms_iou
-    width: float = 1.0  # scales the channels of a network that starts from nothing
-    evolution_share: float = 0.18  # of the time
-    cache_bytes: int = 3 * 2**29  # for decoded pictures, and at most half of what is free
+    width: float = 1.0  # multiplies the channels of a network that is trained from scratch
+    evolution_share: float = 0.18  # of the time, for the architecture search
+    cache_bytes: int = 3 * 2**29  # for decoded images; at most half of the free memory is used
 
     def __post_init__(self) -> None:
+        """Raise `InputError` for a setting that is out of range."""
         if not 0 < self.minutes < math.inf:
             raise InputError(f"`minutes` must be over 0, not {self.minutes}")
         if self.max_cost is not None and not self.max_cost > 0:
@@ -49,118 +52,75 @@ class TrainSettings:
             raise InputError(f"`input_size` runs from 64 to 8,192 pixels, not {self.input_size}")
 
 
-def with_validation(dataset: BoxDataset, rng: np.random.Generator) -> BoxDataset:
-    """The data set with a "val" split that has objects; if need be, taken from "train"."""
+def has_fine_enough_heads(network: ConvNet, dataset: BoxDataset, settings: TrainSettings) -> bool:
+    """Tell whether a pretrained network has a head whose stride suits the smallest objects."""
     train = dataset.splits.get("train", ())
-    has_own = any(map(_has_objects, dataset.splits.get("val", ())))
-    if sum(map(_has_objects, train)) < (1 if has_own else 2):
-        raise InputError(
-            f"{dataset.source} needs at least two pictures with boxes, one to train on and one to "
-            "validate; a few hundred make a useful detector"
-        )
-    if has_own:
-        return dataset
-    held: set[int] = set()
-    for has_objects in (True, False):
-        kind = [index for index, one in enumerate(train) if _has_objects(one) == has_objects]
-        share = min(_HELD_OUT, _MOST_HELD_OUT / len(train))
-        held.update(rng.permutation(kind)[: max(has_objects, round(share * len(kind)))].tolist())
-    splits = {
-        "train": tuple(one for index, one in enumerate(train) if index not in held),
-        "val": (*(train[index] for index in sorted(held)), *dataset.splits.get("val", ())),
-    }
-    tests = {"test": dataset.splits["test"]} if "test" in dataset.splits else {}
-    return replace(dataset, splits=splits | tests)
-
-
-def shuffled(pictures: Sequence[LabeledImage], rng: np.random.Generator) -> list[LabeledImage]:
-    """In a random order that starts with an object, so that any first part is a usable sample."""
-    order = [pictures[index] for index in rng.permutation(len(pictures))]
-    first = next((index for index, one in enumerate(order) if _has_objects(one)), 0)
-    return order[first:] + order[:first]
-
-
-def suits(source: ConvNet, dataset: BoxDataset, settings: TrainSettings) -> bool:
-    """Whether a network's heads are fine enough for the objects."""
-    train = dataset.splits.get("train", ())
-    if not any(map(_has_objects, train)):
+    if not any(map(has_objects, train)):
         return False
-    sizes = architecture.object_sizes(train, choose_scaling(dataset, settings, source).input_size)
-    strides = strides_of(source.layers)
-    return min(strides[head] for head in source.heads) <= min(architecture.plan_strides(sizes))
+    needed = architecture.plan_strides(train, choose_scaling(dataset, settings, network))
+    strides = strides_of(network.layers)
+    return min(strides[head] for head in network.heads) <= min(needed)
 
 
-def knows_the_classes(source: ConvNet | None, dataset: BoxDataset) -> bool:
-    return source is not None and source.class_names == dataset.class_names
+def choose_scaling(
+    dataset: BoxDataset, settings: TrainSettings, pretrained: ConvNet | None
+) -> Scaling:
+    """Choose the input size and image pyramid of the network to train.
 
-
-def choose_scaling(dataset: BoxDataset, settings: TrainSettings, source: ConvNet | None) -> Scaling:
-    """A network that goes on learning its own classes keeps its scaling."""
+    `settings.scaling` comes first. Next, a pretrained network of the same classes keeps its own,
+    unless an input size is given. Otherwise they follow from the sizes of the training boxes.
+    """
     if settings.scaling is not None:
         return settings.scaling
-    if source and knows_the_classes(source, dataset) and settings.input_size is None:
-        return source.scaling
+    if pretrained and pretrained.class_names == dataset.class_names and not settings.input_size:
+        return pretrained.scaling
     return architecture.plan_scaling(dataset.splits["train"], settings.input_size)
 
 
-def open_workshop(
+def load_training_data(
     dataset: BoxDataset, scaling: Scaling, settings: TrainSettings, rng: np.random.Generator
-) -> Workshop:
+) -> TrainingData:
+    """Decode the first training and validation images, and gather statistics of the labels."""
     train = dataset.splits["train"]
-    classes = np.concatenate([one.classes[~one.ignored] for one in train])
-    pixels = min(_VALIDATION_PIXELS_A_MINUTE * settings.minutes, _MOST_VALIDATION_PIXELS)
-    return Workshop(
-        PictureCache(
-            shuffled(train, rng), scaling, min(settings.cache_bytes, available_memory() // 2)
-        ),
-        Validation(shuffled(dataset.splits["val"], rng), scaling, pixels),
-        replace(settings.augmentation, mirrored_landmarks=_mirrored_landmarks(train)),
+    classes = np.concatenate([image.classes[~image.ignored] for image in train])
+    cache_bytes = min(settings.cache_bytes, available_memory() // 2)
+    max_pixels = min(_VALIDATION_PIXELS_PER_MINUTE * settings.minutes, _MAX_VALIDATION_PIXELS)
+    return TrainingData(
+        ImageCache(shuffle_images(train, rng), scaling, cache_bytes),
+        ValidationSet(shuffle_images(dataset.splits["val"], rng), scaling, max_pixels),
+        replace(settings.augmentation, mirrored_landmarks=landmark_flip_indices(train)),
         np.bincount(classes, minlength=len(dataset.class_names)),
         float(np.median(architecture.object_sizes(train, scaling.input_size))),
+        sum(im.width * im.height * scaling.scale(im.height, im.width) ** 2 for im in train),
     )
 
 
-def first_network(
+def build_initial_network(
     dataset: BoxDataset,
     scaling: Scaling,
     settings: TrainSettings,
-    source: ConvNet | None,
-    workshop: Workshop,
+    pretrained: ConvNet | None,
+    data: TrainingData,
     rng: np.random.Generator,
 ) -> ConvNet:
-    """The widest network within `max_cost`: hand-designed, or `source` with heads for the data."""
+    """Build the widest network within `settings.max_cost`, as the starting point of training.
+
+    It is `pretrained`, pruned if need be and with heads for the data set's classes. Without one it
+    is the hand-designed network, with random weights.
+    """
     names = dataset.class_names, dataset.landmark_names
-    strides = architecture.plan_strides(
-        architecture.object_sizes(dataset.splits["train"], scaling.input_size)
-    )
-    typical = workshop.validation.typical
-    for width in _WIDTHS:
-        if source is None:
-            outputs = len(names[0]), len(names[1])
-            layers = architecture.hand_designed(strides, outputs, rng, width * settings.width)
+    strides = architecture.plan_strides(dataset.splits["train"], scaling)
+    for width in _WIDTH_MULTIPLIERS:
+        if pretrained is None:
+            outputs = len(dataset.class_names), len(dataset.landmark_names)
+            layers = architecture.build_layers(strides, outputs, rng, width * settings.width)
         else:
-            sample = workshop.mosaics(scaling, rng, BATCH_PIXELS).draw().pixels
-            layers = narrowed(Genome(source.layers, scaling, sample), width).layers
-            layers = architecture.with_heads_for(replace(source, layers=layers), *names)
+            genome = prune(sample_genome(replace(pretrained, scaling=scaling), data, rng), width)
+            layers = architecture.replace_heads(replace(pretrained, layers=genome.layers), *names)
         network = ConvNet(layers, scaling, *names, nms_iou=settings.nms_iou)
-        cost = count_macs(network, typical.height, typical.width)
-        if cost <= (settings.max_cost or math.inf):
+        if (cost := data.validation.cost(network)) <= (settings.max_cost or math.inf):
             return network
     raise InputError(
-        f"the narrowest network costs {cost:,.0f} multiply-adds a picture: "
+        f"the narrowest network costs {cost:,.0f} multiply-adds per image: "
         "raise `max_cost`, or lower `input_size`"
     )
-
-
-def _has_objects(picture: LabeledImage) -> bool:
-    return not picture.ignored.all()
-
-
-def _mirrored_landmarks(pictures: Sequence[LabeledImage]) -> tuple[int, ...]:
-    """Which landmark each becomes in a mirror, judged by their mean places in the box."""
-    places = np.concatenate(
-        [(one.landmarks - one.boxes[:, None, :2]) / one.boxes[:, None, 2:] for one in pictures]
-    )
-    means = np.nansum(places, axis=0) / np.isfinite(places).sum(axis=0).clip(1)
-    distances = np.linalg.norm(means[:, None] - ([1, 0] + means * [-1, 1]), axis=2)
-    return tuple(linear_sum_assignment(distances)[1].tolist())

@@ -1,39 +1,70 @@
-"""From labelled pictures to a run folder: the front's models, the summary and the report."""
+"""From labeled images to a run folder: the chosen model, the front, the summary and the report."""
 
 import math
 import time
+import timeit
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import torch
 
+from facefront.base.arrays import UInt8Array
+from facefront.base.errors import InputError
 from facefront.base.progress import Progress, ignore_progress
 from facefront.compute.threads import effective_n_jobs, open_threads
 from facefront.convnet.model import ConvNet
 from facefront.convnet.training import plan, report
-from facefront.convnet.training.learning import one_torch_thread
+from facefront.convnet.training.dataset import Augmentation, ensure_validation_split, shuffle_images
+from facefront.convnet.training.module import activations
+from facefront.convnet.training.mosaic import MosaicLoader
 from facefront.convnet.training.operators import OPERATORS
-from facefront.convnet.training.ranges import with_ranges
-from facefront.convnet.training.schedule import Schedule, State
-from facefront.convnet.training.trunk import Trunk
-from facefront.convnet.training.validation import Member
-from facefront.convnet.training.workshop import BATCH_PIXELS, Workshop
-from facefront.data.boxes import BoxDataset, LabeledImage
-from facefront.detection.detections import Detections
-from facefront.detection.detector import Detector
+from facefront.convnet.training.search import search_architectures
+from facefront.convnet.training.trainer import (
+    ConvNetTrainState,
+    TrainingSession,
+    TrainingSnapshot,
+    one_torch_thread,
+    train_base_model,
+)
+from facefront.convnet.training.validation import ConvNetIndividual
+from facefront.data.boxes import BoxDataset
+from facefront.detection.detector import Detector, load_model
 from facefront.detection.metrics import mean_average_precision
+from facefront.detection.options import TrainDetectorOptions
+from facefront.detection.results import ConvNetResult, FrontDetector
 from facefront.media.images import read_rgb
 from facefront.reports.writing import write_report
 from facefront.runs.folder import open_run
 from facefront.runs.models import save
+from facefront.runs.plain import from_plain
 
-FRONT_FOLDER = "front"
-
-_MOST_WEIGHTS = 485_000  # of the chosen model, which then stays under 1 MB
+_FRONT_FOLDER = "front"
+_MAX_WEIGHTS = 485_000  # of the chosen model, which then stays under 1 MB
 _REPORT_SECONDS = 3.0
-_MOST_TESTING = 0.15  # of the time
+_MAX_TEST_FRACTION = 0.15  # of the run's time
+_MIN_TEST_IMAGES = 20
+_RANGE_BATCHES = 16  # on which int8 activation ranges are measured
+_RANGE_HEADROOM = 1.5  # a clipped value costs far more accuracy than a coarser step
+_MIN_RANGE_FRACTION = 0.02  # of the layer's widest range, for a channel that is rarely active
+
+
+def train_from_options(
+    dataset: BoxDataset, out: Path, options: TrainDetectorOptions, start_time: float
+) -> ConvNetResult:
+    """Turn the options of `train_detector` into settings and a pretrained network, and train."""
+    minutes = plan.TrainSettings.minutes if options.minutes is None else options.minutes
+    shared = {name: getattr(options, name) for name in ("max_cost", "input_size", "seed", "int8")}
+    settings = plan.TrainSettings(minutes, Augmentation(options.mirror), **shared)
+    pretrained = _load_pretrained("default" if options.start_from is None else options.start_from)
+    if pretrained and options.start_from is None:
+        pretrained = (
+            pretrained if plan.has_fine_enough_heads(pretrained, dataset, settings) else None
+        )
+    how = {name: getattr(options, name) for name in ("jobs", "scheduler", "resume", "progress")}
+    return train_convnet(dataset, out, settings, pretrained, start_time=start_time, **how)
 
 
 @one_torch_thread()
@@ -41,21 +72,21 @@ def train_convnet(
     dataset: BoxDataset,
     out: Path,
     settings: plan.TrainSettings,
-    source: ConvNet | None = None,
+    pretrained: ConvNet | None = None,
     *,
-    began: float | None = None,
+    start_time: float | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
     resume: bool = False,
     progress: Progress = ignore_progress,
-) -> dict[str, Any]:
-    """Train from nothing or from `source`, and give the summary.
+) -> ConvNetResult:
+    """Train a detector from scratch or from `pretrained`, test it, and write the run folder `out`.
 
-    The minutes count from `began`, by `time.monotonic`.
+    `settings.minutes` count from `start_time`, a reading of `time.monotonic` that defaults to now.
     """
-    began = time.monotonic() if began is None else began
+    start_time = time.monotonic() if start_time is None else start_time
     rng = np.random.default_rng(settings.seed)
-    dataset = plan.with_validation(dataset, rng)
+    dataset = ensure_validation_split(dataset, rng)
     split = "test" if "test" in dataset.splits else "val"
     with open_run(
         out,
@@ -66,137 +97,136 @@ def train_convnet(
         may_grow=["minutes"],
         may_change=["max_cost", "int8"],
     ) as run:
-        progress("Decoding the pictures")
-        state = run.saved_state(State)
-        scaling = (
-            state.trunk.network.scaling if state else plan.choose_scaling(dataset, settings, source)
-        )
-        workshop = plan.open_workshop(dataset, scaling, settings, rng)
-        if state is None:
-            network = plan.first_network(dataset, scaling, settings, source, workshop, rng)
-            state = State(Trunk(network, plan.knows_the_classes(source, dataset)))
-        began -= state.seconds
+        progress("Decoding the images")
+        if state := run.saved_state(ConvNetTrainState):
+            data = plan.load_training_data(dataset, state.base_model.network.scaling, settings, rng)
+        else:
+            scaling = plan.choose_scaling(dataset, settings, pretrained)
+            data = plan.load_training_data(dataset, scaling, settings, rng)
+            network = plan.build_initial_network(dataset, scaling, settings, pretrained, data, rng)
+            knows_classes = pretrained is not None and pretrained.class_names == dataset.class_names
+            state = ConvNetTrainState(TrainingSnapshot(network, knows_classes))
 
-        def clock() -> float:
-            return time.monotonic() - began
-
-        def keep(state: State) -> None:
+        def save_checkpoint(state: ConvNetTrainState) -> None:
+            """Save the state, and the best model so far, so that a killed run leaves one."""
             run.checkpoint(state)
-            save(Detector(_best_so_far(state, settings)), run.model_path)
+            front = state.front or [ConvNetIndividual(state.base_model.network, cost=0, map50=0)]
+            best = front[_choose_model(front, settings)]
+            save(Detector(best.calibrated_network()), run.model_path)
 
+        # Time is set aside for testing, on as many images as fit in it.
+        before = time.monotonic()
+        median_image = read_rgb(data.validation.median_image.path)
+        read_seconds = time.monotonic() - before
+        detect_seconds = _time_detection(Detector(state.base_model.network), median_image)
+        image_seconds = (read_seconds + detect_seconds) / effective_n_jobs(jobs)
         budget = 60 * settings.minutes
-        tested = plan.shuffled(dataset.splits[split], rng)
-        typical = workshop.validation.typical
-        each = _seconds_a_picture(state.trunk.network, typical) / effective_n_jobs(jobs)
-        tested = tested[: max(20, int(_MOST_TESTING * budget / each))]
-        end = budget - _REPORT_SECONDS - 1.5 * each * len(tested)
-        schedule = Schedule(state, workshop, clock, end, settings.seed, keep, progress)
-        schedule.train_trunk(end * (1 - settings.evolution_share), jobs)
+        test_count = max(_MIN_TEST_IMAGES, int(_MAX_TEST_FRACTION * budget / image_seconds))
+        images = shuffle_images(dataset.splits[split], rng)[:test_count]
+        deadline = budget - _REPORT_SECONDS - 1.5 * image_seconds * len(images)
+
+        start_time -= state.seconds
+        session = TrainingSession(
+            state, data, settings.seed, start_time, deadline, save_checkpoint, progress
+        )
+        train_base_model(session, deadline * (1 - settings.evolution_share), jobs)
         if settings.evolution_share:
-            schedule.evolve(jobs, scheduler)
+            search_architectures(session, jobs, scheduler)
 
         progress("Testing")
-        state = schedule.state
-        chosen = _chosen(state.front, settings)
-        detectors = [_finished(member, workshop, settings, rng) for member in state.front]
-        detector = detectors[state.front.index(chosen)]
+        state, evolution = session.state, session.state.evolution
+        networks = [individual.calibrated_network() for individual in state.front]
+        if settings.int8:
+            networks = [_calibrate_int8(n, MosaicLoader(data, n.scaling, rng)) for n in networks]
+        chosen = _choose_model(state.front, settings)
+        detector = Detector(networks[chosen])
         save(detector, run.model_path)
-        found = _detect_all(detector, tested, jobs)
-        results = {
-            "data": dataset.describe(),
-            "split": split,
-            "tested": len(tested),
-            **mean_average_precision(tested, found, dataset.class_names),
-            "confidence": -math.expm1(-detector.threshold),
-            "front": _save_front(state.front, detectors, run.folder, typical),
-            "chosen": state.front.index(chosen),
-            **_history(state, workshop.epoch),
-            "minutes": clock() / 60,
-        }
-        summary = run.finish(results | {"verdict": report.verdict(results)})
-        write_report(run.folder, lambda: report.page(summary, run.folder, dataset, tested, found))
-        return summary
+        with open_threads(jobs) as threads:
+            detections = threads.map(
+                lambda im: detector.detect(im.path, threshold=0, jobs=1), images
+            )
+        odds = [] if evolution is None else evolution.adaptation.probabilities.tolist()
+        result = ConvNetResult(
+            **mean_average_precision(images, detections, dataset.class_names),
+            data=dataset.describe(),
+            split=split,
+            tested=len(images),
+            confidence=-math.expm1(-detector.threshold),
+            front=_save_front(state.front, networks, run.folder, median_image),
+            chosen=chosen,
+            curve=list(state.curve),
+            epochs=state.base_model.pixels / data.epoch_pixels,
+            generations=0 if evolution is None else evolution.generation,
+            operators={operator.name: p for operator, p in zip(OPERATORS, odds, strict=False)},
+            minutes=session.elapsed() / 60,
+        )
+        summary = run.finish(replace(result, verdict=report.write_verdict(result)))
+        result = cast(ConvNetResult, from_plain(summary, ConvNetResult))
+        write_report(out, lambda: report.render_page(result, out, dataset, images, detections))
+        return result
 
 
-def _chosen(front: Sequence[Member], settings: plan.TrainSettings) -> Member:
-    """The most accurate member within the budget; failing that, the cheapest."""
-
-    def fits(member: Member) -> bool:
-        if settings.max_cost is not None:
-            return member.cost <= settings.max_cost
-        return sum(layer.weights.size for layer in member.network.layers) <= _MOST_WEIGHTS
-
-    return max(filter(fits, front), key=lambda member: member.map50, default=front[0])
-
-
-def _finished(
-    member: Member, workshop: Workshop, settings: plan.TrainSettings, rng: np.random.Generator
-) -> Detector:
-    network = member.calibrated()
-    if settings.int8:
-        network = with_ranges(network, workshop.mosaics(network.scaling, rng, BATCH_PIXELS))
-    return Detector(network)
+def _load_pretrained(start_from: Any) -> ConvNet | None:
+    """Return the network of a `Detector`, model file or shipped name, or None for "nothing"."""
+    if str(start_from).casefold() == "nothing":
+        return None
+    detector = start_from if isinstance(start_from, Detector) else load_model(start_from)
+    if not (isinstance(detector, Detector) and isinstance(detector.model, ConvNet)):
+        raise InputError(f"`start_from` needs a convolutional detector, and {start_from} is none")
+    return detector.model
 
 
-def _best_so_far(state: State, settings: plan.TrainSettings) -> ConvNet:
-    unrated = Member(state.trunk.network, cost=0, map50=0)
-    return (_chosen(state.front, settings) if state.front else unrated).calibrated()
+def _choose_model(front: Sequence[ConvNetIndividual], settings: plan.TrainSettings) -> int:
+    """Return the index of the most accurate network within the budget, or else of the cheapest.
+
+    The budget is `settings.max_cost` multiply-adds if that is set, and otherwise a file of 1 MB.
+    """
+    if settings.max_cost is not None:
+        fits = [individual.cost <= settings.max_cost for individual in front]
+    else:
+        all_layers = [individual.network.layers for individual in front]
+        fits = [
+            sum(layer.weights.size for layer in layers) <= _MAX_WEIGHTS for layers in all_layers
+        ]
+    return int(np.argmax(np.where(fits, [individual.map50 for individual in front], -1)))
 
 
-def _seconds_a_picture(network: ConvNet, typical: LabeledImage) -> float:
-    """What reading and scanning a picture takes on one thread."""
-    before = time.monotonic()
-    pixels = read_rgb(typical.path)
-    return time.monotonic() - before + _milliseconds(Detector(network), pixels) / 1000
+def _calibrate_int8(network: ConvNet, loader: MosaicLoader) -> ConvNet:
+    """Return `network` with the activation range of each channel, which makes it run in int8.
+
+    A range is the channel's mean peak over several training batches, with some headroom.
+    """
+    peaks: list[list[torch.Tensor]] = []
+    for _ in range(_RANGE_BATCHES):
+        outputs = activations(network.layers, loader.next_batch().images)
+        peaks.append([outputs[index].abs().amax((0, 2, 3)) for index in range(len(network.layers))])
+    ranges = [_RANGE_HEADROOM * torch.stack(p).mean(0).numpy() for p in zip(*peaks, strict=True)]
+    floors = [max(_MIN_RANGE_FRACTION * layer_ranges.max(), 1e-6) for layer_ranges in ranges]
+    return replace(network, ranges=tuple(map(np.maximum, ranges, floors)))
 
 
-def _milliseconds(detector: Detector, pixels: Any) -> float:
-    times = []
-    for _ in range(3):
-        before = time.perf_counter()
-        detector.detect(pixels, jobs=1)
-        times.append(time.perf_counter() - before)
-    return 1000 * min(times)
-
-
-def _detect_all(
-    detector: Detector, pictures: Sequence[LabeledImage], jobs: int | None
-) -> list[Detections]:
-    with open_threads(jobs) as threads:
-        return threads.map(lambda one: detector.detect(one.path, threshold=0, jobs=1), pictures)
+def _time_detection(detector: Detector, image: UInt8Array) -> float:
+    """Measure the seconds that `detector` takes for `image` on one thread, as the best of three."""
+    timer = timeit.Timer(lambda: detector.detect(image, jobs=1), timer=time.perf_counter)
+    return min(timer.repeat(repeat=3, number=1))
 
 
 def _save_front(
-    front: Sequence[Member], detectors: Sequence[Detector], folder: Path, typical: LabeledImage
-) -> list[dict[str, Any]]:
-    """Write each member's model, in place of any from before a resumption, and describe it."""
-    (folder / FRONT_FOLDER).mkdir(exist_ok=True)
-    pixels, rows = read_rgb(typical.path), []
-    for number, (member, detector) in enumerate(zip(front, detectors, strict=True), 1):
-        file = f"{FRONT_FOLDER}/{number}.safetensors"
-        save(detector, folder / file)
-        rows.append(
-            {
-                "macs": round(member.cost),
-                "milliseconds": round(_milliseconds(detector, pixels), 2),
-                "bytes": (folder / file).stat().st_size,
-                "map50": member.map50,
-                "input_size": member.network.scaling.input_size,
-                "file": file,
-            }
-        )
-    for path in (folder / FRONT_FOLDER).glob("*.safetensors"):
+    front: Sequence[ConvNetIndividual], networks: Sequence[ConvNet], out: Path, image: UInt8Array
+) -> list[FrontDetector]:
+    """Save the front's final `networks` in the run folder, time them on `image`, and list them.
+
+    The files of a longer front, from before the run was resumed, are deleted.
+    """
+    (out / _FRONT_FOLDER).mkdir(exist_ok=True)
+    rows = []
+    for number, (individual, network) in enumerate(zip(front, networks, strict=True), 1):
+        file, detector = f"{_FRONT_FOLDER}/{number}.safetensors", Detector(network)
+        save(detector, out / file)
+        milliseconds = round(1000 * _time_detection(detector, image), 2)
+        costs = round(individual.cost), milliseconds, (out / file).stat().st_size
+        rows.append(FrontDetector(*costs, individual.map50, network.scaling.input_size, file))
+    for path in (out / _FRONT_FOLDER).glob("*.safetensors"):
         if path.stem.isdecimal() and int(path.stem) > len(front):
             path.unlink()
     return rows
-
-
-def _history(state: State, epoch: float) -> dict[str, Any]:
-    evolution = state.evolution
-    odds = [] if evolution is None else evolution.adaptation.probabilities.tolist()
-    return {
-        "curve": [asdict(point) for point in state.curve],
-        "epochs": state.trunk.pixels / epoch,
-        "generations": 0 if evolution is None else evolution.generation,
-        "operators": {one.name: share for one, share in zip(OPERATORS, odds, strict=False)},
-    }

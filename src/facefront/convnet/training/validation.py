@@ -1,4 +1,4 @@
-"""Scoring a network on held-out pictures, and calibrating its confidences there."""
+"""Scoring a network on the validation images, and calibrating its confidences on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,29 +8,28 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from facefront.base.arrays import UInt8Array
-from facefront.compute.threads import ThreadGroup, shared_threads
-from facefront.convnet.inference import ConvNetFinder
-from facefront.convnet.model import BOX_CHANNELS, ConvNet, Layer, Scaling
+from facefront.compute.threads import ThreadGroup
+from facefront.convnet.model import BOX_CHANNELS, ConvNet, Scaling
 from facefront.convnet.pyramid import count_macs, resized
 from facefront.data.boxes import LabeledImage
-from facefront.detection.detections import Detections, confidence_to_score
-from facefront.detection.metrics import match, mean_average_precision
+from facefront.detection.detections import Detections, confidence_to_score, score_to_logit
+from facefront.detection.metrics import match_detections, mean_average_precision
 from facefront.detection.model import Limits
 from facefront.media.images import read_rgb
 
-LEAST_RAW_CONFIDENCE = 0.05  # of a candidate, before calibration
+OVERSAMPLING = 1.5  # images are kept this much larger than the input, for zooms and larger children
 
-_SPARE_DETAIL = 1.5  # for children whose input is larger
-_FEWEST_TO_CALIBRATE = 10  # true detections, and false ones
-_USUAL_CONFIDENCE = 0.4  # a calibrated detector has about its best F1 there
-_SLOPES = (0.5, 5.0)
+_MIN_RAW_CONFIDENCE = 0.05  # of a candidate, before calibration
+_MIN_CALIBRATION_SAMPLES = 10  # true positives, and as many false positives
+_SLOPE_RANGE = (0.5, 5.0)  # a calibration outside it is not trusted
+_DEFAULT_CONFIDENCE = 0.4  # a calibrated detector has about its best F1 there
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
-    """A trained network, with its multiply-adds for a typical picture and its validation mAP50.
+class ConvNetIndividual:
+    """A trained network, with its multiply-adds for a typical image and its validation mAP50.
 
-    Its calibrated log odds are `slope` times its own, plus `offset` (Platt scaling).
+    Its calibrated logits are `slope` times its own, plus `offset` (Platt scaling).
     """
 
     network: ConvNet
@@ -41,62 +40,64 @@ class Member:
 
     @property
     def error(self) -> float:
+        """One minus the mAP50, which the search minimizes."""
         return 1 - self.map50
 
-    def calibrated(self) -> ConvNet:
-        """The network to store: calibrated, and in half precision."""
-        classes = slice(BOX_CHANNELS, BOX_CHANNELS + len(self.network.class_names))
-
-        def scaled(head: Layer) -> Layer:
-            head = head.astype(np.float32)
-            head.weights[classes] *= self.slope
-            head.biases[classes] = self.slope * head.biases[classes] + self.offset
-            return head
-
-        layers = [scaled(layer) if layer.is_head else layer for layer in self.network.layers]
-        least = expit(self.slope * logit(LEAST_RAW_CONFIDENCE) + self.offset)
+    def calibrated_network(self) -> ConvNet:
+        """Return the network to save: in float16, with the calibration folded into its heads."""
+        class_rows = slice(BOX_CHANNELS, BOX_CHANNELS + len(self.network.class_names))
+        layers = [layer.astype(np.float32) for layer in self.network.layers]  # copies
+        for head in (layers[index] for index in self.network.heads):
+            head.weights[class_rows] *= self.slope
+            head.biases[class_rows] = self.slope * head.biases[class_rows] + self.offset
+        min_confidence = expit(self.slope * logit(_MIN_RAW_CONFIDENCE) + self.offset)
         return replace(
             self.network,
             layers=tuple(layer.astype(np.float16) for layer in layers),
-            threshold=confidence_to_score(_USUAL_CONFIDENCE),
-            least_confidence=float(np.clip(least, 1e-4, 0.02)),
+            threshold=confidence_to_score(_DEFAULT_CONFIDENCE),
+            least_confidence=float(np.clip(min_confidence, 1e-4, 0.02)),
         )
 
 
-class Validation:
-    """Holds the first of `pictures`, up to about so many `pixels` as the network sees them."""
+class ValidationSet:
+    """The first of `images`, decoded, up to about `max_pixels` at the network's input size."""
 
-    def __init__(self, pictures: Sequence[LabeledImage], scaling: Scaling, pixels: float) -> None:
-        self.typical = sorted(pictures, key=lambda one: one.width * one.height)[len(pictures) // 2]
+    def __init__(self, images: Sequence[LabeledImage], scaling: Scaling, max_pixels: float) -> None:
+        self.median_image = sorted(images, key=lambda im: im.width * im.height)[len(images) // 2]
         self._labels: list[LabeledImage] = []
-        self._pictures: list[UInt8Array] = []
-        for one in pictures:
-            scale = scaling.scale(one.height, one.width)
-            kept = min(1, _SPARE_DETAIL * scale)
-            shape = max(1, round(one.height * kept)), max(1, round(one.width * kept))
-            self._labels.append(replace(one, boxes=one.boxes * kept))
-            self._pictures.append(resized(read_rgb(one.path), *shape))
-            if (pixels := pixels - one.width * one.height * scale**2) <= 0:
+        self._images: list[UInt8Array] = []
+        for image in images:
+            input_scale = scaling.scale(image.height, image.width)
+            scale = min(1, OVERSAMPLING * input_scale)
+            shape = max(1, round(image.height * scale)), max(1, round(image.width * scale))
+            self._labels.append(replace(image, boxes=image.boxes * scale))
+            self._images.append(resized(read_rgb(image.path), *shape))
+            if (max_pixels := max_pixels - image.width * image.height * input_scale**2) <= 0:
                 break
 
     def cost(self, network: ConvNet) -> float:
-        return count_macs(network, self.typical.height, self.typical.width)
+        """Count the multiply-adds that `network` takes for the image of median size."""
+        return count_macs(network, self.median_image.height, self.median_image.width)
 
-    def rate(self, network: ConvNet, threads: ThreadGroup | None = None) -> Member:
-        finder = ConvNetFinder(replace(network, least_confidence=LEAST_RAW_CONFIDENCE))
-        threads = threads or shared_threads(1)
-        found = threads.map(lambda picture: finder.find(picture, Limits()), self._pictures)
-        map50 = mean_average_precision(self._labels, found, network.class_names)["map50"] or 0.0
-        return Member(network, self.cost(network), map50, *_platt(self._labels, found))
+    def evaluate(self, network: ConvNet, threads: ThreadGroup) -> ConvNetIndividual:
+        """Run `network` on the images, and return it with its cost, mAP50 and calibration."""
+        model = replace(network, least_confidence=_MIN_RAW_CONFIDENCE)
+        detections = threads.map(lambda image: model.predict(image, Limits()), self._images)
+        map50 = mean_average_precision(self._labels, detections, network.class_names).map50 or 0.0
+        calibration = _fit_platt_scaling(self._labels, detections)
+        return ConvNetIndividual(network, self.cost(network), map50, *calibration)
 
 
-def _platt(labels: Sequence[LabeledImage], found: Sequence[Detections]) -> tuple[float, float]:
-    """The slope and offset that turn log odds into those of an IoU of 0.5 with an object."""
-    matches = match(labels, found, np.array([0.5]), [(0, np.inf)])
-    true, false = matches.true[0, 0], matches.false[0, 0]
-    if min(true.sum(), false.sum()) < _FEWEST_TO_CALIBRATE:
+def _fit_platt_scaling(
+    labels: Sequence[LabeledImage], detections: Sequence[Detections]
+) -> tuple[float, float]:
+    """Fit the slope and offset that turn logits into those of being a true positive at IoU 0.5.
+
+    Returns (1, 0), which changes nothing, if detections are too few or the fit is implausible.
+    """
+    scores, is_true = match_detections(labels, detections).scored_detections()
+    if min(is_true.sum(), (~is_true).sum()) < _MIN_CALIBRATION_SAMPLES:
         return 1.0, 0.0
-    odds = np.log(np.expm1(matches.scores[true | false]))
-    fit = LogisticRegression().fit(odds[:, None], true[true | false])
+    fit = LogisticRegression().fit(score_to_logit(scores)[:, None], is_true)
     slope, offset = float(fit.coef_[0, 0]), float(fit.intercept_[0])
-    return (slope, offset) if _SLOPES[0] <= slope <= _SLOPES[1] else (1.0, 0.0)
+    return (slope, offset) if _SLOPE_RANGE[0] <= slope <= _SLOPE_RANGE[1] else (1.0, 0.0)
