@@ -10,38 +10,42 @@ FALSE_DETECTIONS = (10, 31, 95)
 
 
 def read_scenes(data):
-    """Each scene's pixels, and its true boxes, by name."""
+    """Return each image's pixels, and its true boxes, by file name."""
     boxes = read_data(data / "cmu_mit" / "faces.csv").boxes_by_picture()
-    pictures = {path.name: read_gray(path) for path in boxes}
-    return pictures, {path.name: faces for path, faces in boxes.items()}
+    images = {path.name: read_gray(path) for path in boxes}
+    return images, {path.name: faces for path, faces in boxes.items()}
 
 
-def judge(found, truth):
-    """Each detection's score, and whether it is the best to claim a face.
+def match_detections(detections, truth):
+    """Return each detection's score, and whether it is the best one to match a face.
 
-    Detectors frame faces differently, so overlap is no fair rule. A detection claims the nearest
-    free face that holds its centre, if it is 0.5 to 2.5 times as wide.
+    Detectors frame faces differently, so overlap is no fair rule. A detection matches the nearest
+    free face that holds its center, if it is 0.5 to 2.5 times as wide.
     """
-    scores, claims = [], []
-    for file, rows in found.items():
+    scores, matches = [], []
+    for file, rows in detections.items():
         faces, free = truth[file], np.ones(len(truth[file]), bool)
         for row in rows[np.argsort(-rows[:, 4], kind="stable")]:
-            apart, ratios = (
+            offsets, ratios = (
                 np.abs(box_centers(faces) - box_centers(row[None, :4])),
                 row[2] / faces[:, 2],
             )
             fits = (
-                free & (apart <= faces[:, 2:] / 2).all(axis=1) & (ratios >= 0.5) & (ratios <= 2.5)
+                free & (offsets <= faces[:, 2:] / 2).all(axis=1) & (ratios >= 0.5) & (ratios <= 2.5)
             )
             if fits.any():
-                free[np.where(fits, np.hypot(*apart.T), np.inf).argmin()] = False
+                free[np.where(fits, np.hypot(*offsets.T), np.inf).argmin()] = False
             scores.append(row[4])
-            claims.append(fits.any())
-    return np.array(scores), np.array(claims)
+            matches.append(fits.any())
+    return np.array(scores), np.array(matches)
 
 
-def recalls(found, truth):
-    scores, claims = judge(found, truth)
-    false = np.append(np.sort(scores[~claims])[::-1], np.full(max(FALSE_DETECTIONS) + 1, -1))
+def recalls(detections, truth):
+    """Return the recall, as text, at each number of false detections in `FALSE_DETECTIONS`."""
+    scores, matches = match_detections(detections, truth)
+    false = np.append(np.sort(scores[~matches])[::-1], np.full(max(FALSE_DETECTIONS) + 1, -1))
     faces = sum(map(len, truth.values()))
-    return [f"{np.sum(scores[claims] > false[k]) / faces:.1%}" for k in FALSE_DETECTIONS]
+    return [f"{np.sum(scores[matches] > false[k]) / faces:.1%}" for k in FALSE_DETECTIONS]
+
+
+judge = match_detections  # TEMP-ALIAS

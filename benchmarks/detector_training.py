@@ -21,9 +21,9 @@ COUNT = 300
 
 def write_sample(data, folder):
     rng, lfw = np.random.default_rng(0), read_data(data.resolve() / "lfw" / "train.csv")
-    one_a_person = np.unique(lfw.column("person"), return_index=True)[1]
+    one_per_person = np.unique(lfw.column("person"), return_index=True)[1]
     header = ["file", *(f"{name}_{axis}" for name in lfw.landmark_names for axis in "xy")]
-    chosen = rng.choice(one_a_person, COUNT, replace=False)
+    chosen = rng.choice(one_per_person, COUNT, replace=False)
     rows = [[str(lfw.files[row]), *lfw.landmarks[row].ravel().tolist()] for row in chosen]
     write_csv(folder / "faces.csv", header, rows)
     (folder / "backgrounds").mkdir()
@@ -41,8 +41,8 @@ def main():
         _, peak = run_measured(command)
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         detector = load(folder / "run")
-    pictures, truth = read_scenes(data)
-    found = run_ours("", detector, pictures).found
+    images, truth = read_scenes(data)
+    detections = run_ours("", detector, images).detections
     header = [
         "Processor minutes",
         "Peak GB",
@@ -51,9 +51,9 @@ def main():
     row = [
         f"{(usage.ru_utime + usage.ru_stime) / 60:.1f}",
         f"{peak / 1e9:.1f}",
-        *recalls(found, truth),
+        *recalls(detections, truth),
     ]
-    write_table("results/cascade.md", "few", header, [row])
+    write_table("guide/cascade.md", "few", header, [row])
 
 
 if __name__ == "__main__":

@@ -26,19 +26,19 @@ def compile_c(source):
     return ctypes.CDLL(library)
 
 
-def detect(library, picture, threshold=0.0, capacity=1000, candidates=None):
+def detect(library, image, threshold=0.0, capacity=1000, candidates=None):
     """Call the C on a misaligned, dirty workspace, and check that it stays inside its memory."""
-    height, width = picture.shape
+    height, width = image.shape
     library.facefront_workspace_size.restype = ctypes.c_size_t
-    room = ctypes.c_size_t(4 * picture.size if candidates is None else candidates)
-    size = library.facefront_workspace_size(width, height, room)
+    max_candidates = ctypes.c_size_t(4 * image.size if candidates is None else candidates)
+    size = library.facefront_workspace_size(width, height, max_candidates)
     workspace = np.full(size + 64, GUARD, np.uint8)
     boxes = np.full((capacity + 1, 5), -1, np.float32)
     count = library.facefront_detect(
-        ctypes.c_void_p(picture.ctypes.data),
+        ctypes.c_void_p(image.ctypes.data),
         width,
         height,
-        ctypes.c_ssize_t(picture.strides[0]),
+        ctypes.c_ssize_t(image.strides[0]),
         ctypes.c_float(threshold),
         ctypes.c_void_p(workspace[3:].ctypes.data),
         ctypes.c_size_t(size),
@@ -71,11 +71,11 @@ def random_cascade(height, width):
     return Cascade(height, width, (stage(0), stage(5)), verifier, symmetric=True, threshold=0.7)
 
 
-def assert_finds_the_same(library, detector, picture, threshold=0.0):
-    boxes, scores = detector.detect(picture, threshold=threshold)
-    count, found = detect(library, picture, threshold)
+def assert_finds_the_same(library, detector, image, threshold=0.0):
+    boxes, scores = detector.detect(image, threshold=threshold)
+    count, c_boxes = detect(library, image, threshold)
     assert count == len(boxes) > 0
-    np.testing.assert_allclose(found, np.column_stack([boxes, scores]), atol=0.02, rtol=0.002)
+    np.testing.assert_allclose(c_boxes, np.column_stack([boxes, scores]), atol=0.02, rtol=0.002)
 
 
 @pytest.fixture(scope="module")
@@ -92,39 +92,41 @@ def library(detector, tmp_path_factory):
 
 @pytest.mark.parametrize(("height", "width"), [(91, 120), (40, 33), (200, 12)])
 def test_a_cascade_finds_the_same_boxes(detector, library, height, width):
-    picture = data.camera()[100 : 100 + height, 200 : 200 + width]  # with a stride of 512
-    assert_finds_the_same(library, detector, picture)
+    image = data.camera()[100 : 100 + height, 200 : 200 + width]  # with a stride of 512
+    assert_finds_the_same(library, detector, image)
 
 
 def test_threshold_capacity_and_workspace_are_respected(library):
-    picture = data.camera()[100:200, 200:300]
-    count, everything = detect(library, picture)
-    assert detect(library, picture, threshold=everything[4:6, 4].mean())[0] == 5
-    counted, best = detect(library, picture, capacity=2)
+    image = data.camera()[100:200, 200:300]
+    count, everything = detect(library, image)
+    assert detect(library, image, threshold=everything[4:6, 4].mean())[0] == 5
+    counted, best = detect(library, image, capacity=2)
     assert counted == count
     np.testing.assert_array_equal(best, everything[:2])
-    assert detect(library, picture, candidates=3)[0] == -1
-    assert detect(library, picture[:5])[0] == 0
+    assert detect(library, image, candidates=3)[0] == -1
+    assert detect(library, image[:5])[0] == 0
     assert ctypes.c_float.in_dll(library, "facefront_default_threshold").value == np.float32(0.7)
 
 
+@pytest.mark.slow
 def test_the_shipped_detector_finds_the_astronaut(run, tmp_path):
     assert run("export", "cascade", "--to", "c", "--out", tmp_path / "faces.c").status == 0
-    detector, picture = Detector.named("cascade"), to_gray(data.astronaut())
-    assert_finds_the_same(compile_c(tmp_path / "faces.c"), detector, picture, detector.threshold)
+    detector, image = Detector.named("cascade"), to_gray(data.astronaut())
+    assert_finds_the_same(compile_c(tmp_path / "faces.c"), detector, image, detector.threshold)
 
 
-def evolved(run, folder, X, y):
+def evolve_network(run, folder, X, y):
     np.savez(folder / "data.npz", X=X, y=y)
     budget = ["--generations", 1, "--population", 2, "--iterations", 10]
     assert run("evolve", folder / "data.npz", "--out", folder / "run", *budget).status == 0
     return folder / "run"
 
 
-def test_a_network_of_pictures_scores_windows_and_finds_boxes(run, tmp_path):
+@pytest.mark.slow
+def test_a_network_of_images_scores_windows_and_finds_boxes(run, tmp_path):
     X = np.ascontiguousarray(data.lfw_subset()[:, 1::2, 3:-2:2] * 255, np.uint8)
     X[-1] = 7
-    model = evolved(run, tmp_path, X, np.repeat(["face", "other"], 100))
+    model = evolve_network(run, tmp_path, X, np.repeat(["face", "other"], 100))
     export = ["export", model, "--to", "c", "--out", tmp_path / "network.c"]
     assert "--positive" in run(*export).err
     assert run(*export, "--positive", "face").status == 0
@@ -137,9 +139,10 @@ def test_a_network_of_pictures_scores_windows_and_finds_boxes(run, tmp_path):
     assert_finds_the_same(library, detector, data.camera()[60:200:2, 150:300:2].copy())
 
 
+@pytest.mark.slow
 def test_a_network_of_a_table_scores_rows(run, tmp_path):
     X = np.random.default_rng(0).normal([0, 1e6, -3], [1, 50, 1e-3], size=(200, 3))
-    model = evolved(run, tmp_path, X, X[:, 1] > 1e6)
+    model = evolve_network(run, tmp_path, X, X[:, 1] > 1e6)
     result = run("export", model, "--to", "c", "--out", tmp_path / "network.c")
     assert "Over 0 means 'True'" in result.err
     library = compile_c(tmp_path / "network.c")

@@ -18,8 +18,8 @@ QUICK = ["--effort", "0.03", "--generations", "1"]
 def street(rng, signals):
     """Clutter of bars and discs, with traffic signals: three lamps on a bar, 2.25 times as tall."""
     ground = ndimage.gaussian_filter(rng.normal(130, 300, (130, 180)), 5)
-    picture = Image.fromarray(ground.clip(0, 255).astype(np.uint8))
-    pen, boxes = ImageDraw.Draw(picture), []
+    image = Image.fromarray(ground.clip(0, 255).astype(np.uint8))
+    pen, boxes = ImageDraw.Draw(image), []
     for _ in range(14):
         x, y, width, height = rng.uniform((0, 0, 5, 5), (170, 120, 30, 45))
         shape = pen.ellipse if rng.random() < 0.5 else pen.rectangle
@@ -32,7 +32,7 @@ def street(rng, signals):
         for down, radius in width * np.array([[0.45, 0.34], [1.13, 0.16], [1.8, 0.34]]):
             pen.circle((x + width / 2, y + down), radius, fill=int(rng.integers(160, 256)))
         boxes.append([x, y, width, height])
-    noisy = np.asarray(picture) + rng.normal(0, 4, ground.shape)
+    noisy = np.asarray(image) + rng.normal(0, 4, ground.shape)
     return noisy.clip(0, 255).astype(np.uint8), np.reshape(boxes, (-1, 4))
 
 
@@ -40,8 +40,8 @@ def street(rng, signals):
 def boxed(tmp_path_factory):
     folder, rng, lines = tmp_path_factory.mktemp("streets"), np.random.default_rng(0), []
     for number in range(64):
-        picture, boxes = street(rng, signals=number % 3)
-        Image.fromarray(picture).save(folder / f"{number}.png")
+        image, boxes = street(rng, signals=number % 3)
+        Image.fromarray(image).save(folder / f"{number}.png")
         lines += [f"{number}.png,{','.join(map(str, box))}" for box in boxes] or [
             f"{number}.png,,,,"
         ]
@@ -60,7 +60,8 @@ def trained(boxed):
     return out
 
 
-def test_a_detector_of_tall_objects_finds_them_in_new_pictures(trained):
+@pytest.mark.slow
+def test_a_detector_of_tall_objects_finds_them_in_new_images(trained):
     summary = json.loads((trained / "summary.json").read_text())
     assert summary["window"] == {"width": 14, "height": 30}
     assert summary["stages"][0]["pass_rate"] < 0.2
@@ -74,13 +75,14 @@ def test_a_detector_of_tall_objects_finds_them_in_new_pictures(trained):
     assert (~found).sum() <= 3
 
 
+@pytest.mark.slow
 def test_python_evaluates_it_exports_it_and_tracks_with_it(boxed, trained, film, tmp_path):
     detector = load(trained)
     assert evaluate(detector, boxed)["recall"] > 0.9
     export(detector, "c", tmp_path / "signals.c", prefix="signals")
     assert "signals_detect" in (tmp_path / "signals.h").read_text()
-    picture, boxes = street(np.random.default_rng(1), signals=2)
-    frames = [np.dstack([np.roll(picture, step, axis=1)] * 3) for step in range(6)]
+    image, boxes = street(np.random.default_rng(1), signals=2)
+    frames = [np.dstack([np.roll(image, step, axis=1)] * 3) for step in range(6)]
     followed = detector.tracker().follow(film(tmp_path / "clip.mp4", frames))
     on_signals = [
         found.tracks[match_boxes(found.boxes, boxes + np.array([step, 0, 0, 0]), 0.6)]
@@ -91,7 +93,8 @@ def test_python_evaluates_it_exports_it_and_tracks_with_it(boxed, trained, film,
     assert frames_of_each.min() >= 4  # so brief a training blinks, and a track outlasts that
 
 
-def test_a_training_killed_again_and_again_ends_as_on_other_jobs_undisturbed(run, boxed, trained):
+@pytest.mark.slow
+def test_a_training_killed_three_times_gives_the_same_model_as_on_two_jobs(run, boxed, trained):
     out = boxed.with_name("killed")
     arguments = ["train-detector", "--positives", boxed, "--out", out, *QUICK, "--resume"]
     moments = [f"checkpoint.safetensors:{write}" for write in (3, 4)] + ["summary.json:1"]
@@ -99,8 +102,8 @@ def test_a_training_killed_again_and_again_ends_as_on_other_jobs_undisturbed(run
     statuses = subprocess.check_output([*killer, ",".join(moments), *arguments, "--jobs", "1"])
     assert statuses.split() == [b"-9"] * len(moments)
     assert run(*arguments, "--jobs", "1").status == 0
-    picture, _ = street(np.random.default_rng(2), signals=2)
-    expected, resumed = (load(folder).detect(picture, threshold=0) for folder in (trained, out))
+    image, _ = street(np.random.default_rng(2), signals=2)
+    expected, resumed = (load(folder).detect(image, threshold=0) for folder in (trained, out))
     np.testing.assert_array_equal(resumed.scores, expected.scores)
     np.testing.assert_array_equal(resumed.boxes, expected.boxes)
 
@@ -110,8 +113,8 @@ def crops(tmp_path):
     (tmp_path / "crops").mkdir()
     rng = np.random.default_rng(0)
     for number in range(8):
-        picture, ((x, y, width, height),) = street(rng, signals=1)
-        crop = Image.fromarray(picture).crop((x, y, x + width, y + height))
+        image, ((x, y, width, height),) = street(rng, signals=1)
+        crop = Image.fromarray(image).crop((x, y, x + width, y + height))
         crop.save(tmp_path / "crops" / f"{number}.png")
     return tmp_path / "crops"
 
@@ -124,8 +127,8 @@ def test_crops_need_backgrounds(run, crops, tmp_path):
 
 def test_one_small_background_stops_and_says_how_many_negatives_it_gave(run, crops, tmp_path):
     (tmp_path / "backgrounds").mkdir()
-    picture, _ = street(np.random.default_rng(0), signals=0)
-    Image.fromarray(picture[:28, :66]).save(tmp_path / "backgrounds" / "only.png")
+    image, _ = street(np.random.default_rng(0), signals=0)
+    Image.fromarray(image[:28, :66]).save(tmp_path / "backgrounds" / "only.png")
     options = ["--backgrounds", tmp_path / "backgrounds", "--effort", "0.167"]
     result = run("train-detector", "--positives", crops, "--out", tmp_path / "run", *options)
     assert result.status == 1

@@ -1,1 +1,1 @@
-"""The first paper's windows, scanned by a cascade of networks."""
+"""Sliding-window detectors, after Wiegand, Igel and Handmann: a cascade, and a single network."""

@@ -1,221 +1,190 @@
-"""Choosing where to look in a frame of video, by cues that cost far less than a scan.
+"""Choosing which parts of a video frame to scan, from cues that cost far less than a scan.
 
-Each level of the pyramid is divided into spots, half a window apart. A spot is scanned if an
-object was seen there lately, or if it has contrast and has changed enough since its last scan.
-Change adds up, so whatever creeps into view is noticed too. Odd and even levels take turns to
-follow it up, since an object shows in two neighbouring levels.
+Each pyramid level is divided into *zones* of half a window's width and height. A zone is scanned
+if an object was seen there recently, or if it has contrast and enough of it has changed since its
+last scan. Change adds up, so an object that creeps into view is noticed too. Odd and even levels
+take turns to follow up on change, since an object shows in two neighboring levels.
 """
 
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import (
-    BoolArray,
-    Float32Array,
-    Float64Array,
-    Int32Array,
-    Int64Array,
-    UInt8Array,
-)
-from facefront.cascade.grid import EVERYWHERE
-from facefront.cascade.pyramid import SCALE_STEP
+from facefront.base.arrays import BoolArray, Float32Array, Float64Array, Int32Array, UInt8Array
+from facefront.cascade.pyramid import SCALE_STEP, WHOLE_IMAGE
 from facefront.compute.jit import inline, kernel
+from facefront.detection.frame_changes import CELL_SIZE, ChangeDetector, FrameChange
 
-CELL = 4  # cues are read from means of so many pixels squared, which quiets a sensor's noise
-CHANGE = 12  # grey levels by which a cell must move to count
-CHANGED_SHARE = 1 / 3  # of a window's cells
-CUT = 1 / 3  # of all cells: so many more change at a cut than in the frame before
-LEAST_CONTRAST = 5.0  # the standard deviation of a window's cells, in grey levels
-MEMORY = 5  # frames
-DRIFT, GROWTH = 0.2, 1.4  # how far from an object to look for it: in its widths, and in scale
-
-
-class _Cues(NamedTuple):
-    settled: Int32Array  # each cell's brightness when it last changed
-    changes: Int32Array  # a summed-area table of the cells that changed in the latest frame
-    unscanned: Float32Array  # for each spot of each level, the share that changed since its scan
+MIN_CHANGED_FRACTION = 1 / 3  # of the cells in a window
+MIN_CONTRAST = 5.0  # the standard deviation of a window's cell means, in gray levels
+BOX_MEMORY = 5  # frames for which a box's surroundings are rescanned
+MAX_SHIFT = 0.2  # how far from a recent box to look, in window sizes
+MAX_SCALE_CHANGE = 1.4  # how much larger or smaller than a recent box to look
 
 
 class Attention:
-    """Follows one stream of frames. Every `interval`-th is scanned whole, and so is a cut."""
+    """Selects the regions to scan in each frame of one video, for a (height, width) window."""
 
-    def __init__(self, window: tuple[int, int], interval: int) -> None:
-        self._window, self._interval = window, interval
-        self._seen = deque([np.empty((0, 4))], MEMORY)
-        self._start((0, 0))
+    def __init__(self, window: tuple[int, int], full_scan_every: int) -> None:
+        self._window, self._full_scan_every = window, full_scan_every
+        self._change_detector = ChangeDetector()
+        self._recent_boxes = deque([np.empty((0, 4))], BOX_MEMORY)
+        self._frame_index = -1
+        # For each zone of each level, the fraction of its window that changed since its last scan.
+        self._pending = np.empty(0, np.float32)
 
-    def areas(self, frame: UInt8Array) -> Float64Array:
-        """Where to scan this frame, in the terms of `tiles_over`."""
-        if self._interval == 1:
-            return EVERYWHERE
-        if frame.shape != self._shape:
-            self._start(frame.shape)
-        cues, number = self._cues, self._frames
-        self._frames += 1
-        # All of a first frame is new, which says nothing of how much usually changes.
-        changed_before = cues.changes[-1, -1] if number > 1 else 0
-        _note_changes(frame, cues.settled, cues.changes)
-        is_cut = cues.changes[-1, -1] - changed_before > CUT * cues.settled.size
-        if is_cut or number % self._interval == 0:
-            cues.unscanned[:] = 0
-            return EVERYWHERE
-        chosen = _choose(*cues, np.concatenate(self._seen), *self._window, number % 2)
-        return np.array(chosen).reshape(-1, 6)
+    def select_regions(self, frame: UInt8Array) -> Float64Array:
+        """Return the regions of the next gray frame to scan, in the form that `make_tiles` takes.
 
-    def remember(self, boxes: Float64Array) -> None:
-        """Note what was found in the latest frame, or nearly found."""
-        self._seen.append(boxes)
+        That is the whole frame at a scene cut, and once in `full_scan_every` frames.
+        """
+        if self._full_scan_every == 1:
+            return WHOLE_IMAGE
+        change = self._change_detector.update(frame)
+        self._frame_index += 1
+        if change.is_cut or self._frame_index % self._full_scan_every == 0:
+            grids = _zone_grids(change.cells.shape, self._window)
+            self._pending = np.zeros(sum(rows * columns for rows, columns in grids), np.float32)
+            return WHOLE_IMAGE
+        boxes, parity = np.concatenate(self._recent_boxes), self._frame_index % 2
+        regions = _select_regions(change, self._pending, boxes, self._window, parity)
+        return np.array(regions).reshape(-1, 6)
 
-    def _start(self, shape: tuple[int, ...]) -> None:
-        self._shape, self._frames = shape, 0
-        rows, columns = shape[0] // CELL, shape[1] // CELL
-        spots = sum(down * across for down, across in _grids(rows, columns, *self._window))
-        self._cues = _Cues(
-            np.zeros((rows, columns), np.int32),
-            np.zeros((rows + 1, columns + 1), np.int32),
-            np.zeros(spots, np.float32),
-        )
+    def remember_boxes(self, boxes: Float64Array) -> None:
+        """Record the (n, 4) boxes of the latest frame, so that the next frames look there again."""
+        self._recent_boxes.append(boxes)
 
 
 @kernel
-def _grids(cell_rows: int, cell_columns: int, height: int, width: int) -> list[tuple[int, int]]:
-    """The rows and columns of spots in each level."""
-    down, across = (cell_rows + 1) * CELL / height, (cell_columns + 1) * CELL / width  # windows
+def _zone_grids(cells_shape: tuple[int, ...], window: tuple[int, int]) -> list[tuple[int, int]]:
+    """Return the (rows, columns) of half-window zones in each pyramid level of a frame."""
+    windows_down = (cells_shape[0] + 1) * CELL_SIZE / window[0]
+    windows_across = (cells_shape[1] + 1) * CELL_SIZE / window[1]
     grids = []
-    while min(down, across) >= 1:
-        grids.append((int(np.ceil(2 * down)), int(np.ceil(2 * across))))
-        down, across = down / SCALE_STEP, across / SCALE_STEP
+    while min(windows_down, windows_across) >= 1:
+        grids.append((int(np.ceil(2 * windows_down)), int(np.ceil(2 * windows_across))))
+        windows_down, windows_across = windows_down / SCALE_STEP, windows_across / SCALE_STEP
     return grids
 
 
 @kernel
-def _note_changes(frame: UInt8Array, settled: Int32Array, changes: Int32Array) -> None:
-    rows, columns = settled.shape
-    upright, moved = np.empty(columns * CELL, np.int32), np.empty(columns, np.int32)
-    for row in range(rows):
-        upright[:] = 0
-        for y in range(row * CELL, (row + 1) * CELL):
-            pixels = frame[y]
-            for x in range(len(upright)):
-                upright[x] += pixels[x]
-        cells = settled[row]
-        for column in range(columns):  # apart from the running sum, so that it is vectorised
-            brightness = 0
-            for x in range(CELL):
-                brightness += upright[np.uint64(column * CELL + x)]
-            brightness //= CELL * CELL
-            moved[column] = abs(brightness - cells[column]) > CHANGE
-            cells[column] = brightness if moved[column] else cells[column]
-        along_row = 0
-        for column in range(columns):
-            along_row += moved[column]
-            changes[row + 1, column + 1] = changes[row, column + 1] + along_row
-
-
-@kernel
-def _choose(
-    settled: Int32Array,
-    changes: Int32Array,
-    unscanned: Float32Array,
-    seen: Float64Array,
-    height: int,
-    width: int,
-    turn: int,
+def _select_regions(
+    change: FrameChange,
+    pending: Float32Array,
+    boxes: Float64Array,
+    window: tuple[int, int],
+    parity: int,
 ) -> Sequence[Sequence[float]]:
-    areas, first = [], 0
-    for level, (rows, columns) in enumerate(_grids(len(settled), settled.shape[1], height, width)):
-        step_y, step_x = height * SCALE_STEP**level / 2, width * SCALE_STEP**level / 2
-        down = _cells_around(rows, step_y, settled.shape[0])
-        across = _cells_around(columns, step_x, settled.shape[1])
-        changed = unscanned[first : first + rows * columns].reshape(rows, columns)
+    """List the regions to scan: those near recent `boxes`, and those that have changed enough.
+
+    `pending` holds each zone's unscanned change, and is updated in place. Only the pyramid levels
+    of the given `parity` (0 or 1) follow up on change in this frame.
+    """
+    integral = _integral_image(change.changed)
+    regions, first = [], 0
+    for level, (rows, columns) in enumerate(_zone_grids(change.cells.shape, window)):
+        step_y, step_x = window[0] * SCALE_STEP**level / 2, window[1] * SCALE_STEP**level / 2
+        zones = pending[first : first + rows * columns].reshape(rows, columns)
         first += rows * columns
-        wanted = _stirring(settled, changes, changed, down, across, level % 2 == turn)
-        _mark_around(seen, wanted, step_y, step_x)
-        for top, bottom, left, right in _cover(wanted):
-            changed[top:bottom, left:right] = 0
-            size = 2 * step_x
-            areas.append((left * step_x, top * step_y, right * step_x, bottom * step_y, size, size))
-    return areas
+        mask = _mark_changed(change.cells, integral, zones, (step_y, step_x), level % 2 == parity)
+        _mark_near_boxes(boxes, mask, step_y, step_x)
+        for top, bottom, left, right in _cover_with_rectangles(mask):
+            zones[top:bottom, left:right] = 0
+            bounds = left * step_x, top * step_y, right * step_x, bottom * step_y
+            regions.append((*bounds, 2 * step_x, 2 * step_x))
+    return regions
 
 
 @kernel
-def _cells_around(spots: int, step: float, cells: int) -> Int64Array:
-    """Along one side, the range of cells of the window in the middle of each spot."""
-    ranges = np.empty((spots, 2), np.int64)
-    for spot in range(spots):
-        first, last = int((spot - 0.5) * step / CELL), int((spot + 1.5) * step / CELL)
-        ranges[spot, 0], ranges[spot, 1] = min(max(first, 0), cells - 1), min(last + 1, cells)
-    return ranges
+def _integral_image(mask: BoolArray) -> Int32Array:
+    """Return the summed-area table of a mask, with a leading row and column of zeros."""
+    integral = np.zeros((mask.shape[0] + 1, mask.shape[1] + 1), np.int32)
+    for row in range(mask.shape[0]):
+        row_sum = 0
+        for column in range(mask.shape[1]):
+            row_sum += mask[row, column]
+            integral[row + 1, column + 1] = integral[row, column + 1] + row_sum
+    return integral
 
 
 @kernel
-def _stirring(
-    settled: Int32Array,
-    changes: Int32Array,
-    changed: Float32Array,
-    down: Int64Array,
-    across: Int64Array,
-    has_turn: bool,
+def _mark_changed(
+    cells: UInt8Array,
+    integral: Int32Array,
+    pending: Float32Array,
+    step: tuple[float, float],
+    is_due: bool,
 ) -> BoolArray:
-    """Add this frame's change to each spot's, and tell which have enough of it and of contrast."""
-    wanted = np.zeros(changed.shape, np.bool_)
-    for row in range(len(down)):
-        top, bottom = down[row, 0], down[row, 1]
-        for column in range(len(across)):
-            left, right = across[column, 0], across[column, 1]
-            count = changes[bottom, right] - changes[bottom, left]
-            count -= changes[top, right] - changes[top, left]
+    """Add this frame's change to one level's `pending`, and return the mask of zones to scan.
+
+    `cells` are the frame's cell means, `integral` is the summed-area table of its changed cells,
+    and `step` is a zone's (height, width) in pixels. Unless `is_due`, the mask is empty.
+    """
+    mask = np.zeros(pending.shape, np.bool_)
+    n_columns = pending.shape[1]
+    column_ranges = [_cell_range(zone, step[1], cells.shape[1]) for zone in range(n_columns)]
+    for row in range(len(mask)):
+        top, bottom = _cell_range(row, step[0], cells.shape[0])
+        for column, (left, right) in enumerate(column_ranges):
+            count = integral[bottom, right] - integral[bottom, left]
+            count -= integral[top, right] - integral[top, left]
             if count > 0:
-                changed[row, column] += count / ((bottom - top) * (right - left))
-            if has_turn and changed[row, column] >= CHANGED_SHARE:
-                wanted[row, column] = _deviation(settled[top:bottom, left:right]) >= LEAST_CONTRAST
-                changed[row, column] = 0
-    return wanted
+                pending[row, column] += count / ((bottom - top) * (right - left))
+            if is_due and pending[row, column] >= MIN_CHANGED_FRACTION:
+                mask[row, column] = _estimate_std(cells[top:bottom, left:right]) >= MIN_CONTRAST
+                pending[row, column] = 0
+    return mask
 
 
 @inline
-def _deviation(cells: Int32Array) -> float:
-    """The standard deviation of a few dozen of the cells."""
+def _cell_range(zone: int, step: float, n_cells: int) -> tuple[int, int]:
+    """Return the range of cells, along one axis, under a window centered on a `step`-pixel zone."""
+    first, last = int((zone - 0.5) * step / CELL_SIZE), int((zone + 1.5) * step / CELL_SIZE)
+    return min(max(first, 0), n_cells - 1), min(last + 1, n_cells)
+
+
+@inline
+def _estimate_std(cells: UInt8Array) -> float:
+    """Estimate the standard deviation of a 2-D array from at most 8x8 of its values."""
     count = total = squares = 0
     for row in range(0, cells.shape[0], cells.shape[0] // 8 + 1):
         for column in range(0, cells.shape[1], cells.shape[1] // 8 + 1):
-            cell = cells[row, column]
-            count, total, squares = count + 1, total + cell, squares + cell * cell
+            value = np.int64(cells[row, column]).item()
+            count, total, squares = count + 1, total + value, squares + value * value
     return float(np.sqrt(count * squares - total * total) / count)
 
 
 @kernel
-def _mark_around(boxes: Float64Array, wanted: BoolArray, step_y: float, step_x: float) -> None:
+def _mark_near_boxes(boxes: Float64Array, mask: BoolArray, step_y: float, step_x: float) -> None:
+    """Set `mask` for the zones around each box that has about the size of this level's window."""
     for x, y, width, height in boxes:
         size = np.sqrt(width * height / (4 * step_x * step_y))  # in this level's windows
-        if 1 / GROWTH <= size <= GROWTH:
-            row, column, reach = (y + height / 2) / step_y, (x + width / 2) / step_x, 2 * DRIFT
-            top, left = max(int(row - reach), 0), max(int(column - reach), 0)
-            wanted[top : int(row + reach) + 1, left : int(column + reach) + 1] = True
+        if 1 / MAX_SCALE_CHANGE <= size <= MAX_SCALE_CHANGE:
+            row, column, radius = (y + height / 2) / step_y, (x + width / 2) / step_x, 2 * MAX_SHIFT
+            top, left = max(int(row - radius), 0), max(int(column - radius), 0)
+            mask[top : int(row + radius) + 1, left : int(column + radius) + 1] = True
 
 
 @kernel
-def _cover(wanted: BoolArray) -> list[tuple[int, int, int, int]]:
-    """A few rectangles, as (top, bottom, left, right), since each costs a border to scan."""
+def _cover_with_rectangles(mask: BoolArray) -> list[tuple[int, int, int, int]]:
+    """Cover a mask with a few (top, bottom, left, right) rectangles, since each costs a border."""
     rectangles = []
-    for top, bottom in _runs(wanted):
-        for left, right in _runs(wanted[top:bottom].T):
-            for start, end in _runs(wanted[top:bottom, left:right]):
+    for top, bottom in _nonempty_row_ranges(mask):
+        for left, right in _nonempty_row_ranges(mask[top:bottom].T):
+            for start, end in _nonempty_row_ranges(mask[top:bottom, left:right]):
                 rectangles.append((top + start, top + end, left, right))
     return rectangles
 
 
 @kernel
-def _runs(wanted: BoolArray) -> list[tuple[int, int]]:
-    """The stretches of rows that want anything. Two that are one row apart are joined."""
-    runs = [(0, 0)][:0]
-    for row in range(len(wanted)):
-        for is_wanted in wanted[row]:
-            if is_wanted:
-                start = runs.pop()[0] if runs and row - runs[-1][1] <= 1 else row
-                runs.append((start, row + 1))
+def _nonempty_row_ranges(mask: BoolArray) -> list[tuple[int, int]]:
+    """Return the (start, end) of each run of rows with a True value, bridging gaps of one row."""
+    ranges = [(0, 0)][:0]  # an empty list that Numba knows the type of
+    for row in range(len(mask)):
+        for is_set in mask[row]:
+            if is_set:
+                start = ranges.pop()[0] if ranges and row - ranges[-1][1] <= 1 else row
+                ranges.append((start, row + 1))
                 break
-    return runs
+    return ranges

@@ -1,15 +1,15 @@
-"""The cascade, and a single network that scans pictures, as C."""
+"""Generating C source for a cascade, and for a single network that scans images."""
 
 import numpy as np
 
-from facefront.cascade import contrast, grid, pyramid, views
-from facefront.cascade import finder as search
-from facefront.cascade import single_network as single
+from facefront.cascade import inference, pyramid, scan, suppression
 from facefront.cascade.model import VERIFIER_CONTEXT, Cascade, SingleNetwork, Verifier
+from facefront.cascade.single_network import MIN_GRAY_RANGE, VOTING_RADIUS
+from facefront.cascade.verifier import MAX_BOX_DELTA, STD_FLOOR
 from facefront.codegen.c_source import Program, array, defines, literal, part, structs
 from facefront.network.c_export import network_arrays, window_normalizing
 
-_CONVOLUTION = """\
+_CONVOLUTION_STRUCT = """\
 typedef struct {
     int height, width, channels, filters, stride, input_width, output_height, output_width;
     const float *weights, *bias;
@@ -18,71 +18,73 @@ typedef struct {
 
 
 def cascade_source(cascade: Cascade) -> Program:
-    """C that finds the boxes that `Finder` does, to within rounding."""
+    """Generate C that finds the same boxes as the cascade, to within rounding."""
     constants = {
         "SYMMETRIC": int(cascade.symmetric),
-        "RADIUS": contrast.RADIUS,
-        "DEVIATION_FLOOR": contrast.DEVIATION_FLOOR,
+        "RADIUS": scan.RADIUS,
+        "DEVIATION_FLOOR": scan.DEVIATION_FLOOR,
         "VERIFIER_CONTEXT": VERIFIER_CONTEXT,
-        "SPREAD_FLOOR": views.SPREAD_FLOOR,
-        "SAME_CANDIDATE": search.SAME_CANDIDATE,
-        "WORTH_A_SECOND_LOOK": search.WORTH_A_SECOND_LOOK,
-        "LARGEST_CORRECTION": search.LARGEST_CORRECTION,
+        "STD_FLOOR": STD_FLOOR,
+        "PROPOSAL_IOU": suppression.PROPOSAL_IOU,
+        "MIN_RESCORE_LOGIT": inference.MIN_RESCORE_LOGIT,
+        "MAX_BOX_DELTA": MAX_BOX_DELTA,
     }
     rows, columns = np.indices(cascade.window).reshape(2, -1)
-    places_in_band = columns * (cascade.height + cascade.height % 2) + rows
+    input_offsets = columns * (cascade.height + cascade.height % 2) + rows
     return Program(
         [part("finder.h")],
         [
             defines(_scan_constants(cascade) | constants),
-            network_arrays([stage.network for stage in cascade.stages], places_in_band),
+            network_arrays([stage.network for stage in cascade.stages], input_offsets),
             array("float", "thresholds", [stage.threshold for stage in cascade.stages]),
-            _verifier(cascade.verifier),
+            _verifier_source(cascade.verifier),
             *map(part, ["pyramid.c", "boxes.c", "maths.c", "cascade.c", "verifier.c", "finder.c"]),
         ],
     )
 
 
-def single_source(detector: SingleNetwork) -> Program:
-    """C that scores a window, and finds the boxes that `SingleNetworkFinder` does."""
-    constants = {"LEAST_RANGE": single.LEAST_RANGE, "NEARBY": single.NEARBY}
+def single_source(model: SingleNetwork) -> Program:
+    """Generate C that scores one window with the network, and C that scans an image with it."""
+    constants = {"MIN_GRAY_RANGE": MIN_GRAY_RANGE, "VOTING_RADIUS": VOTING_RADIUS}
     return Program(
         [part("finder.h"), part("window.h")],
         [
-            defines(_scan_constants(detector) | constants),
-            network_arrays([detector.network], np.arange(detector.network.inputs)),
-            window_normalizing(detector.window),
+            defines(_scan_constants(model) | constants),
+            network_arrays([model.network], np.arange(model.network.inputs)),
+            window_normalizing(model.window),
             *map(part, ["window_score.c", "pyramid.c", "boxes.c", "single.c", "finder.c"]),
         ],
     )
 
 
-def _scan_constants(detector: Cascade | SingleNetwork) -> dict[str, object]:
+def _scan_constants(model: Cascade | SingleNetwork) -> dict[str, object]:
+    """Return the C macros that both kinds of model define, by name."""
     return {
-        "WINDOW_HEIGHT": detector.height,
-        "WINDOW_WIDTH": detector.width,
-        "DEFAULT_THRESHOLD": literal(np.float32(detector.threshold)),
+        "WINDOW_HEIGHT": model.height,
+        "WINDOW_WIDTH": model.width,
+        "DEFAULT_THRESHOLD": literal(np.float32(model.threshold)),
         "SCALE_STEP": pyramid.SCALE_STEP,
-        "OVERHANG": grid.OVERHANG,
-        "SAME_OBJECT": search.SAME_OBJECT,
-        "PART_OF_OBJECT": search.PART_OF_OBJECT,
+        "OVERHANG": pyramid.OVERHANG,
+        "IOU_THRESHOLD": suppression.IOU_THRESHOLD,
+        "IOS_THRESHOLD": suppression.IOS_THRESHOLD,
     }
 
 
-def _verifier(verifier: Verifier) -> str:
-    pieces, entries = [_CONVOLUTION], []
-    shape, largest = (verifier.height, verifier.width), verifier.height * verifier.width
+def _verifier_source(verifier: Verifier) -> str:
+    """Generate the C arrays and macros that describe the verifier's layers."""
+    pieces, entries = [_CONVOLUTION_STRUCT], []
+    shape, max_size = (verifier.height, verifier.width), verifier.height * verifier.width
     for number, layer in enumerate(verifier.layers):
         tables = {f"filters{number}": layer.weights.ravel(), f"filter_bias{number}": layer.bias}
         pieces += [array("float", name, values) for name, values in tables.items()]
         input_width, shape = shape[1], layer.output_shape(*shape)
         entries.append([*layer.weights.shape, layer.stride, input_width, *shape, *tables])
-        largest = max(largest, shape[0] * shape[1] * len(layer.bias))
+        max_size = max(max_size, shape[0] * shape[1] * len(layer.bias))
     constants = {
-        "VIEW_HEIGHT": verifier.height,
-        "VIEW_WIDTH": verifier.width,
+        "CROP_HEIGHT": verifier.height,
+        "CROP_WIDTH": verifier.width,
         "LAYERS": len(verifier.layers),
-        "LARGEST_LAYER": largest,
-        "MERGE_FLOATS": 2 * largest,
+        "MAX_LAYER_SIZE": max_size,
+        "MERGE_FLOATS": 2 * max_size,
     }
     return "\n".join([*pieces, structs("convolution", "layers", entries), defines(constants)])

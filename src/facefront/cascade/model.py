@@ -1,73 +1,94 @@
-"""What a detector is made of: stages that discard windows, and a verifier for what is left."""
+"""The two sliding-window `DetectorModel`s: a `Cascade`, and a `SingleNetwork`.
 
+This module holds weights and settings only. The code that runs them is imported on first use,
+because it loads Numba.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from facefront.base.arrays import Array, UInt8Array
+from facefront.base.arrays import Array, Float64Array, UInt8Array
 from facefront.base.errors import InputError
+from facefront.compute.threads import ThreadGroup
 from facefront.detection.detections import Detections
 from facefront.detection.model import LANDMARK_SQUARE, Limits, Predictor
 from facefront.network.genome import Network
 
 if TYPE_CHECKING:
-    from facefront.cascade.window_finder import WindowFinder
+    from facefront.cascade.inference import CompiledCascade
     from facefront.codegen.c_source import Program
 
-FULL_SCAN_EVERY = 15  # frames
-SMALLEST_WINDOW, LARGEST_WINDOW = 8, 128
-MOST_STAGES = 16
-CHANNEL_SET = 16  # the verifier's kernels fill a vector with so many channels
-SINGLE_NETWORK_THRESHOLD = 12.0
-VERIFIER_CONTEXT = 1.3  # the verifier sees this many times a box's width and height
+DEFAULT_FULL_SCAN_EVERY = 15  # frames
+MIN_WINDOW_SIDE = 8  # pixels
+MAX_WINDOW_SIDE = 128  # pixels
+MAX_STAGES = 16
+CHANNEL_MULTIPLE = 16  # the verifier's kernels fill one SIMD vector with this many channels
+VERIFIER_CONTEXT = 1.3  # the side of the verifier's crop, over the side of its box
 
 
-class WindowModel:
-    """The `DetectorModel` methods of the two models that slide a window over a gray image."""
+@dataclass(frozen=True)
+class WindowModel(ABC):
+    """A `DetectorModel` that slides a window of `height` x `width` pixels over a gray pyramid."""
 
     height: int
     width: int
-    landmark_names: tuple[str, ...] = ()
+
+    landmark_names = ()
     color = False
     box_style = LANDMARK_SQUARE
 
     @property
     def window(self) -> tuple[int, int]:
+        """The window's (height, width) in pixels."""
         return self.height, self.width
 
     @property
     def default_min_size(self) -> float:
+        """The width in pixels of the smallest object found without enlarging the image."""
         return self.width
 
     def predict(self, image: UInt8Array, limits: Limits, jobs: int | None = 1) -> Detections:
-        return self._finder.find(image, limits, jobs)
+        """Find the objects in a gray image, best first, on `jobs` threads."""
+        return self.video_scanner(full_scan_every=1)(image, limits, jobs)
 
     def video_scanner(self, full_scan_every: int | None) -> Predictor:
-        watch = self._finder.watch(full_scan_every or FULL_SCAN_EVERY)
-        return partial(self._finder.find, watch=watch)
+        """Return a `predict` for consecutive frames, which skips their unchanged parts.
+
+        One frame in `full_scan_every` is scanned whole; by default one in 15.
+        """
+        from facefront.cascade.inference import WindowPredictor
+
+        return WindowPredictor(self, full_scan_every or DEFAULT_FULL_SCAN_EVERY)
 
     def export_c(self, *, int8: bool = False) -> "Program":
-        from facefront.cascade.c_export import cascade_source, single_source
-
+        """Generate C source that finds the same boxes. `int8` is refused with `InputError`."""
         if int8:
             raise InputError("`int8` is for a classifier's network, and this is a detector")
-        return cascade_source(self) if isinstance(self, Cascade) else single_source(self)  # type: ignore[arg-type]
+        return self._generate_c()
 
     def export_onnx(self, size: tuple[int, int] | None = None) -> tuple[bytes, str]:
+        """Raise `InputError`, because these models have no ONNX form."""
         raise InputError("a cascade or a scanning network has no ONNX form: export it to c")
 
-    @cached_property
-    def _finder(self) -> "WindowFinder":
-        from facefront.cascade.window_finder import WindowFinder  # imports Numba
+    @abstractmethod
+    def scan(self, image: UInt8Array, regions: Float64Array, threads: ThreadGroup) -> Detections:
+        """Return the detections of any score in some `regions` of a gray image, best first.
 
-        return WindowFinder(self)  # type: ignore[arg-type]
+        `pyramid.make_tiles` describes the regions.
+        """
+
+    @abstractmethod
+    def _generate_c(self) -> "Program":
+        """Generate the model's C source and header."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A network on a window's normalised pixels. Windows that score `threshold` or more pass."""
+    """A network on a window's normalized pixels. Windows that score `threshold` or more pass."""
 
     network: Network
     threshold: float
@@ -78,32 +99,35 @@ class Stage:
 
 @dataclass(frozen=True)
 class Convolution:
-    """A layer of the verifier, without padding."""
+    """A convolutional layer of the verifier, without padding."""
 
-    weights: Array  # float16 (height, width, channels in, channels out)
+    weights: Array  # float16, of shape (height, width, input channels, output channels)
     bias: Array
     stride: int
 
     def __post_init__(self) -> None:
         _require(self.weights.ndim == 4 and self.weights.size > 0, "a convolution has no filters")
-        _require_weights(self.weights, self.weights.shape)
-        _require_weights(self.bias, self.weights.shape[3:])
-        _require(
-            len(self.bias) % CHANNEL_SET == 0, f"channels do not come in sets of {CHANNEL_SET}"
-        )
-        _require(1 <= self.stride <= LARGEST_WINDOW, "a convolution's stride is out of range")
+        _require(self.bias.shape == self.weights.shape[3:], "a bias does not fit its filters")
+        for array in (self.weights, self.bias):
+            _require(array.dtype == np.float16, "its weights are not float16")
+            _require(bool(np.isfinite(array).all()), "a weight is not finite")
+        fills_vectors = len(self.bias) % CHANNEL_MULTIPLE == 0
+        _require(fills_vectors, f"channels do not come in sets of {CHANNEL_MULTIPLE}")
+        _require(1 <= self.stride <= MAX_WINDOW_SIDE, "a convolution's stride is out of range")
 
     def output_shape(self, height: int, width: int) -> tuple[int, int]:
+        """Return the (height, width) of the layer's output for an input of this size."""
         rows, columns = self.weights.shape[:2]
         return (height - rows) // self.stride + 1, (width - columns) // self.stride + 1
 
 
 @dataclass(frozen=True)
 class Verifier:
-    """Convolutions with ReLU between them, from a view of a box to a single cell.
+    """A small convnet that scores a `height` x `width` crop around a box, and refines the box.
 
-    That cell's first five channels are the log odds of an object, the shift of its centre in box
-    widths and heights, and the logarithms of its width and height over the box's.
+    The layers have ReLU between them and end in a 1x1 output. Its first five channels are the
+    logit of an object, the x and y shift of its center in box sizes, and the logarithms of its
+    width and height over the box's.
     """
 
     height: int
@@ -112,7 +136,7 @@ class Verifier:
 
     def __post_init__(self) -> None:
         shape, channels = (self.height, self.width), 1
-        _require(max(shape) <= LARGEST_WINDOW, "the verifier's view is too large")
+        _require(max(shape) <= MAX_WINDOW_SIDE, "the verifier's input is too large")
         for layer in self.layers:
             shape = layer.output_shape(*shape)
             fits = min(shape) > 0 and layer.weights.shape[2] == channels
@@ -123,68 +147,93 @@ class Verifier:
 
 @dataclass(frozen=True)
 class Cascade(WindowModel):
-    """A whole detector. `threshold` is the score that it asks of a detection by default."""
+    """Stages that reject most windows cheaply, and a verifier that scores the rest."""
 
-    height: int
-    width: int
     stages: tuple[Stage, ...]
     verifier: Verifier = field(metadata={"stored_as": "judge"})
-    symmetric: bool  # a mirrored object is an object too
-    threshold: float
+    symmetric: bool  # whether a mirrored object is an object too
+    threshold: float  # the score that a detection needs by default
     class_name: str = "object"
 
     def __post_init__(self) -> None:
-        check_window(self.window)
-        _require(1 <= len(self.stages) <= MOST_STAGES, f"it needs 1 to {MOST_STAGES} stages")
-        pixels = {stage.network.inputs for stage in self.stages}
-        _require(all(stage.network.outputs == 1 for stage in self.stages), "a stage has classes")
-        _require(pixels == {self.height * self.width}, "a stage does not fit the window")
-        _require(0 <= self.threshold < np.inf, "its threshold is not a positive number")
+        _require(1 <= len(self.stages) <= MAX_STAGES, f"it needs 1 to {MAX_STAGES} stages")
+        _check_model(self.window, [stage.network for stage in self.stages], self.threshold)
 
     @property
     def class_names(self) -> tuple[str, ...]:
+        """The name of its one class, in a tuple."""
         return (self.class_name,)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """Pickles of release 0.1 call the verifier by its name in files."""
-        vars(self).update({"verifier" if key == "judge" else key: state[key] for key in state})
+    def scan(self, image: UInt8Array, regions: Float64Array, threads: ThreadGroup) -> Detections:
+        """Run the stages and the verifier over some `regions` of a gray image."""
+        return self._compiled.scan(image, regions, threads)
+
+    @cached_property
+    def _compiled(self) -> "CompiledCascade":
+        """The weights, rearranged for the scanning kernels."""
+        from facefront.cascade.inference import CompiledCascade
+
+        return CompiledCascade(self)
+
+    def _generate_c(self) -> "Program":
+        """Generate the cascade's C source and header."""
+        from facefront.cascade.c_export import cascade_source
+
+        return cascade_source(self)
 
 
 @dataclass(frozen=True)
 class SingleNetwork(WindowModel):
-    """A network whose score is over 0 for an object's window, and the default threshold."""
+    """One network whose output is positive for a window that shows an object."""
 
-    height: int
-    width: int
     network: Network
-    threshold: float = SINGLE_NETWORK_THRESHOLD
+    threshold: float = 12.0  # the summed outputs that a detection needs by default
+
+    class_names = ("object",)
 
     def __post_init__(self) -> None:
-        check_window(self.window)
-        if (self.network.inputs, self.network.outputs) != (self.height * self.width, 1):
-            raise InputError("not a sound detector: its network does not fit the window")
-        if not 0 <= self.threshold < np.inf:
-            raise InputError("not a sound detector: its threshold is not a positive number")
+        _check_model(self.window, [self.network], self.threshold)
 
-    @property
-    def class_names(self) -> tuple[str, ...]:
-        return ("object",)
+    def scan(self, image: UInt8Array, regions: Float64Array, threads: ThreadGroup) -> Detections:
+        """Score each window in some `regions` of a gray image, and merge the positive ones."""
+        from facefront.cascade.single_network import merge_windows, score_windows
+
+        return merge_windows(*score_windows(self, image, regions, threads))
+
+    def _generate_c(self) -> "Program":
+        """Generate the network's C source and header."""
+        from facefront.cascade.c_export import single_source
+
+        return single_source(self)
+
+
+def scale_output(network: Network, factor: float) -> Network:
+    """Return a copy of a one-output network whose output is multiplied by `factor`."""
+    dense = network.to_dense()
+    for parameters in (dense.weights[-1], dense.biases[-1:], dense.output_weights):
+        parameters *= factor
+    return dense.to_sparse()
 
 
 def check_window(window: tuple[int, int]) -> None:
-    if min(window) < SMALLEST_WINDOW or max(window) > LARGEST_WINDOW:
+    """Raise `InputError` unless both sides of a (height, width) window are 8 to 128 pixels."""
+    if min(window) < MIN_WINDOW_SIDE or max(window) > MAX_WINDOW_SIDE:
         raise InputError(
-            f"a detector's window has {SMALLEST_WINDOW} to {LARGEST_WINDOW} pixels a side, "
+            f"a detector's window has {MIN_WINDOW_SIDE} to {MAX_WINDOW_SIDE} pixels a side, "
             f"not {window[1]}x{window[0]}"
         )
 
 
-def _require(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise InputError(f"not a sound detector: {otherwise}")
+def _check_model(window: tuple[int, int], networks: list[Network], threshold: float) -> None:
+    """Raise `InputError` unless each network maps the window to one score, and `threshold` >= 0."""
+    check_window(window)
+    for network in networks:
+        _require(network.inputs == window[0] * window[1], "a network does not fit the window")
+        _require(network.outputs == 1, "a network has more than one output")
+    _require(0 <= threshold < np.inf, "its threshold is not a positive number")
 
 
-def _require_weights(weights: Array, shape: tuple[int, ...]) -> None:
-    _require(weights.dtype == np.float16, "its weights are not float16")
-    _require(weights.shape == shape, f"weights of shape {weights.shape} should be {shape}")
-    _require(bool(np.isfinite(weights).all()), "a weight is not finite")
+def _require(condition: bool, problem: str) -> None:
+    """Raise an `InputError` that names the model's `problem`, unless `condition` holds."""
+    if not condition:
+        raise InputError(f"not a sound detector: {problem}")

@@ -1,1 +1,1 @@
-"""Learning a cascade from pictures with boxes."""
+"""Training a cascade from images with boxes. `run.train_cascade` is the entry point."""

@@ -1,118 +1,156 @@
-"""From pictures of an object, and backgrounds, to a detector in a run folder."""
+"""From the user's files to a trained cascade, its summary and its report, in a run folder."""
 
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+
+from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError, OnError
 from facefront.base.progress import Progress, ignore_progress
-from facefront.cascade.training.loop import Outcome, State, fit_cascade
-from facefront.cascade.training.reading import (
-    background_scenes,
-    median_window,
-    object_scenes,
+from facefront.cascade.model import Cascade
+from facefront.cascade.training.context import CascadeSettings
+from facefront.cascade.training.images import (
+    TrainingImage,
+    background_images,
+    positive_images,
     read_positives,
 )
-from facefront.cascade.training.report import report_detector
-from facefront.cascade.training.scenes import Scene
-from facefront.cascade.training.task import Settings
-from facefront.data.boxes import BoxDataset
-from facefront.data.dataset import Dataset
+from facefront.cascade.training.results import CascadeResult, StageResult
+from facefront.cascade.training.stages import TrainedStage, network_cost
+from facefront.cascade.training.trainer import (
+    CascadeState,
+    CascadeTrainer,
+    FalsePositive,
+    calibrate_threshold,
+)
+from facefront.compute.threads import open_threads
 from facefront.data.reading import read_data
+from facefront.detection.boxes import box_centers, set_aspect_ratio
 from facefront.detection.detector import Detector
-from facefront.runs.folder import open_run
+from facefront.reports.page import render
+from facefront.reports.tiles import Tile, png_data_uri
+from facefront.reports.writing import write_report
+from facefront.runs.folder import Fingerprinted, open_run
 from facefront.runs.models import save
+from facefront.runs.plain import from_plain
+from facefront.vision.alignment import similarity_matrices
+from facefront.vision.warping import cut_windows
 
+__all__ = ["CascadeSettings", "train_cascade"]
 
-@dataclass(frozen=True)
-class CascadeSettings:
-    """All that decides the detector, besides the data."""
-
-    window: tuple[int, int] | None = None
-    mirror: bool = True
-    generations: int = Settings.generations
-    effort: float = Settings.effort
-    label: str | None = None
-    positive: str | None = None
-    seed: int = 0
+_MAX_OBJECT_TILES = 32  # whole rows of the report's page
+_MAX_NEGATIVE_TILES = 24
+_TILE_SIDE = 104  # pixels
+_TILE_MARGIN = 0.18  # of a tile, on each side of the box
 
 
 def train_cascade(
     positives: Sequence[Path],
     backgrounds: Path | None,
     out: Path,
-    options: CascadeSettings,
+    settings: CascadeSettings,
     *,
     on_error: OnError,
     jobs: int | None = None,
     resume: bool = False,
     progress: Progress = ignore_progress,
-) -> dict[str, Any]:
-    """Train, and return the run's summary. Pictures that cannot be read go to `on_error`."""
-    began = time.monotonic()
-    progress("Reading the pictures")
-    data: dict[str, Dataset | BoxDataset] = {}
-    scenes: list[Scene] = []
-    for number, path in enumerate(positives, 1):
-        dataset = data[f"--positives {number}"] = read_positives(path, options.label, on_error)
-        scenes += object_scenes(dataset, options.positive, on_error)
-    if backgrounds is not None:
-        data["--backgrounds"] = without_objects = read_data(backgrounds)
-        scenes += background_scenes(without_objects, on_error)
-    _check_enough(scenes)
-    window = options.window or median_window(scenes)
-    settings = Settings(window, options.mirror, options.generations, options.effort, options.seed)
+) -> CascadeResult:
+    """Train a cascade, write it to the run folder `out`, and return the run's summary.
 
-    with open_run(out, "train-detector", settings=options, data=data, resume=resume) as run:
-        outcome = fit_cascade(
-            scenes,
-            settings,
-            jobs=jobs,
-            state=run.saved_state(State) or State(),
-            on_step=run.checkpoint,
-            report=progress,
+    `positives` are data sets of the object, and `backgrounds` is a folder of images without it.
+    The error of each image that cannot be read goes to `on_error`.
+    """
+    start_time = time.monotonic()
+    progress("Reading the images")
+    data: dict[str, Fingerprinted] = {}
+    images: list[TrainingImage] = []
+    for number, path in enumerate(positives, 1):
+        dataset = data[f"--positives {number}"] = read_positives(path, settings.label, on_error)
+        images += positive_images(dataset, settings.positive, on_error)
+    if backgrounds is not None:
+        dataset = data["--backgrounds"] = read_data(backgrounds)
+        images += background_images(dataset, on_error)
+    _check_enough_images(images)
+
+    with open_run(out, "train-detector", settings=settings, data=data, resume=resume) as run:
+        with open_threads(jobs) as threads:
+            state = run.saved_state(CascadeState)
+            trainer = CascadeTrainer(images, settings, threads, state, run.checkpoint, progress)
+            trainer.train_stages()
+            verifier = trainer.train_verifier()
+            progress("Setting the threshold", 0, None, "")
+            trained = trainer.finalize_stages()
+            stages, name = tuple(each.stage for each in trained), settings.positive or "object"
+            cascade = Cascade(*trainer.context.window, stages, verifier, settings.mirror, 0.0, name)
+            cascade, validation, false_positives = calibrate_threshold(trainer.context, cascade)
+        save(Detector(cascade), run.model_path)
+        result = CascadeResult(
+            window={"width": cascade.width, "height": cascade.height},
+            stages=[_summarize_stage(stage) for stage in trained],
+            threshold=cascade.threshold,
+            recall=validation.recall,
+            false_detections_per_picture=validation.false_detections / validation.pictures,
+            held_out=validation,
+            objects=sum(len(image.boxes) for image in images),
+            seconds=round(time.monotonic() - start_time, 1),
         )
-        named = replace(outcome.cascade, class_name=options.positive or outcome.cascade.class_name)
-        save(Detector(named), run.model_path)
-        objects = sum(len(scene.boxes) for scene in scenes)
-        seconds = round(time.monotonic() - began, 1)
-        summary = run.finish(_results(outcome) | {"objects": objects, "seconds": seconds})
-        report_detector(run.folder, summary, scenes, outcome)
+        summary: CascadeResult = from_plain(run.finish(result), CascadeResult)
+        write_report(out, lambda: render_report(out, summary, images, false_positives))
         return summary
 
 
-def _check_enough(scenes: Sequence[Scene]) -> None:
-    if sum(len(scene.boxes) > 0 for scene in scenes) < 2:
+def _check_enough_images(images: Sequence[TrainingImage]) -> None:
+    """Raise `InputError` unless at least two images have objects, and one has background."""
+    if sum(len(image.boxes) > 0 for image in images) < 2:
         raise InputError(
-            "--positives needs at least two pictures with objects, since some are held out to set "
+            "--positives needs at least two images with objects, since some are held out to set "
             "thresholds; a few hundred objects make a useful detector"
         )
-    if all(scene.is_close_up for scene in scenes):
+    if all(image.is_close_up for image in images):
         raise InputError(
-            "the objects fill their pictures, which leaves nothing to tell them from: "
-            "give --backgrounds, a folder of pictures without the object"
+            "the objects fill their images, which leaves nothing to tell them from: "
+            "give --backgrounds, a folder of images without the object"
         )
 
 
-def _results(outcome: Outcome) -> dict[str, object]:
-    held_out = outcome.held_out
-    stages = [
-        {
-            "hidden": made.stage.network.hidden,
-            "weights": made.stage.network.connections,
-            "cost": made.cost,
-            "pass_rate": made.pass_rate,
-            "recall": made.recall,
-        }
-        for made in outcome.stages
+def _summarize_stage(trained: TrainedStage) -> StageResult:
+    """Return a stage's size, cost, pass rate and recall, for the summary."""
+    network, cost = trained.stage.network, network_cost(trained.stage.network)
+    return StageResult(network.hidden, network.connections, cost, trained.pass_rate, trained.recall)
+
+
+def render_report(
+    folder: Path,
+    result: CascadeResult,
+    images: Sequence[TrainingImage],
+    false_positives: Sequence[FalsePositive],
+) -> str:
+    """Render report.html: the results, a sample of the objects, and the hardest negatives."""
+    window = result.window["height"], result.window["width"]
+    negatives = []
+    for score, image, box in false_positives[:_MAX_NEGATIVE_TILES]:
+        caption = f"{score:.2f}, {'detected' if score >= result.threshold else 'rejected'}"
+        negatives.append(Tile(thumbnail_uri(image, box, 0.0, window), caption, image.name))
+    objects = [(image, k) for image in images for k in range(len(image.boxes))]
+    # Evenly spaced, so that each source of positives shows.
+    indices = np.linspace(0, len(objects) - 1, min(len(objects), _MAX_OBJECT_TILES)).astype(int)
+    tiles = [
+        Tile(thumbnail_uri(image, image.boxes[k], image.angles[k], window), detail=image.name)
+        for image, k in (objects[index] for index in indices)
     ]
-    return {
-        "window": {"width": outcome.cascade.width, "height": outcome.cascade.height},
-        "stages": stages,
-        "threshold": outcome.cascade.threshold,
-        "recall": held_out.recall,
-        "false_detections_per_picture": held_out.false_detections / held_out.pictures,
-        "held_out": asdict(held_out),
-    }
+    return render(result, folder, objects=tiles, negatives=negatives, margin=_TILE_MARGIN)
+
+
+def thumbnail_uri(
+    image: TrainingImage, box: Float64Array, angle: float, window: tuple[int, int]
+) -> str:
+    """Crop a box upright, in the window's proportions and with a margin, as a PNG data URI."""
+    height, width = (math.ceil(_TILE_SIDE * side / max(window)) for side in window)
+    crop_width = set_aspect_ratio(box[None], window)[:, 2] / (1 - 2 * _TILE_MARGIN)
+    pose = crop_width / width * np.exp(1j * angle)  # scale and rotation, as a complex number
+    corner = box_centers(box[None]) @ (1, 1j) - pose * complex(width, height) / 2
+    pixels = cut_windows(image.read(), similarity_matrices(pose, corner), (height, width))[0]
+    return png_data_uri(np.rint(pixels).astype(np.uint8))

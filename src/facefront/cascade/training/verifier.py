@@ -1,109 +1,119 @@
-"""Training the verifier, in rounds that each add the negatives it still gets wrong."""
+"""Training the verifier on patches of objects and of mined negatives."""
+
+from dataclasses import replace
 
 import numpy as np
+from numpy.random import Generator
 
 from facefront.base.arrays import Float32Array, Float64Array
-from facefront.cascade.convolution import BATCH, backward, forward, unroll
-from facefront.cascade.model import VERIFIER_CONTEXT, Convolution, Verifier
-from facefront.cascade.training.adam import Adam, annealed, logistic_slope
-from facefront.cascade.training.patches import Jitter, Patches, draw, join
-from facefront.cascade.training.task import Settings, Task
-from facefront.cascade.views import standardise
-from facefront.compute.simd import LANES
+from facefront.cascade.model import CHANNEL_MULTIPLE, VERIFIER_CONTEXT, Convolution, Verifier
+from facefront.cascade.training.adam import Adam, logistic_gradient
+from facefront.cascade.training.context import CascadeContext
+from facefront.cascade.training.examples import (
+    Jitter,
+    Patches,
+    augment_patches,
+    concatenate_patches,
+)
+from facefront.cascade.verifier import (
+    BATCH_SIZE,
+    backward,
+    compile_layers,
+    forward,
+    standardize_crops,
+)
 
-_FILTERS = ((4, 16, 2), (3, 32, 2), (3, 64, 1), (3, 64, 1))  # side, channels, stride
+_CONVOLUTIONS = ((4, 16, 2), (3, 32, 2), (3, 64, 1), (3, 64, 1))  # kernel size, channels, stride
 _DENSE_UNITS = 32
-_JITTER = Jitter(shift=0.055, scale=0.1, stretch=0.04, tilt=0.15, wear=1.0)
-_OBJECTS_IN_A_BATCH = 12
-_BATCHES_IN_A_STEP = 4
-_RATE, _DECAY = 2e-3, 0.05
-_FRAMING_WEIGHT = 8.0  # of the squared error of corrections, beside the logistic loss
+_JITTER = Jitter(shift=0.055, scale=0.1, stretch=0.04, angle=0.15, photometric=1.0)
+_POSITIVES_PER_BATCH = 12
+_BATCHES_PER_STEP = 4
+_LEARNING_RATE = 2e-3
+_WEIGHT_DECAY = 0.05
+_BOX_LOSS_WEIGHT = 8.0  # of the squared error of the box regression, beside the logistic loss
 
 
-def untrained_verifier(view: tuple[int, int], rng: np.random.Generator) -> Verifier:
-    def layer(shape: tuple[int, ...], stride: int, gain: float = 2.0) -> Convolution:
+def init_verifier(crop_shape: tuple[int, int], rng: Generator) -> Verifier:
+    """Build a verifier with random weights, for crops of (height, width) `crop_shape`."""
+
+    def init_layer(shape: tuple[int, ...], stride: int, gain: float = 2.0) -> Convolution:
+        """Build a layer whose weights of `shape` have a variance of `gain` over the fan-in."""
         weights = rng.normal(0, np.sqrt(gain / np.prod(shape[:3])), shape)
         return Convolution(weights.astype(np.float16), np.zeros(shape[3], np.float16), stride)
 
-    layers, shape, inputs = [], view, 1
-    for side, channels, stride in _FILTERS:
-        layers.append(layer((side, side, inputs, channels), stride))
-        shape, inputs = layers[-1].output_shape(*shape), channels
-    layers.append(layer((*shape, inputs, _DENSE_UNITS), 1))
-    layers.append(layer((1, 1, _DENSE_UNITS, LANES), 1, gain=0.01))
-    return Verifier(*view, tuple(layers))
+    layers, shape, in_channels = [], crop_shape, 1
+    for size, channels, stride in _CONVOLUTIONS:
+        layers.append(init_layer((size, size, in_channels, channels), stride))
+        shape, in_channels = layers[-1].output_shape(*shape), channels
+    layers.append(init_layer((*shape, in_channels, _DENSE_UNITS), 1))
+    layers.append(init_layer((1, 1, _DENSE_UNITS, CHANNEL_MULTIPLE), 1, gain=0.01))
+    return Verifier(*crop_shape, tuple(layers))
 
 
-def train_verifier(
-    task: Task,
+def fit_verifier(
+    context: CascadeContext,
     verifier: Verifier,
-    objects: Patches,
+    positives: Patches,
     negatives: list[Patches],
     span: tuple[float, float],
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> Verifier:
-    """Train through a `span` of the whole schedule, which runs from 0 to 1."""
-    layers = unroll(verifier)
-    optimiser = Adam([part for layer in layers for part in (layer.weights, layer.bias)], _DECAY)
-    sizes = np.array([len(part.boxes) for part in negatives])
-    shares = np.sqrt(sizes) / np.sqrt(sizes).sum()  # later rounds find fewer, but harder
-    is_object = np.arange(BATCH) < _OBJECTS_IN_A_BATCH
+    """Train a copy of the verifier through one `span` of its schedule, which runs from 0 to 1.
 
-    def gradients(_: None, rng: np.random.Generator) -> tuple[list[Float32Array], int]:
-        counts = [_OBJECTS_IN_A_BATCH, *rng.multinomial(BATCH - _OBJECTS_IN_A_BATCH, shares)]
-        pairs = zip([objects, *negatives], counts, strict=True)
-        batch = join([part.take(rng.integers(len(part.boxes), size=n)) for part, n in pairs if n])
-        views, corrections = draw_views(task.settings, batch, _JITTER, rng)
-        activations = forward(layers, views)
-        verdicts, error = activations[-1], np.zeros_like(activations[-1])
-        error[:, 0] = logistic_slope(verdicts[:, 0], is_object)
-        error[is_object, 1:5] = _FRAMING_WEIGHT * (verdicts[:, 1:5] - corrections)[is_object]
-        return backward(layers, activations, error), int(np.sum(np.abs(error[:, 0]) > 0.5))
+    `negatives` holds the patches from each round of mining so far.
+    """
+    layers = compile_layers(verifier)
+    parameters = [array for layer in layers for array in (layer.weights, layer.bias)]
+    optimizer = Adam(parameters, _WEIGHT_DECAY)
+    weights = np.sqrt([len(patches.boxes) for patches in negatives])  # later rounds are harder
+    is_object = np.arange(BATCH_SIZE) < _POSITIVES_PER_BATCH
 
-    total = task.amount(1_000_000, 8_000_000) // (BATCH * _BATCHES_IN_A_STEP) + 100
-    error_rate = None
-    for step in range(round(span[0] * total), round(span[1] * total)):
-        parts, mistakes = zip(*task.pool.map(gradients, rng.spawn(_BATCHES_IN_A_STEP)), strict=True)
-        summed = [sum(column[1:], column[0]) for column in zip(*parts, strict=True)]
-        optimiser.step(summed, annealed(_RATE, step / total))
-        rate = sum(mistakes) / (BATCH * _BATCHES_IN_A_STEP)
-        error_rate = rate if error_rate is None else 0.99 * error_rate + 0.01 * rate
-        task.report("Training the verifier", step + 1, total, f"errs on {error_rate:.1%}")
+    def run_batch(rng: Generator) -> tuple[list[Float32Array], int]:
+        """Draw a batch, and return its gradients and its number of misclassified crops."""
+        counts = rng.multinomial(BATCH_SIZE - _POSITIVES_PER_BATCH, weights / weights.sum())
+        sources = [(positives, _POSITIVES_PER_BATCH), *zip(negatives, counts, strict=True)]
+        batch = concatenate_patches([patches.sample(n, rng) for patches, n in sources if n])
+        crops, targets = _make_crops(context, batch, _JITTER, rng)
+        activations = forward(layers, crops)
+        outputs, grad = activations[-1], np.zeros_like(activations[-1])
+        grad[:, 0] = logistic_gradient(outputs[:, 0], is_object)
+        grad[is_object, 1:5] = _BOX_LOSS_WEIGHT * (outputs[:, 1:5] - targets)[is_object]
+        return backward(layers, activations, grad), int(np.sum(np.abs(grad[:, 0]) > 0.5))
 
-    trained = tuple(
-        Convolution(
-            new.weights.reshape(old.weights.shape).astype(np.float16),
-            new.bias.astype(np.float16),
-            old.stride,
-        )
-        for old, new in zip(verifier.layers, layers, strict=True)
-    )
-    return Verifier(verifier.height, verifier.width, trained)
+    n_steps = context.scale_budget(1_000_000, 8_000_000) // (BATCH_SIZE * _BATCHES_PER_STEP) + 100
+    mean_error = None
+    for step in range(round(span[0] * n_steps), round(span[1] * n_steps)):
+        results = context.threads.map(run_batch, rng.spawn(_BATCHES_PER_STEP))
+        gradients, n_errors = zip(*results, strict=True)
+        summed = [sum(terms[1:], terms[0]) for terms in zip(*gradients, strict=True)]
+        optimizer.step(summed, _LEARNING_RATE, step / n_steps)
+        error = sum(n_errors) / (BATCH_SIZE * _BATCHES_PER_STEP)
+        mean_error = error if mean_error is None else 0.99 * mean_error + 0.01 * error
+        context.progress("Training the verifier", step + 1, n_steps, f"error {mean_error:.1%}")
+
+    trained = []
+    for layer, compiled in zip(verifier.layers, layers, strict=True):
+        filters = compiled.weights.reshape(layer.weights.shape).astype(np.float16)
+        trained.append(Convolution(filters, compiled.bias.astype(np.float16), layer.stride))
+    return replace(verifier, layers=tuple(trained))
 
 
-def typical_odds(
-    task: Task, verifier: Verifier, objects: Patches, rng: np.random.Generator
+def lower_quartile_logit(
+    context: CascadeContext, verifier: Verifier, positives: Patches, rng: Generator
 ) -> float:
-    """The log odds that three objects in four exceed."""
-    layers, odds = unroll(verifier), []
+    """Estimate the verifier's logit that three true objects in four exceed."""
+    layers, logits = compile_layers(verifier), []
     for _ in range(30):
-        batch = objects.take(rng.integers(len(objects.boxes), size=BATCH))
-        views, _corrections = draw_views(task.settings, batch, Jitter(0, 0, 0, 0, 0), rng)
-        odds.append(forward(layers, views)[-1][:, 0])
-    return float(np.quantile(odds, 0.25))
+        crops, _targets = _make_crops(context, positives.sample(BATCH_SIZE, rng), Jitter(), rng)
+        logits.append(forward(layers, crops)[-1][:, 0])
+    return float(np.quantile(logits, 0.25))
 
 
-def draw_views(
-    settings: Settings, patches: Patches, jitter: Jitter, rng: np.random.Generator
+def _make_crops(
+    context: CascadeContext, patches: Patches, jitter: Jitter, rng: Generator
 ) -> tuple[Float32Array, Float64Array]:
-    views, corrections = draw(
-        patches,
-        rng,
-        window=settings.window,
-        shape=settings.view,
-        context=(VERIFIER_CONTEXT, VERIFIER_CONTEXT),
-        jitter=jitter,
-        mirror=settings.symmetric,
-    )
-    standardise(views)
-    return views, corrections
+    """Turn patches into augmented, standardized verifier inputs, and their regression targets."""
+    zoom_out = (VERIFIER_CONTEXT, VERIFIER_CONTEXT)
+    crops, targets = augment_patches(context, patches, context.crop_shape, zoom_out, jitter, rng)
+    standardize_crops(crops)
+    return crops, targets

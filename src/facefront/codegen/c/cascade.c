@@ -5,37 +5,37 @@
  */
 
 #define SPAN (2 * RADIUS + 1)
-#define REACH (2 * RADIUS)
+#define MARGIN (2 * RADIUS)
 #define CELL_ROWS ((WINDOW_HEIGHT + 1) / 2)
 #define CELL_COLUMNS ((WINDOW_WIDTH + 1) / 2)
 #define BAND_HEIGHT (2 * CELL_ROWS)
 
 typedef struct {
     const plane *level;
-    int columns;                      /* cells, with REACH more on each side */
+    int columns;                      /* cells, with MARGIN more on each side */
     float *sums, *means, *deviations; /* each holds its latest SPAN rows of cells */
-    float *band; /* normalised pixels column by column, so that each window is one stretch */
-} sweep;
+    float *band; /* normalized pixels column by column, so that each window is one stretch */
+} row_buffers;
 
-static int swept_columns(int width)
+static int cell_columns(int width)
 {
-    return positions(width, WINDOW_WIDTH) - 1 + CELL_COLUMNS + 2 * REACH;
+    return count_windows(width, WINDOW_WIDTH) - 1 + CELL_COLUMNS + 2 * MARGIN;
 }
 
 static size_t scan_floats(int width)
 {
-    return (size_t)swept_columns(width) * (3 * SPAN + 2 * BAND_HEIGHT);
+    return (size_t)cell_columns(width) * (3 * SPAN + 2 * BAND_HEIGHT);
 }
 
 static float magnitude(float x) { return x < 0 ? -x : x; }
 
-static float cell_pixel(const sweep *s, int row, int column, int k)
+static float cell_pixel(const row_buffers *s, int row, int column, int k)
 {
-    int outside = OVERHANG + REACH;
+    int outside = OVERHANG + MARGIN;
     return (float)pixel_at(s->level, 2 * (column - outside) + k / 2, 2 * (row - outside) + k % 2);
 }
 
-static float mean_around(const sweep *s, const float *rows, int column)
+static float mean_around(const row_buffers *s, const float *rows, int column)
 {
     float sum = 0;
     for (int row = 0; row < SPAN; row++)
@@ -44,7 +44,7 @@ static float mean_around(const sweep *s, const float *rows, int column)
     return sum / (4 * SPAN * SPAN);
 }
 
-static void sum_row(const sweep *s, int row)
+static void sum_row(const row_buffers *s, int row)
 {
     for (int column = 0; column < s->columns; column++) {
         float sum = 0;
@@ -54,7 +54,7 @@ static void sum_row(const sweep *s, int row)
     }
 }
 
-static void centre_row(const sweep *s, int row)
+static void center_row(const row_buffers *s, int row)
 {
     for (int column = RADIUS; column < s->columns - RADIUS; column++) {
         float mean = mean_around(s, s->sums, column), deviation = 0;
@@ -66,12 +66,12 @@ static void centre_row(const sweep *s, int row)
 }
 
 /* Moves the band up by a row of cells, and puts this row at its foot. */
-static void normalise_row(const sweep *s, int row)
+static void normalize_row(const row_buffers *s, int row)
 {
-    for (int column = REACH; column < s->columns - REACH; column++) {
+    for (int column = MARGIN; column < s->columns - MARGIN; column++) {
         float mean = s->means[row % SPAN * s->columns + column];
         float gain = 1 / (mean_around(s, s->deviations, column) + (float)DEVIATION_FLOOR);
-        float *pair = s->band + (column - REACH) * 2 * BAND_HEIGHT;
+        float *pair = s->band + (column - MARGIN) * 2 * BAND_HEIGHT;
         for (int y = 0; y < 2 * BAND_HEIGHT - 2; y++)
             pair[y] = pair[y + 2];
         for (int k = 0; k < 4; k++)
@@ -90,23 +90,23 @@ static int passes_all_stages(const float *window, float *score)
     return 1;
 }
 
-/* Returns 0 if the candidates do not fit. */
-static int scan_level(const plane *level, float *memory, box_list *found)
+/* Adds the level's windows that pass to `candidates`. Returns 0 if they do not fit. */
+static int scan_level(const plane *level, float *memory, box_list *candidates)
 {
-    int columns = swept_columns(level->width), ring = SPAN * columns;
-    sweep s = {level, columns, memory, memory + ring, memory + 2 * ring, memory + 3 * ring};
-    int rows = positions(level->height, WINDOW_HEIGHT), lead = 2 * REACH + CELL_ROWS - 1;
+    int columns = cell_columns(level->width), ring = SPAN * columns;
+    row_buffers s = {level, columns, memory, memory + ring, memory + 2 * ring, memory + 3 * ring};
+    int rows = count_windows(level->height, WINDOW_HEIGHT), lead = 2 * MARGIN + CELL_ROWS - 1;
     for (int row = 0; row < rows + lead; row++) {
         sum_row(&s, row);
         if (row >= 2 * RADIUS)
-            centre_row(&s, row - RADIUS);
-        if (row >= 2 * REACH)
-            normalise_row(&s, row - REACH);
-        for (int x = 0; row >= lead && x < positions(level->width, WINDOW_WIDTH); x++) {
+            center_row(&s, row - RADIUS);
+        if (row >= 2 * MARGIN)
+            normalize_row(&s, row - MARGIN);
+        for (int x = 0; row >= lead && x < count_windows(level->width, WINDOW_WIDTH); x++) {
             int left = 2 * (x - OVERHANG), top = 2 * (row - lead - OVERHANG);
             float score;
             if (passes_all_stages(s.band + 2 * x * BAND_HEIGHT, &score)
-                && !add_window(found, level, left, top, score))
+                && !add_window(candidates, level, left, top, score))
                 return 0;
         }
     }

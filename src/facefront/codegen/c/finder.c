@@ -5,15 +5,15 @@
 
 const float facefront_default_threshold = DEFAULT_THRESHOLD;
 
-static size_t padded(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+static size_t round_up(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
 static size_t scratch_bytes(int width)
 {
     size_t floats = scan_floats(width > WINDOW_WIDTH ? width : WINDOW_WIDTH);
-    return padded(sizeof(float) * (floats > MERGE_FLOATS ? floats : MERGE_FLOATS));
+    return round_up(sizeof(float) * (floats > MERGE_FLOATS ? floats : MERGE_FLOATS));
 }
 
-static facefront_box clipped(const box *b, int width, int height)
+static facefront_box clip_box(const box *b, int width, int height)
 {
     double left = larger(b->x, 0), right = smaller(b->x + b->width, width);
     double top = larger(b->y, 0), bottom = smaller(b->y + b->height, height);
@@ -24,8 +24,8 @@ static facefront_box clipped(const box *b, int width, int height)
 
 size_t facefront_workspace_size(int width, int height, size_t candidates)
 {
-    return ALIGNMENT + padded(MOST_LEVELS * sizeof(plane)) + scratch_bytes(width)
-        + padded(pyramid_bytes(width, height)) + candidates * sizeof(box);
+    return ALIGNMENT + round_up(MAX_LEVELS * sizeof(plane)) + scratch_bytes(width)
+        + round_up(pyramid_bytes(width, height)) + candidates * sizeof(box);
 }
 
 int facefront_detect(const uint8_t *pixels, int width, int height, ptrdiff_t stride,
@@ -39,22 +39,22 @@ int facefront_detect(const uint8_t *pixels, int width, int height, ptrdiff_t str
         return -1;
     uint8_t *start = (uint8_t *)workspace + (ALIGNMENT - (uintptr_t)workspace % ALIGNMENT);
     plane *levels = (plane *)(void *)start;
-    float *scratch = (float *)(void *)(start + padded(MOST_LEVELS * sizeof(plane)));
-    box *candidates = (box *)(void *)(start + fixed - ALIGNMENT);
-    box_list found = {candidates, 0, (workspace_size - fixed) / sizeof(box)};
+    float *scratch = (float *)(void *)(start + round_up(MAX_LEVELS * sizeof(plane)));
+    box *storage = (box *)(void *)(start + fixed - ALIGNMENT);
+    box_list candidates = {storage, 0, (workspace_size - fixed) / sizeof(box)};
 
-    plane picture = {pixels, width, height, stride, 1};
-    levels[0] = picture;
+    plane image = {pixels, width, height, stride, 1};
+    levels[0] = image;
     int count = build_pyramid(levels, (uint8_t *)scratch + scratch_bytes(width));
     for (int level = 0; level < count; level++)
-        if (!scan_level(&levels[level], scratch, &found))
+        if (!scan_level(&levels[level], scratch, &candidates))
             return -1;
-    if (!merge(levels, count, scratch, &found))
+    if (!merge(levels, count, scratch, &candidates))
         return -1;
 
     int objects = 0;
-    for (size_t k = 0; k < found.count && found.boxes[k].score >= threshold; k++) {
-        facefront_box object = clipped(&found.boxes[k], width, height);
+    for (size_t k = 0; k < candidates.count && candidates.boxes[k].score >= threshold; k++) {
+        facefront_box object = clip_box(&candidates.boxes[k], width, height);
         if (object.width > 0 && object.height > 0 && objects++ < capacity)
             boxes[objects - 1] = object;
     }

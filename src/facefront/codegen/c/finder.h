@@ -1,4 +1,4 @@
-/* Finds objects in a grey picture. Exported by facefront.
+/* Finds objects in a gray image. Exported by facefront.
  *
  * C99, with no library, no heap and no global state: threads may call it at once, each with its
  * own workspace. Compile the .c file apart and #include the .h, or #include the .c in one file.
@@ -8,15 +8,15 @@
 #include <stdint.h>
 
 typedef struct {
-    float x, y, width, height; /* in pixels, from the picture's top left corner; inside it */
-    float score;               /* positive; higher is surer */
+    float x, y, width, height; /* in pixels, from the image's top left corner; inside it */
+    float score;               /* positive; higher is more confident */
 } facefront_box;
 
 /* The threshold that the model was saved with. */
 extern const float facefront_default_threshold;
 
-/* Bytes of workspace for a picture of this size, with room for `candidates` windows that look
- * like an object before they are merged. Room for 4 * width * height of them is always enough. */
+/* Bytes of workspace for an image of this size, with room for `candidates` windows that
+ * resemble an object before they are merged. Room for 4 * width * height is always enough. */
 size_t facefront_workspace_size(int width, int height, size_t candidates);
 
 /* Finds the objects that score at least `threshold`, and returns how many there are. The best

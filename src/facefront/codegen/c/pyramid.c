@@ -1,15 +1,15 @@
-/* A picture at every scale, each level four fifths of the one before. */
+/* An image at every scale, each level four fifths of the one before. */
 
-#define MOST_LEVELS 96 /* enough for any side that an int can hold */
+#define MAX_LEVELS 96 /* enough for any side that an int can hold */
 
 typedef struct {
     const uint8_t *pixels;
     int width, height;
     ptrdiff_t stride;
-    double scale; /* the picture's pixels to one of this level */
+    double scale; /* the image's pixels to one of this level */
 } plane;
 
-/* A plane's edges repeat for ever. */
+/* Returns the pixel at (x, y), or the nearest edge pixel for a point outside the level. */
 static int pixel_at(const plane *level, int x, int y)
 {
     x = x < 0 ? 0 : x < level->width ? x : level->width - 1;
@@ -17,8 +17,8 @@ static int pixel_at(const plane *level, int x, int y)
     return level->pixels[y * level->stride + x];
 }
 
-/* How many windows stand along a side: one at every second pixel, and some past each end. */
-static int positions(int side, int window) { return (side - window) / 2 + 1 + 2 * OVERHANG; }
+/* Counts the windows along a side: one at every second pixel, and some past each end. */
+static int count_windows(int side, int window) { return (side - window) / 2 + 1 + 2 * OVERHANG; }
 
 /* Shrinks a size by one level, and says whether that still holds a window. */
 static int shrink_size(int *width, int *height)
@@ -37,14 +37,14 @@ static size_t pyramid_bytes(int width, int height)
 }
 
 /* Five pixels become four: the k-th of them mixes pixels k and k + 1, as 7:1, 5:3, 3:5 and 1:7. */
-static uint8_t shrunk_pixel(const plane *source, int x, int y)
+static uint8_t downscale_pixel(const plane *source, int x, int y)
 {
     const uint8_t *upper = source->pixels + (y + y / 4) * source->stride + x + x / 4;
     const uint8_t *lower = upper + source->stride;
-    int rightwards = x % 4 * 2 + 1, downwards = y % 4 * 2 + 1;
-    int left = upper[0] * (8 - downwards) + lower[0] * downwards;
-    int right = upper[1] * (8 - downwards) + lower[1] * downwards;
-    return (uint8_t)((left * (8 - rightwards) + right * rightwards + 32) >> 6);
+    int right_weight = x % 4 * 2 + 1, lower_weight = y % 4 * 2 + 1;
+    int left = upper[0] * (8 - lower_weight) + lower[0] * lower_weight;
+    int right = upper[1] * (8 - lower_weight) + lower[1] * lower_weight;
+    return (uint8_t)((left * (8 - right_weight) + right * right_weight + 32) >> 6);
 }
 
 /* Adds the smaller levels to levels[0], in `memory`, and returns how many there are in all. */
@@ -57,7 +57,7 @@ static int build_pyramid(plane *levels, uint8_t *memory)
         levels[count] = level;
         for (int y = 0; y < height; y++)
             for (int x = 0; x < width; x++)
-                *memory++ = shrunk_pixel(source, x, y);
+                *memory++ = downscale_pixel(source, x, y);
     }
     return count;
 }

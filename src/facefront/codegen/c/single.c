@@ -1,8 +1,8 @@
-/* Scanning with one network: every window is normalised on its own, and neighbours vote. */
+/* Scanning with one network: every window is normalized on its own, and neighbors vote. */
 
 #define MERGE_FLOATS 1
 
-/* The network's workspace, and then a window's bytes. */
+/* Returns the scratch floats needed: the network's workspace, then a window's bytes. */
 static size_t scan_floats(int width)
 {
     (void)width;
@@ -10,7 +10,7 @@ static size_t scan_floats(int width)
 }
 
 /* Copies a window, and says whether it has enough contrast to be worth scoring. */
-static int cut_lively_window(const plane *level, int left, int top, uint8_t *window)
+static int copy_textured_window(const plane *level, int left, int top, uint8_t *window)
 {
     int darkest = 255, brightest = 0;
     for (int k = 0; k < WINDOW_PIXELS; k++) {
@@ -19,20 +19,20 @@ static int cut_lively_window(const plane *level, int left, int top, uint8_t *win
         brightest = pixel > brightest ? pixel : brightest;
         window[k] = (uint8_t)pixel;
     }
-    return brightest - darkest >= LEAST_RANGE;
+    return brightest - darkest >= MIN_GRAY_RANGE;
 }
 
-/* Returns 0 if the candidates do not fit. */
-static int scan_level(const plane *level, float *memory, box_list *found)
+/* Adds the level's windows that pass to `candidates`. Returns 0 if they do not fit. */
+static int scan_level(const plane *level, float *memory, box_list *candidates)
 {
     uint8_t *window = (uint8_t *)(memory + 2 * WINDOW_PIXELS);
-    for (int row = 0; row < positions(level->height, WINDOW_HEIGHT); row++)
-        for (int column = 0; column < positions(level->width, WINDOW_WIDTH); column++) {
+    for (int row = 0; row < count_windows(level->height, WINDOW_HEIGHT); row++)
+        for (int column = 0; column < count_windows(level->width, WINDOW_WIDTH); column++) {
             int left = 2 * (column - OVERHANG), top = 2 * (row - OVERHANG);
-            if (!cut_lively_window(level, left, top, window))
+            if (!copy_textured_window(level, left, top, window))
                 continue;
-            float answer = facefront_score(window, WINDOW_WIDTH, memory);
-            if (answer > 0 && !add_window(found, level, left, top, answer))
+            float score = facefront_score(window, WINDOW_WIDTH, memory);
+            if (score > 0 && !add_window(candidates, level, left, top, score))
                 return 0;
         }
     return 1;
@@ -40,15 +40,15 @@ static int scan_level(const plane *level, float *memory, box_list *found)
 
 static int is_within(double distance, double limit) { return larger(distance, -distance) <= limit; }
 
-/* The mean of a window's neighbours, weighted by their answers, and the sum of those answers. */
-static box pool_votes(const box *b, const box *votes, size_t count)
+/* Returns the mean of a window's neighbors, weighted by their scores, with the summed score. */
+static box vote_box(const box *b, const box *votes, size_t count)
 {
     box sum = {0, 0, 0, 0, 0};
     for (const box *v = votes; v < votes + count; v++) {
         double growth = v->width / b->width - 1;
-        if (is_within(v->x - b->x + growth * b->width / 2, NEARBY * b->width)
-            && is_within(v->y - b->y + growth * b->height / 2, NEARBY * b->height)
-            && is_within(growth, 2 * NEARBY)) {
+        if (is_within(v->x - b->x + growth * b->width / 2, VOTING_RADIUS * b->width)
+            && is_within(v->y - b->y + growth * b->height / 2, VOTING_RADIUS * b->height)
+            && is_within(growth, 2 * VOTING_RADIUS)) {
             sum.x += v->x * v->score;
             sum.y += v->y * v->score;
             sum.width += v->width * v->score;
@@ -61,16 +61,16 @@ static box pool_votes(const box *b, const box *votes, size_t count)
     return mean;
 }
 
-/* Turns candidate windows into one scored box an object. Returns 0 if there is no room to. */
-static int merge(const plane *levels, int count, float *memory, box_list *found)
+/* Turns candidate windows into one scored box for each object. Returns 0 if there is no room to. */
+static int merge(const plane *levels, int count, float *memory, box_list *candidates)
 {
     (void)levels, (void)count, (void)memory;
-    if (found->count > found->capacity / 2)
+    if (candidates->count > candidates->capacity / 2)
         return 0;
-    const box *votes = found->boxes;
-    found->boxes += found->count;
-    for (size_t k = 0; k < found->count; k++)
-        found->boxes[k] = pool_votes(&votes[k], votes, found->count);
-    non_max_suppression(found, SAME_OBJECT, PART_OF_OBJECT);
+    const box *votes = candidates->boxes;
+    candidates->boxes += candidates->count;
+    for (size_t k = 0; k < candidates->count; k++)
+        candidates->boxes[k] = vote_box(&votes[k], votes, candidates->count);
+    non_max_suppression(candidates, IOU_THRESHOLD, IOS_THRESHOLD);
     return 1;
 }

@@ -11,37 +11,37 @@ static float bilinear(const plane *level, double x, double y)
     return (float)(upper + (lower - upper) * (y - top));
 }
 
-static void standardise(float *view, int size)
+static void standardize(float *crop, int size)
 {
     double mean = 0, variance = 0;
     for (int k = 0; k < size; k++)
-        mean += (double)view[k] / size;
+        mean += (double)crop[k] / size;
     for (int k = 0; k < size; k++)
-        variance += (view[k] - mean) * (view[k] - mean) / size;
-    double spread = square_root(variance) + SPREAD_FLOOR;
+        variance += (crop[k] - mean) * (crop[k] - mean) / size;
+    double deviation = square_root(variance) + STD_FLOOR;
     for (int k = 0; k < size; k++)
-        view[k] = (float)((view[k] - mean) / spread);
+        crop[k] = (float)((crop[k] - mean) / deviation);
 }
 
-/* The box and its context, from the coarsest level with a pixel for each of the view's.
+/* Crops the box with its context, from the coarsest level that needs no upscaling.
  * A `direction` of -1 mirrors it. */
-static void cut_view(const plane *levels, int count, const box *b, int direction, float *view)
+static void crop_box(const plane *levels, int count, const box *b, int direction, float *crop)
 {
     double width = VERIFIER_CONTEXT * b->width, height = VERIFIER_CONTEXT * b->height;
-    double surplus = square_root(width * height / (VIEW_WIDTH * VIEW_HEIGHT));
+    double scale = square_root(width * height / (CROP_WIDTH * CROP_HEIGHT));
     const plane *level = levels;
-    while (level + 1 < levels + count && level[1].scale <= surplus)
+    while (level + 1 < levels + count && level[1].scale <= scale)
         level++;
-    for (int row = 0; row < VIEW_HEIGHT; row++)
-        for (int column = 0; column < VIEW_WIDTH; column++) {
-            double across = (column + 0.5) / VIEW_WIDTH - 0.5;
-            double down = (row + 0.5) / VIEW_HEIGHT - 0.5;
+    for (int row = 0; row < CROP_HEIGHT; row++)
+        for (int column = 0; column < CROP_WIDTH; column++) {
+            double across = (column + 0.5) / CROP_WIDTH - 0.5;
+            double down = (row + 0.5) / CROP_HEIGHT - 0.5;
             double x = b->x + b->width / 2 + across * width * direction;
             double y = b->y + b->height / 2 + down * height;
-            view[row * VIEW_WIDTH + column] =
+            crop[row * CROP_WIDTH + column] =
                 bilinear(level, x / level->scale - 0.5, y / level->scale - 0.5);
         }
-    standardise(view, VIEW_WIDTH * VIEW_HEIGHT);
+    standardize(crop, CROP_WIDTH * CROP_HEIGHT);
 }
 
 #ifdef __cplusplus
@@ -50,7 +50,7 @@ static void cut_view(const plane *levels, int count, const box *b, int direction
 #define RESTRICT restrict
 #endif
 
-/* One cell of a layer's output, from the inputs whose top left is `corner`. */
+/* Computes one pixel of a layer's output, from the inputs whose top left is `corner`. */
 static void filter_cell(const convolution *layer, const float *corner, float *RESTRICT sums)
 {
     const float *weights = layer->weights;
@@ -62,13 +62,13 @@ static void filter_cell(const convolution *layer, const float *corner, float *RE
                 sums[filter] += corner[k] * weights[filter];
 }
 
-/* Runs the layers on the view at the start of `memory`, whose two halves they use in turn. */
+/* Runs the layers on the crop at the start of `memory`, whose two halves they use in turn. */
 static const float *run_verifier(float *memory)
 {
     for (int index = 0; index < LAYERS; index++) {
         const convolution *layer = &layers[index];
-        const float *input = memory + index % 2 * LARGEST_LAYER;
-        float *output = memory + (index + 1) % 2 * LARGEST_LAYER;
+        const float *input = memory + index % 2 * MAX_LAYER_SIZE;
+        float *output = memory + (index + 1) % 2 * MAX_LAYER_SIZE;
         for (int y = 0; y < layer->output_height; y++)
             for (int x = 0; x < layer->output_width; x++, output += layer->filters) {
                 int corner = (y * layer->input_width + x) * layer->stride * layer->channels;
@@ -77,7 +77,7 @@ static const float *run_verifier(float *memory)
                     output[filter] = output[filter] > 0 ? output[filter] : 0;
             }
     }
-    return memory + LAYERS % 2 * LARGEST_LAYER;
+    return memory + LAYERS % 2 * MAX_LAYER_SIZE;
 }
 
 static box box_around(const box *b, double right, double down, double width, double height)
@@ -87,41 +87,41 @@ static box box_around(const box *b, double right, double down, double width, dou
     return around;
 }
 
-/* The box corrected, with its log odds. Two `looks` average with the mirror image. */
-static box verify(const plane *levels, int count, box b, int looks, float *memory)
+/* Returns the refined box with its logit. Two `passes` average with the mirrored crop. */
+static box verify(const plane *levels, int count, box b, int passes, float *memory)
 {
     double scale = square_root(b.width * b.height / (WINDOW_WIDTH * WINDOW_HEIGHT));
-    double verdict[5] = {0}; /* log odds, shift right and down, log of width and height */
+    double result[5] = {0}; /* logit, shift right and down, log of width and height */
     b = box_around(&b, 0, 0, scale * WINDOW_WIDTH, scale * WINDOW_HEIGHT);
-    for (int look = 0; look < looks; look++) {
-        int direction = look ? -1 : 1;
-        cut_view(levels, count, &b, direction, memory);
+    for (int pass = 0; pass < passes; pass++) {
+        int direction = pass ? -1 : 1;
+        crop_box(levels, count, &b, direction, memory);
         const float *outputs = run_verifier(memory);
         for (int k = 0; k < 5; k++)
-            verdict[k] += (double)outputs[k] * (k == 1 ? direction : 1) / looks;
+            result[k] += (double)outputs[k] * (k == 1 ? direction : 1) / passes;
     }
     for (int k = 1; k < 5; k++)
-        verdict[k] = smaller(larger(verdict[k], -LARGEST_CORRECTION), LARGEST_CORRECTION);
-    b.score = verdict[0];
-    return box_around(&b, verdict[1], verdict[2], b.width * exponential(verdict[3]),
-                      b.height * exponential(verdict[4]));
+        result[k] = smaller(larger(result[k], -MAX_BOX_DELTA), MAX_BOX_DELTA);
+    b.score = result[0];
+    return box_around(&b, result[1], result[2], b.width * exponential(result[3]),
+                      b.height * exponential(result[4]));
 }
 
-/* Turns candidate windows into one scored box an object. It needs no room, so returns 1. */
-static int merge(const plane *levels, int count, float *memory, box_list *found)
+/* Turns candidate windows into one scored box for each object. It needs no room, so returns 1. */
+static int merge(const plane *levels, int count, float *memory, box_list *candidates)
 {
-    size_t likely = 0;
-    non_max_suppression(found, SAME_CANDIDATE, 1);
-    for (size_t k = 0; k < found->count; k++) {
-        found->boxes[likely] = verify(levels, count, found->boxes[k], 1, memory);
-        likely += found->boxes[likely].score > WORTH_A_SECOND_LOOK;
+    size_t kept = 0;
+    non_max_suppression(candidates, PROPOSAL_IOU, 1);
+    for (size_t k = 0; k < candidates->count; k++) {
+        candidates->boxes[kept] = verify(levels, count, candidates->boxes[k], 1, memory);
+        kept += candidates->boxes[kept].score > MIN_RESCORE_LOGIT;
     }
-    found->count = likely;
-    non_max_suppression(found, SAME_CANDIDATE, 1);
-    for (size_t k = 0; k < found->count; k++)
-        found->boxes[k] = verify(levels, count, found->boxes[k], SYMMETRIC ? 2 : 1, memory);
-    non_max_suppression(found, SAME_OBJECT, PART_OF_OBJECT);
-    for (size_t k = 0; k < found->count; k++)
-        found->boxes[k].score = softplus(found->boxes[k].score);
+    candidates->count = kept;
+    non_max_suppression(candidates, PROPOSAL_IOU, 1);
+    for (size_t k = 0; k < candidates->count; k++)
+        candidates->boxes[k] = verify(levels, count, candidates->boxes[k], 1 + SYMMETRIC, memory);
+    non_max_suppression(candidates, IOU_THRESHOLD, IOS_THRESHOLD);
+    for (size_t k = 0; k < candidates->count; k++)
+        candidates->boxes[k].score = softplus(candidates->boxes[k].score);
     return 1;
 }
