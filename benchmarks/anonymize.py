@@ -11,9 +11,9 @@ from PIL import Image
 from benchmarks.harness import parser, write_table
 from benchmarks.wider import read_faces
 from facefront import anonymize
-from facefront.anonymization.anonymize import PADDING
-from facefront.anonymization.hiding import hide, padded
-from facefront.media.planes import Plane
+from facefront.anonymization.hiding import hide_regions, pad_boxes
+from facefront.anonymization.options import PADDING
+from facefront.media.images import Plane
 
 BOX = ("x", "y", "width", "height")
 COVERED = 0.8  # of a face's box
@@ -22,7 +22,7 @@ COVERED = 0.8  # of a face's box
 def mask_of(regions, shape):
     """The pixels that `anonymize` changes for these regions."""
     visible = np.ones(shape, np.uint8)
-    hide([Plane(visible, 0)], regions, shape, "solid")
+    hide_regions([Plane(visible, 0)], regions, shape, "solid")
     return visible == 0
 
 
@@ -35,9 +35,12 @@ def are_covered(boxes, mask):
 def count(faces, mask):
     """Rows of what is covered and of what there is: faces by level, then the other pixels."""
     levels = faces[:, 4:] == 1
-    others = [~mask_of(grown, mask.shape) for grown in (faces[:, :4], padded(faces[:, :4], 0.5))]
-    covered = [*levels[are_covered(faces, mask)].sum(axis=0), *(mask[one].sum() for one in others)]
-    return np.array([covered, [*levels.sum(axis=0), *(one.sum() for one in others)]])
+    others = [~mask_of(grown, mask.shape) for grown in (faces[:, :4], pad_boxes(faces[:, :4], 0.5))]
+    covered = [
+        *levels[are_covered(faces, mask)].sum(axis=0),
+        *(mask[area].sum() for area in others),
+    ]
+    return np.array([covered, [*levels.sum(axis=0), *(area.sum() for area in others)]])
 
 
 def measure(faces, jobs, **options):
@@ -51,26 +54,26 @@ def measure(faces, jobs, **options):
     counts = 0
     for path, labelled in faces.items():
         with Image.open(path) as image:
-            regions = padded(np.reshape(hidden[path], (-1, 4)), PADDING)
+            regions = pad_boxes(np.reshape(hidden[path], (-1, 4)), PADDING)
             counts += count(labelled, mask_of(regions, image.size[::-1]))
     return counts
 
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--every", type=int, default=1, help="take one picture in so many")
+    options.add_argument("--every", type=int, default=1, help="take one image in so many")
     options.add_argument("--models", nargs="*", default=[], help="also measure these")
     options.add_argument("--jobs", type=int)
     arguments = options.parse_args()
     faces = dict(list(read_faces(arguments.data / "wider" / "val.csv").items())[:: arguments.every])
     settings = {"The defaults": {}} | {
-        f"`--model {one}`": {"model": one} for one in arguments.models
+        f"`--model {model}`": {"model": model} for model in arguments.models
     }
     rows = []
     for name, setting in settings.items():
         covered, total = measure(faces, arguments.jobs, **setting)
         rows.append([name, len(faces), total[1], *(f"{share:.1%}" for share in covered / total)])
-    header = ["Setting", "Pictures", "Medium faces", "Easy", "Medium", "Hard"]
+    header = ["Setting", "Images", "Medium faces", "Easy", "Medium", "Hard"]
     header += ["Other pixels", "Pixels away from faces"]
     write_table("results/anonymize.md", "coverage", header, rows)
 

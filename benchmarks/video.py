@@ -11,6 +11,7 @@ from facefront.media.video import read_frames
 
 SAME_FACE = 0.5  # intersection over union
 REPEATS = 3
+INTERVAL = 15  # frames between full scans
 
 
 def follow(detector, frames, **options):
@@ -20,15 +21,15 @@ def follow(detector, frames, **options):
 
 def compare(detector, clip):
     """Frames, faces of the full scan, those kept, others, tracks, and both times."""
-    frames = [one.rgb if detector.colour else one.grey for one in read_frames(clip)]
-    ways = [partial(follow, detector, frames, **more) for more in ({"full_scan_every": 1}, {})]
+    frames = [frame.rgb if detector.colour else frame.grey for frame in read_frames(clip)]
+    ways = [partial(follow, detector, frames, full_scan_every=every) for every in (1, INTERVAL)]
     whole, attended = (way() for way in ways)
     pairs = zip(attended, whole, strict=True)
     kept = np.concatenate(
         [match_boxes(some.boxes, every.boxes, SAME_FACE) for some, every in pairs]
     )
-    faces = sum(len(found.boxes) for found in whole)
-    tracks = len(np.unique(np.concatenate([found.tracks for found in attended])))
+    faces = sum(len(result) for result in whole)
+    tracks = len(np.unique(np.concatenate([result.tracks for result in attended])))
     times = np.min([[seconds(way) for way in ways] for _ in range(REPEATS)], axis=0)
     return np.array([len(frames), faces, kept.sum(), (~kept).sum(), tracks, *times])
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from facefront.anonymization.anonymize import anonymize
     from facefront.anonymization.crop import crop
+    from facefront.anonymization.hiding import hide
     from facefront.base.errors import InputError
     from facefront.base.progress import Progress
     from facefront.classify.classifier import Classifier
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from facefront.svm.estimators import NestedDESVC, NestedDESVR
     from facefront.svm.search_cv.estimator import SVMSearchCV
     from facefront.video.detect import detect
+    from facefront.video.drawing import draw
     from facefront.vision.transformers import GaborFeatures, WindowNormalizer
 
 # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
@@ -49,9 +51,11 @@ __all__ = [
     "anonymize",
     "crop",
     "detect",
+    "draw",
     "evaluate",
     "evolve",
     "export",
+    "hide",
     "load",
     "load_old_pickle",
     "predict",
@@ -81,9 +85,11 @@ _HOMES = {
     "anonymize": "anonymization.anonymize",
     "crop": "anonymization.crop",
     "detect": "video.detect",
+    "draw": "video.drawing",
     "evaluate": "evaluation",
     "evolve": "classify.evolve.run",
     "export": "exporters.export",
+    "hide": "anonymization.hiding",
     "load": "runs.models",
     "load_old_pickle": "runs.pickles",
     "predict": "classify.predict",

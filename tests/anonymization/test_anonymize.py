@@ -18,7 +18,7 @@ from facefront.media.video import read_frames
 BOXES = Path("out-review/boxes.csv")
 
 
-def picture(name, pixels):
+def save_image(name, pixels):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(name)
     return Path(name)
@@ -35,9 +35,9 @@ def red(rgb):
 
 @pytest.fixture
 def album(scene, film):
-    picture("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.028)))
-    picture("in/été/=1+1 <b>.JPG", scene((60, 20, 40)))
-    picture("in/été/none.png", scene())
+    save_image("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.028)))
+    save_image("in/été/=1+1 <b>.JPG", scene((60, 20, 40)))
+    save_image("in/été/none.png", scene())
     film(Path("in/clip.mp4"), [scene((10 + 4 * k, 30, 24)) for k in range(6)], sound="aac")
     return Path("in")
 
@@ -59,7 +59,7 @@ def test_a_folder_keeps_its_tree_and_loses_its_faces(album, finder):
 
 
 def test_the_command_hides_a_real_face_and_names_what_it_cannot_do(run, film):
-    picture("in/crew.jpg", portrait := sample_photo()[:240, 100:380])
+    save_image("in/crew.jpg", portrait := sample_photo()[:240, 100:380])
     Path("in/cut.jpg").write_bytes(Path("in/crew.jpg").read_bytes()[:3000])
     cut = film(
         Path("in/short.mkv"), np.random.default_rng(0).integers(0, 256, (9, 48, 64, 3), "u1")
@@ -111,13 +111,14 @@ def test_an_animation_is_hidden_through_a_frame_that_the_detector_misses(scene, 
 def test_a_rerun_does_only_what_is_missing_or_has_changed(album, scene, finder):
     anonymize(album, "out", model=finder)
     Path("out/été/none.png").unlink()
-    picture("in/a.png", scene((50, 50, 20)))
-    finder.calls = 0
-    assert (anonymize(album, "out", model=finder).skipped, finder.calls) == (2, 2)
+    save_image("in/a.png", scene((50, 50, 20)))
+    finder.model.calls = 0
+    assert (anonymize(album, "out", model=finder).skipped, finder.model.calls) == (2, 2 * 4)
     assert anonymize(album, "out", model=finder, style="solid").skipped == 0
     assert read_rgb(Path("out/a.png"))[60, 60].tolist() == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_any_step_and_repeated_gives_the_same_files(album, finder):
     def die_at(step):
         steps, replace = count(), Path.replace
@@ -157,7 +158,7 @@ def test_originals_are_never_overwritten(album, finder, out):
 
 
 def test_no_file_is_replaced_that_is_not_its_own_earlier_result(scene, finder):
-    picture("monday/a.png", scene((9, 9, 20))), picture("friday/a.png", scene())
+    save_image("monday/a.png", scene((9, 9, 20))), save_image("friday/a.png", scene())
     anonymize("monday", "out", model=finder)
     before = contents("out", "monday")
     for source, out in (("friday", "out"), ("out", "monday")):
@@ -168,8 +169,8 @@ def test_no_file_is_replaced_that_is_not_its_own_earlier_result(scene, finder):
     assert contents("out", "monday") == before
 
 
-def test_outputs_inside_the_input_are_not_read_and_strangers_are_named(scene, finder):
-    picture("a.png", scene((9, 9, 20))), picture("out/unhidden.png", scene((9, 9, 20)))
+def test_outputs_inside_the_input_are_not_read_and_untracked_files_are_named(scene, finder):
+    save_image("a.png", scene((9, 9, 20))), save_image("out/unhidden.png", scene((9, 9, 20)))
     for _ in range(2):
         with pytest.warns(UserWarning, match=r"not checked: 'out/unhidden\.png'$"):
             assert anonymize(".", "out", model=finder).files == [Path("out/a.png")]
@@ -179,9 +180,12 @@ def test_outputs_inside_the_input_are_not_read_and_strangers_are_named(scene, fi
 
 def test_the_csv_of_boxes_gives_the_same_files_without_the_detector(album, finder):
     anonymize(album, "out", model=finder)
-    finder.calls = 0
+    finder.model.calls = 0
     anonymize(album, "again", model=finder, boxes=BOXES)
-    assert (list(contents("again").values()), finder.calls) == (list(contents("out").values()), 0)
+    assert (list(contents("again").values()), finder.model.calls) == (
+        list(contents("out").values()),
+        0,
+    )
 
 
 @pytest.mark.parametrize(("confidence", "hidden"), [(None, [True, False]), (0.05, [True, True])])
@@ -236,12 +240,12 @@ def test_corrections_saved_by_a_spreadsheet_are_applied_and_never_lost(album, fi
 def test_a_correction_that_cannot_be_meant_writes_nothing(scene, finder, row, message):
     Path("boxes.csv").write_text(f"file,x,y,width,height,hidden,frame\n{row}\n")
     with pytest.raises(InputError, match=message):
-        anonymize(picture("a.png", scene()), "out", model=finder, boxes="boxes.csv")
+        anonymize(save_image("a.png", scene()), "out", model=finder, boxes="boxes.csv")
     assert contents("out") == {}
 
 
 def test_a_file_that_the_csv_leaves_out_is_still_hidden(scene, finder):
-    paths = [picture(name, scene((9, 9, 20))) for name in ("a.png", "b.png")]
+    paths = [save_image(name, scene((9, 9, 20))) for name in ("a.png", "b.png")]
     Path("boxes.csv").write_text("file,x,y,width,height\na.png,,,,\n")
     with pytest.warns(UserWarning, match=r"no row for 'b\.png'"):
         result = anonymize(paths, "out", model=finder, boxes="boxes.csv", style="solid")
@@ -255,3 +259,17 @@ def test_progress_counts_only_the_work_that_is_left(album, finder):
     assert [done for _, done, _, _ in heard] == sorted(done for _, done, _, _ in heard)
     left = sum(len(data) for name, data in contents(album).items() if name != "in/a.png")
     assert heard[-1] == ("Hiding", left, left, "4 of 4 files")
+
+
+def test_a_changed_detector_makes_a_rerun_start_afresh():
+    save_image("a.png", sample_photo()[:200, 130:330])
+    runs = [anonymize("a.png", "out", model=name) for name in ("fast", "fast", "default")]
+    assert [run.skipped for run in runs] == [0, 1, 0]
+
+
+def test_an_output_that_was_retouched_by_hand_is_not_replaced(scene, finder):
+    anonymize(save_image("a.png", scene((9, 9, 20))), "out", model=finder)
+    retouched = save_image("out/a.png", scene()).read_bytes()
+    with pytest.raises(InputError, match="is in the way"):
+        anonymize("a.png", "out", model=finder, style="solid")
+    assert Path("out/a.png").read_bytes() == retouched

@@ -13,6 +13,7 @@ def rows(result):
     return list(csv.DictReader(result.table.read_text(encoding="utf-8").splitlines()))
 
 
+@pytest.mark.slow
 def test_crops_have_their_size_and_margin_and_tune_reads_them(run, scene, finder):
     for label, shade in (("dark", 0), ("light", 60)):
         Path("in", label).mkdir(parents=True)
@@ -32,7 +33,8 @@ def test_crops_have_their_size_and_margin_and_tune_reads_them(run, scene, finder
 
 def test_a_rerun_skips_replaces_only_its_own_and_keeps_an_edited_list(scene, finder):
     Image.fromarray(scene((20, 30, 20), (90, 30, 40, 0.6))).save("a.png")
-    assert (crop(".", "out", model=finder), finder.calls) == (crop(".", "out", model=finder), 1)
+    first, second = (crop(".", "out", model=finder) for _ in range(2))
+    assert (first, finder.model.calls) == (second, 1)
     result = crop(".", "out", model=finder, confidence=0.8)
     assert list(Path("out").glob("*.png")) == result.files == [Path("out/a-1.png")]
     result.table.write_text("file,label\na-1.png,mine\n")
@@ -51,6 +53,11 @@ def test_each_track_gives_its_best_frame(scene, film, finder):
     ]
 
 
+def test_a_scene_cut_separates_two_objects_in_one_place(shots, film, finder):
+    result = crop(film(Path("a.mp4"), shots([(60, 30, 24)] * 6, cut=3)), "out", model=finder)
+    assert [int(row["frame"]) >= 3 for row in rows(result)] == [False, True]
+
+
 def test_aligned_crops_stand_upright(scene, finder):
     with pytest.raises(InputError, match="five landmarks"):
         crop(".", "out", model=finder, align=True)
@@ -59,9 +66,9 @@ def test_aligned_crops_stand_upright(scene, finder):
     rgb[:20] = 255  # the hair
     Image.fromarray(np.rot90(rgb)).save("a.png")
     points = np.column_stack([upright[:, 1], 80 - upright[:, 0]])
-    found = Detections(np.array([[0.0, 0, 80, 80]]), np.ones(1), None, points[None])
-    finder.landmark_names = ("eye1", "eye2", "nose", "mouth1", "mouth2")
-    finder.detect = lambda *_, **__: found
+    detections = Detections(np.array([[0.0, 0, 80, 80]]), np.ones(1), None, points[None])
+    finder.model.landmark_names = ("eye1", "eye2", "nose", "mouth1", "mouth2")
+    finder.model.predict = lambda *_: detections
     result = crop("a.png", "out", model=finder, align=True, size=80, margin=0)
     assert np.abs(read_rgb(result.files[0]) - rgb.astype(int)).mean() < 1
     assert float(rows(result)[0]["eye2_x"]) == pytest.approx(upright[1, 0], abs=0.1)

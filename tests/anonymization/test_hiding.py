@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
 
-from facefront.anonymization.hiding import hide, padded
-from facefront.media.planes import Plane
+from facefront import Detections, InputError, hide
+from facefront.anonymization.hiding import hide_regions, pad_boxes
+from facefront.media.images import Plane
 
 STYLES = ["blur", "pixelate", "solid"]
 
 
 def hidden(pixels, region, style, shape=None, black=0):
     pixels = pixels.copy()
-    hide([Plane(pixels, black)], np.array([region], float), shape or pixels.shape, style)
+    hide_regions([Plane(pixels, black)], np.array([region], float), shape or pixels.shape, style)
     return pixels
 
 
@@ -45,7 +46,7 @@ def test_the_region_is_covered_and_nothing_else_also_in_a_halved_plane(style):
         assert (changed == touched).all() or touched.sum() < 12  # a lone pixel is its own mean
 
 
-def test_a_face_half_out_of_the_picture_keeps_its_cells_large():
+def test_a_face_half_out_of_the_image_keeps_its_cells_large():
     noise = np.random.default_rng(0).uniform(0, 255, (120, 120))
     assert len(np.unique(hidden(noise, (-60, 0, 120, 120), "pixelate")[0, :60])) == 3
 
@@ -57,4 +58,29 @@ def test_solid_is_black_and_leaves_no_shape_in_alpha():
 
 
 def test_padding_adds_most_above():
-    np.testing.assert_allclose(padded(np.array([[100.0, 100, 50, 100]]), 0.2), [[90, 65, 70, 155]])
+    np.testing.assert_allclose(
+        pad_boxes(np.array([[100.0, 100, 50, 100]]), 0.2), [[90, 65, 70, 155]]
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float64])
+@pytest.mark.parametrize("channels", [(), (3,), (4,)])
+def test_hide_returns_a_new_array_of_the_same_shape_and_type(dtype, channels):
+    image = np.random.default_rng(0).uniform(1, 255, (40, 60, *channels)).astype(dtype)
+    image.flags.writeable = False
+    detections = Detections(np.array([[10.0, 5, 20, 30]]), np.ones(1))
+    result, expected = hide(image, detections, style="solid", padding=0), image.copy()
+    expected[5:35, 10:30] = 0
+    if channels == (4,):
+        expected[5:35, 10:30, 3] = image[5:35, 10:30, 3].max()
+    np.testing.assert_array_equal(result, expected, strict=True)
+    assert hide(image, detections)[5:35, 10:30].std() < image.std() / 4
+    assert not np.shares_memory(hide(image, detections[:0]), image)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"), [((3, 9, 9), {}), ((9,), {}), ((9, 9), {"style": "x"})]
+)
+def test_hide_refuses_what_it_cannot_do(shape, options):
+    with pytest.raises(InputError):
+        hide(np.zeros(shape), Detections(np.ones((1, 4)), np.ones(1)), **options)

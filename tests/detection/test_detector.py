@@ -22,18 +22,18 @@ def detector():
 
 
 def head(width):
-    """A grey patch in which the face, at its centre, is about `width` wide."""
+    """A gray patch in which the face, at its center, is about `width` wide."""
     side = round(width * 1.7)
     return np.array(Image.fromarray(to_gray(astronaut())[39:199, 144:304]).resize((side, side)))
 
 
 def scene(*heads, shape=(300, 400)):
-    picture = brick()[: shape[0], : shape[1]].copy()
+    image = brick()[: shape[0], : shape[1]].copy()
     for x, y, width in heads:
         patch = head(width)
         left, top = x - len(patch) // 2, y - len(patch) // 2
-        picture[top : top + len(patch), left : left + len(patch)] = patch
-    return picture
+        image[top : top + len(patch), left : left + len(patch)] = patch
+    return image
 
 
 def assert_same(first, second):
@@ -41,8 +41,8 @@ def assert_same(first, second):
         np.testing.assert_array_equal(a, b)
 
 
-def assert_found_at(found, *middles):
-    places = box_centers(found.boxes)
+def assert_found_at(detections, *middles):
+    places = box_centers(detections.boxes)
     np.testing.assert_allclose(places[np.argsort(places[:, 0])], middles, atol=8)
 
 
@@ -58,17 +58,17 @@ def assert_found_at(found, *middles):
     ],
 )
 def test_every_form_of_array_gives_the_face(detector, form):
-    found = detector.detect(form(astronaut()))
-    assert pairwise_iou(found.boxes[:1], FACE) > 0.6
+    detections = detector.detect(form(astronaut()))
+    assert pairwise_iou(detections.boxes[:1], FACE) > 0.6
 
 
 @pytest.mark.parametrize("shape", [(0, 0), (0, 50, 3), (1, 1), (5, 500), (500, 19), (200, 300)])
-def test_tiny_and_flat_pictures_have_no_faces(detector, shape):
-    picture = np.full(shape, 128, np.uint8)
-    for found in (detector.detect(picture), detector.detect(picture, min_size=10)):
-        assert (found.boxes.shape, found.scores.shape) == ((0, 4), (0,))
+def test_tiny_and_flat_images_have_no_faces(detector, shape):
+    image = np.full(shape, 128, np.uint8)
+    for detections in (detector.detect(image), detector.detect(image, min_size=10)):
+        assert (detections.boxes.shape, detections.scores.shape) == ((0, 4), (0,))
     tracker = detector.tracker()
-    assert [len(tracker.update(picture).tracks) for _ in range(2)] == [0, 0]
+    assert [len(tracker.update(image).tracks) for _ in range(2)] == [0, 0]
 
 
 def test_the_threshold_only_cuts_a_ranked_list_short(detector):
@@ -81,13 +81,13 @@ def test_the_threshold_only_cuts_a_ranked_list_short(detector):
 
 
 def test_sizes_pick_faces_and_small_ones_are_found_by_enlarging(detector):
-    picture = scene((40, 50, 13), (130, 100, 40), (290, 180, 100))
-    assert_found_at(detector.detect(picture, min_size=25), (130, 100), (290, 180))
-    assert_found_at(detector.detect(picture, min_size=70), (290, 180))
-    assert_found_at(detector.detect(picture, min_size=8, max_size=70), (40, 50), (130, 100))
+    image = scene((40, 50, 13), (130, 100, 40), (290, 180, 100))
+    assert_found_at(detector.detect(image, min_size=25), (130, 100), (290, 180))
+    assert_found_at(detector.detect(image, min_size=70), (290, 180))
+    assert_found_at(detector.detect(image, min_size=8, max_size=70), (40, 50), (130, 100))
 
 
-def test_boxes_are_clipped_to_the_picture(detector):
+def test_boxes_are_clipped_to_the_image(detector):
     [box] = detector.detect(astronaut()[78:250, 184:400]).boxes[:1]
     assert box[0] == 0 or box[1] == 0
     assert (box >= 0).all()
@@ -101,7 +101,7 @@ def test_boxes_are_clipped_to_the_picture(detector):
         ({"min_size": 0}, "smallest size"),
         ({"min_size": 50, "max_size": 40}, "below the smallest, 50"),
         ({"max_size": 10}, "below the smallest, 20"),
-        ({"min_size": 1}, "enlarged picture"),
+        ({"min_size": 1}, "enlarged"),
         ({"jobs": 0}, "jobs"),
     ],
 )
@@ -111,14 +111,16 @@ def test_bad_options_are_refused(detector, options, message):
 
 
 def test_results_survive_threads_pickling_and_saving(detector, tmp_path):
-    picture = astronaut()
-    expected = detector.detect(picture, threshold=0, jobs=1)
+    image = astronaut()
+    expected = detector.detect(image, threshold=0, jobs=1)
     save(detector, tmp_path / "faces.safetensors")
     copies = [pickle.loads(pickle.dumps(detector)), load(tmp_path / "faces.safetensors")]
     with ThreadPoolExecutor(4) as threads:
         detectors = [*copies, *[detector] * 6]
-        for found in threads.map(lambda one: one.detect(picture, threshold=0, jobs=3), detectors):
-            assert_same(found, expected)
+        for detections in threads.map(
+            lambda copy: copy.detect(image, threshold=0, jobs=3), detectors
+        ):
+            assert_same(detections, expected)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
@@ -133,27 +135,46 @@ def test_a_tracker_follows_faces_through_a_gap_an_arrival_and_a_cut(detector):
     tracker = detector.tracker(full_scan_every=1000)
     for step in range(16):
         heads = [(60 + 6 * step, 80, 40)] * (step not in (4, 5, 6)) + [(320, 220, 30)] * (step > 9)
-        found = tracker.update(scene(*heads))
-        in_order = np.argsort(found.boxes[:, 0])
+        detections = tracker.update(scene(*heads))
+        in_order = np.argsort(detections.boxes[:, 0])
         if step != 10:  # a newcomer may wait a frame for the turn of its level
-            assert found.tracks[in_order].tolist() == [1 + (x == 320) for x, _, _ in heads]
-    found = tracker.update(astronaut()[:300, :400])
-    assert pairwise_iou(found.boxes[:1], FACE) > 0.6
-    assert found.tracks[0] == 3
+            assert detections.tracks[in_order].tolist() == [1 + (x == 320) for x, _, _ in heads]
+    detections = tracker.update(astronaut()[:300, :400])
+    assert pairwise_iou(detections.boxes[:1], FACE) > 0.6
+    assert detections.tracks[0] == 3
 
 
 def test_a_tracker_keeps_a_still_face_also_when_enlarging(detector):
-    picture, tracker = scene((40, 50, 13), (290, 180, 100)), detector.tracker(min_size=8)
+    image, tracker = scene((40, 50, 13), (290, 180, 100)), detector.tracker(min_size=8)
     for _ in range(8):
-        assert_found_at(tracker.update(picture), (40, 50), (290, 180))
+        assert_found_at(tracker.update(image), (40, 50), (290, 180))
 
 
-def test_full_scans_of_a_tracker_equal_detect(detector):
-    tracker = detector.tracker(threshold=0, full_scan_every=1)
-    for _ in range(2):
-        assert_same(tracker.update(astronaut()), detector.detect(astronaut(), threshold=0))
+@pytest.mark.parametrize("rotations", [False, True])
+@pytest.mark.parametrize(("name", "every"), [("cascade", 1), ("fast", None)])
+def test_full_scans_of_a_tracker_equal_detect(name, every, rotations):
+    detector, options = Detector.named(name), {"confidence": 0.01, "rotations": rotations}
+    tracker = detector.tracker(**options, full_scan_every=every)
+    for turns in (0, 0, 1, 1):
+        image = np.rot90(astronaut()[:256, 100:356], turns)
+        assert_same(tracker.update(image), detector.detect(image, **options))
 
 
+def test_follow_gives_frames_times_and_cuts_that_survive_indexing(detector, film, tmp_path):
+    portrait = astronaut()[:240, 100:380]
+    frames = [portrait, portrait, portrait[:, ::-1] // 2 + brick()[:240, :280, None] // 2]
+    frames[2][60:180, 70:190] = portrait[60:180, 70:190]
+    path = film(tmp_path / "a.mp4", frames, [0, 40, 500])
+    results = [result[:1] for result in detector.tracker().follow(path, images=True)]
+    seen = [(r.frame, r.time, r.is_cut, r.track_ids.tolist()) for r in results]
+    assert seen == [(0, 0, True, [1]), (1, 0.04, False, [1]), (2, 0.5, True, [2])]
+    assert np.abs(results[2].image - frames[2].astype(int)).mean() < 5
+    (_, _, tracks), (_, scores) = results[0], results[0].detections
+    assert (tracks is results[0].tracks, len(scores)) == (True, 1)
+    assert next(detector.tracker().follow(path)).image is None
+
+
+@pytest.mark.slow
 def test_attention_keeps_the_faces_of_the_clips(detector, shared_data):
     whole, attended = [], []
     for clip in (shared_data / "clips").glob("*.mkv"):
@@ -165,7 +186,7 @@ def test_attention_keeps_the_faces_of_the_clips(detector, shared_data):
     )
     assert len(whole) == 128
     assert kept.mean() >= 0.98
-    assert np.mean([1 in found.tracks for found in attended]) >= 0.98
+    assert np.mean([1 in detections.tracks for detections in attended]) >= 0.98
 
 
 @pytest.fixture(scope="module")
@@ -178,6 +199,7 @@ def evolved(X, y, **options):
     return ParetoNetClassifier(**small, **options).fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["face", "other"], ["face", "background"]])
 def test_one_network_finds_its_positive_class_whatever_the_sort_order(crops, names, tmp_path):
     X, y = crops
@@ -189,6 +211,7 @@ def test_one_network_finds_its_positive_class_whatever_the_sort_order(crops, nam
     assert len(detector.detect(np.full((60, 60), 9), threshold=0).boxes) == 0
 
 
+@pytest.mark.slow
 def test_a_network_that_cannot_scan_is_refused(crops):
     X, y = crops
     for positive in (None, "cat"):

@@ -1,1 +1,1 @@
-"""Hiding what a detector finds in pictures and video, or cutting it out."""
+"""Hiding what a detector finds in images and video, or cropping it."""

@@ -1,75 +1,57 @@
-"""`anonymize`: copies of pictures and video in which what a detector finds is hidden."""
+"""`anonymize`: copying images and video with what a detector finds in them hidden."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TypeVar, get_args
+from typing import Any
 
-from facefront.anonymization import review as reviewing
 from facefront.anonymization.corrections import (
     Correction,
-    cells_of,
-    corrected_marks,
+    apply_corrections,
+    mask_to_row,
     read_corrections,
 )
-from facefront.anonymization.hiding import Style, hide, padded
-from facefront.anonymization.marks import (
-    DOUBTFUL,
-    Bar,
-    Mark,
-    bridged_marks,
+from facefront.anonymization.hiding import hide_regions, pad_boxes
+from facefront.anonymization.masks import (
+    DOUBTFUL_FRACTION,
+    ConfidenceThreshold,
+    MaskedFrame,
+    fill_track_gaps,
     hidden_boxes,
-    hold_frames,
-    marks_of,
+    select_masks,
 )
-from facefront.base.arrays import UInt8Array
-from facefront.base.errors import InputError, OnError, raise_error
+from facefront.anonymization.options import AnonymizeOptions
+from facefront.anonymization.review import BOXES_FILE, PAGE_FILE, ReviewCollector, write_review
+from facefront.base.errors import InputError
 from facefront.base.names import format_names
-from facefront.base.progress import Progress, ignore_progress
-from facefront.detection.detections import Detections
-from facefront.detection.detector import Detector
-from facefront.detection.search import resolve_limits
-from facefront.media.image_writer import ImageFile
-from facefront.media.planes import Edit
-from facefront.video.manifest import Manifest, open_manifest
-from facefront.video.resumable import Task, work_through
-from facefront.video.scanning import Shown, in_stored_pixels, open_detector, pixels_for
-from facefront.video.sources import (
-    Inputs,
-    PathLike,
-    Source,
-    check_destination,
-    distinct,
-    list_sources,
-)
+from facefront.base.options import takes_options
+from facefront.detection.detections import rescale
+from facefront.detection.model import DetectorModel
+from facefront.detection.search import Search, resolve_limits
+from facefront.media.images import Edit
+from facefront.video.manifest import Manifest, ManifestEntry
+from facefront.video.reader import Clip, open_detector, read_clip, scan_clip
+from facefront.video.runner import FileTask, update_outputs
+from facefront.video.sources import Source, check_destination, list_sources, make_unique
 
-S = TypeVar("S", bound=Shown)
-
-MODEL, PADDING = "default", 0.3
-_PICTURE_BAR = Bar(0.01, 0.2, (0.04, 0.8))
-_VIDEO_BAR = Bar(0.05, 0.5, (1 / 12, 0.5))  # a face has many chances; a false box lasts a second
-_UNREAD_PICTURES = frozenset(
+_IMAGE_THRESHOLD = ConfidenceThreshold(0.01, 0.2, (0.04, 0.8))
+# In video a face has many chances to be found, and a false box lasts a second.
+_VIDEO_THRESHOLD = ConfidenceThreshold(0.05, 0.5, (1 / 12, 0.5))
+_HOLD_TIME = 0.5  # seconds for which a track is hidden before and after each detection
+_MIN_HOLD = 2  # frames
+_MAX_HOLD = 30  # frames; so many wait in memory
+_ROTATION_INTERVAL = 0.5  # seconds between a video's scans for rotated objects
+_UNSUPPORTED_SUFFIXES = frozenset(
     {".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw", ".raw"}
     | {".psd", ".xcf", ".jxl", ".exr", ".tga", ".svg", ".pdf", ".dv", ".rm", ".mod", ".3g2"}
 )
 
 
-class Anonymized(NamedTuple):
-    """What `anonymize` did.
-
-    Attributes
-    ----------
-    files : list of Path
-        The outputs, of which `skipped` were there from an earlier run.
-    hidden, doubtful : int
-        The objects hidden, and the candidates left visible. In video a track counts once.
-    page, boxes : Path
-        The page on which to check the work, which shows faces, and the CSV of boxes.
-    """
+@dataclass(frozen=True)
+class AnonymizeResult:
+    """What `anonymize` did. Its docstring describes the fields."""
 
     files: list[Path]
     skipped: int
@@ -79,62 +61,21 @@ class Anonymized(NamedTuple):
     boxes: Path
 
 
-def anonymize(
-    inputs: Inputs,
-    out: PathLike,
-    *,
-    style: Style = "blur",
-    model: Detector | PathLike = MODEL,
-    confidence: float | None = None,
-    padding: float = PADDING,
-    rotations: bool = True,
-    min_size: float | None = None,
-    full_scan_every: int | None = None,
-    boxes: PathLike | None = None,
-    keep_metadata: bool = False,
-    review: PathLike | None = None,
-    jobs: int | None = None,
-    on_error: OnError = raise_error,
-    progress: Progress = ignore_progress,
-) -> Anonymized:
-    """Copy pictures and videos to the folder `out`, with their faces hidden.
+@takes_options(AnonymizeOptions)
+def anonymize(options: AnonymizeOptions) -> AnonymizeResult:
+    """Copy images and videos to the folder `out`, with their faces hidden.
 
     Files keep their names, formats and places below an input folder. Each appears whole or not at
     all, and a second call skips those that are done. No detector finds every face: check the page.
 
-    Parameters
-    ----------
-    inputs
-        A picture, a video or a folder of them, or several of these.
-    style
-        "blur" and "pixelate" leave six cells across each padded box; "solid" leaves black.
-    model
-        A `Detector`, the name of one that ships, or a model file. All its classes are hidden.
-    confidence
-        What is at least this likely is hidden. What is half as likely is listed as doubtful.
-        By default it rises with a box's size: from 0.01 to 0.2, and in video from 0.05 to 0.5.
-    padding
-        The share of a box's size that is added on each side. More is added above, for hair.
-    rotations
-        Whether to look for sideways and upside-down objects too.
-    min_size
-        The least width of a box in pixels, as for `Detector.detect`.
-    full_scan_every
-        One in so many frames of a video is scanned whole, and turned; by default two a second. In
-        the others, only what has changed and what lies around an object is scanned.
-    boxes
-        A corrected CSV of boxes, which takes the detector's place in the files that it lists.
-    keep_metadata
-        Keep tags such as dates, cameras and GPS. Thumbnails and previews never stay.
-    review
-        The folder for the page, the CSV and the record of what is done. By default it lies beside
-        `out`, with "-review" added to the name. It shows faces, so it must not be published.
-    jobs
-        Threads; None means all cores.
-    on_error
-        Hears of each file that cannot be processed. If it returns, the other files are done.
-    progress
-        Hears how far the work has got, and of the time left.
+    Returns
+    -------
+    files : list of Path
+        The outputs, of which `skipped` were there from an earlier run.
+    hidden, doubtful : int
+        The objects hidden, and the candidates left visible. In video a track counts once.
+    page, boxes : Path
+        The page on which to check the work, which shows faces, and the CSV of boxes.
 
     Examples
     --------
@@ -145,140 +86,119 @@ def anonymize(
     >>> result.files[0].name, result.hidden > 0, result.page.parent.name
     ('crew.jpg', True, 'public-review')
     """
-    settings = _Settings(
-        style, confidence, padding, rotations, min_size, full_scan_every, keep_metadata
-    )
-    detector, out = open_detector(model), Path(out)
-    folder = _review_folder(out, review)
-    page, csv, left_out = folder / reviewing.PAGE, folder / reviewing.BOXES, list[str]()
+    detector, out, review = open_detector(options.model), Path(options.out), _review_folder(options)
+    resolve_limits(detector.model, min_size=options.min_size)  # refuses a bad one at once
+    on_error, errors, fingerprint = options.on_error, list[str](), detector.fingerprint
 
-    def report(error: Exception) -> None:
-        left_out.append(str(error))
+    def record_error(error: Exception) -> None:
+        """Note an error for the review page, and pass it on."""
+        errors.append(str(error))
         on_error(error)
 
-    sources = _sources(inputs, out, folder, report)
-    corrections = {} if boxes is None else read_corrections(Path(boxes), sources)
-    resolve_limits(detector.model, min_size=min_size)
-    job = _Job(detector, settings, corrections, detector.fingerprint)
-    with open_manifest(out, folder, job.settings_for) as ledger:
-        if boxes is None and ledger.is_edited(csv):
+    def describe_boxes(source: Source) -> object:
+        """Return the source's corrected rows, or else the detector's fingerprint."""
+        return [row[:-1] for row in corrections[source]] if source in corrections else fingerprint
+
+    options = replace(options, on_error=record_error)
+    sources, csv = _list_inputs(options, review), review / BOXES_FILE
+    corrections = {} if options.boxes is None else read_corrections(Path(options.boxes), sources)
+    manifest = Manifest(out, review, options, describe_boxes)
+    with manifest.lock():
+        if options.boxes is None and manifest.is_edited(csv):
             raise InputError(f"{csv} has been edited: give it as `boxes`, or delete it")
-        _keep_corrected([one for one in sources if one not in corrections], out, ledger, csv)
-        outcome = work_through(sources, job.do, ledger, jobs, report, partial(progress, "Hiding"))
-        totals = reviewing.write_review(folder, out, ledger, outcome.finished, left_out)
-        ledger.warn_of_strangers()
-    files = [out / source.name for source in outcome.finished]
-    return Anonymized(files, outcome.skipped, totals["hidden"], totals["doubtful"], page, csv)
+        _check_not_corrected([s for s in sources if s not in corrections], out, manifest, csv)
+        work = _Anonymizer(detector.model, options, corrections).write_file
+        finished, skipped = update_outputs(work, sources, manifest, options, "Hiding")
+        hidden, doubtful = write_review(review, out, manifest, finished, errors)
+        manifest.warn_of_untracked_files()
+    files = [out / source.name for source in finished]
+    return AnonymizeResult(files, skipped, hidden, doubtful, review / PAGE_FILE, csv)
 
 
 @dataclass(frozen=True)
-class _Settings:
-    style: Style
-    confidence: float | None
-    padding: float
-    rotations: bool
-    min_size: float | None
-    full_scan_every: int | None
-    keep_metadata: bool
+class _Anonymizer:
+    """Hides the objects of one file at a time. Threads may share it."""
 
-    def __post_init__(self) -> None:
-        if self.style not in get_args(Style):
-            raise InputError(
-                f"`style` is one of {format_names(get_args(Style))}, not {self.style!r}"
-            )
-        if self.confidence is not None and not 0 < self.confidence < 1:
-            raise InputError(f"`confidence` must lie between 0 and 1, not {self.confidence}")
-        if not 0 <= self.padding <= 2:
-            raise InputError(f"`padding` is a share of a box, from 0 to 2, not {self.padding}")
-        if self.full_scan_every is not None and self.full_scan_every < 1:
-            raise InputError(f"`full_scan_every` must be 1 or more, not {self.full_scan_every}")
-
-
-@dataclass(frozen=True)
-class _Job:
-    detector: Detector
-    settings: _Settings
+    model: DetectorModel
+    options: AnonymizeOptions
     corrections: Mapping[Source, list[Correction]]
-    fingerprint: str
 
-    def settings_for(self, source: Source) -> object:
-        """All that the source's output depends on, other than the source."""
-        rows = self.corrections.get(source)
-        return self.settings, self.fingerprint if rows is None else [row[:-1] for row in rows]
-
-    def do(self, task: Task) -> None:
-        (self._do_video if task.source.is_video else self._do_picture)(task)
-
-    def _do_picture(self, task: Task) -> None:
-        file = ImageFile(task.source.path, self.settings.keep_metadata)
-        is_single = len(file.pages) == 1
-        for page, edit in self._edits(task, iter(file.pages), file.rate, is_single):
-            if edit is not None:
-                page.change(edit)
-        file.write(task.entry.draft(task.source.name))
-
-    def _do_video(self, task: Task) -> None:
+    def write_file(self, task: FileTask, entry: ManifestEntry) -> None:
+        """Write the hidden copy of the task's source as a draft of `entry`."""
+        keep_metadata, draft = self.options.keep_metadata, entry.draft(task.source.name)
+        clip = read_clip(task, keep_metadata)
+        edits = self._plan_edits(clip, task, entry)
+        if clip.image_file is not None:
+            for page, edit in edits:
+                if edit is not None:
+                    page.change(edit)
+            clip.image_file.write(draft)
+            return
         from facefront.media.video_writer import open_video_writer  # PyAV is slow to import.
 
-        first = next(frames := task.frames())
-        with open_video_writer(
-            task.entry.draft(task.source.name),
-            task.source.path,
-            keep_metadata=self.settings.keep_metadata,
-            threads=task.threads,
-        ) as writer:
-            for frame, edit in self._edits(task, chain([first], frames), first.rate, False):
+        path, threads = task.source.path, task.threads
+        with open_video_writer(draft, path, keep_metadata=keep_metadata, threads=threads) as writer:
+            for frame, edit in edits:
                 writer.add(frame, edit)
 
-    def _edits(
-        self, task: Task, frames: Iterator[S], rate: Fraction | None, is_single: bool
-    ) -> Iterator[tuple[S, Edit | None]]:
-        """Each frame or page with what hides its objects. The review's part goes to the entry."""
-        evidence = reviewing.Evidence()
-        for frame, marks in self._marks(task, frames, rate):
-            regions = padded(hidden_boxes(marks), self.settings.padding)
-            edit = partial(hide, regions=regions, shape=frame.shape, style=self.settings.style)
-            evidence.add(frame, marks, edit, follows_on=rate is not None)
-            for mark in marks:
-                task.entry.add_row(*cells_of(mark, None if is_single else frame.number))
+    def _plan_edits(
+        self, clip: Clip, task: FileTask, entry: ManifestEntry
+    ) -> Iterator[tuple[Any, Edit | None]]:
+        """Yield each frame with a function that hides its masks, or with None if it has none.
+
+        The masks' rows and the file's part of the review page are stored in `entry`.
+        """
+        rows, collector = self.corrections.get(task.source), ReviewCollector()
+        frames = self._detect(clip, task.threads) if rows is None else apply_corrections(clip, rows)
+        style, padding = self.options.style, self.options.padding
+        for masked in frames:
+            frame, masks, _ = masked
+            regions = pad_boxes(hidden_boxes(masks), padding)
+            edit = partial(hide_regions, regions=regions, shape=frame.shape, style=style)
+            collector.add(masked, edit)
+            for mask in masks:
+                entry.add_row(*mask_to_row(mask, None if clip.is_single else frame.number))
             yield frame, edit if len(regions) else None
-        task.entry.notes |= evidence.notes() | {"corrected": task.source in self.corrections}
+        entry.notes |= collector.to_notes() | {"corrected": rows is not None}
 
-    def _marks(
-        self, task: Task, frames: Iterator[S], rate: Fraction | None
-    ) -> Iterator[tuple[S, list[Mark]]]:
-        if task.source in self.corrections:
-            return corrected_marks(frames, self.corrections[task.source])
-        detector, settings = self.detector, self.settings
-        detect = partial(detector.detect, min_size=settings.min_size, clip=False, jobs=task.threads)
-        usual = _PICTURE_BAR if rate is None else _VIDEO_BAR
-        bar = Bar(settings.confidence, settings.confidence) if settings.confidence else usual
-        least, rotations = bar.least * DOUBTFUL, settings.rotations
-        find: Callable[[UInt8Array], Detections] = partial(
-            detect, confidence=least, rotations=rotations
-        )
-        if rate is not None:
-            from facefront.anonymization.following import Follower  # SciPy is slow to import.
-
-            interval = settings.full_scan_every or hold_frames(rate)
-            find = Follower(detector, detect, least, rotations, interval, rate).find
-        found = ((one, in_stored_pixels(find(pixels_for(detector, one)), one)) for one in frames)
-        if rate is None:
-            return ((page, marks_of(objects, bar, page.shape)) for page, objects in found)
-        return bridged_marks(found, bar, hold_frames(rate))
+    def _detect(self, clip: Clip, threads: int) -> Iterator[MaskedFrame]:
+        """Run the detector over a clip, and return each frame with its masks."""
+        options, threshold = self.options, _VIDEO_THRESHOLD if clip.rate else _IMAGE_THRESHOLD
+        if options.confidence is not None:
+            threshold = ConfidenceThreshold(options.confidence, options.confidence)
+        min_confidence = threshold.small * DOUBTFUL_FRACTION
+        limits = resolve_limits(self.model, confidence=min_confidence, min_size=options.min_size)
+        search = Search(self.model, limits, options.rotations)
+        rotation_interval = 0 if options.full_scan_every == 1 else _ROTATION_INTERVAL
+        scans = scan_clip(clip, search, threads, options.full_scan_every or 1, rotation_interval)
+        frames = ((s.frame, rescale(s.detections, 1 / s.frame.stretch), s.is_cut) for s in scans)
+        if clip.rate is None:
+            return (
+                MaskedFrame(page, select_masks(detections, threshold, page.shape), is_cut)
+                for page, detections, is_cut in frames
+            )
+        hold = min(max(round(_HOLD_TIME * clip.rate), _MIN_HOLD), _MAX_HOLD)
+        return fill_track_gaps(frames, threshold, max_gap=2 * hold)
 
 
-def _keep_corrected(sources: list[Source], out: Path, ledger: Manifest, csv: Path) -> None:
-    """Refuse to let the detector show again what a person had hidden in one of these."""
-    corrected = (out / one.name for one in sources if ledger.notes(one).get("corrected"))
-    if standing := [str(path) for path in corrected if path.exists()]:
+def _check_not_corrected(
+    sources: Sequence[Source], out: Path, manifest: Manifest, csv: Path
+) -> None:
+    """Raise `InputError` if the output of one of these sources was made from corrected boxes.
+
+    The detector would otherwise show again what a person had hidden.
+    """
+    outputs = (out / source.name for source in sources if manifest.notes(source).get("corrected"))
+    if corrected := [str(path) for path in outputs if path.exists()]:
         raise InputError(
-            f"corrected boxes made {format_names(standing)}: give {csv} or your copy as `boxes`, or "
-            "delete those results to let the detector decide"
+            f"corrected boxes made {format_names(corrected)}: give {csv} or your copy as `boxes`, "
+            "or delete those results to let the detector decide"
         )
 
 
-def _review_folder(out: Path, review: PathLike | None) -> Path:
+def _review_folder(options: AnonymizeOptions) -> Path:
+    """Return the review folder, by default OUT-review. Refuses one that lies inside `out`."""
+    out, review = Path(options.out), options.review
     named = out if out.name not in ("", "..") else out.resolve()
     folder = named.parent / f"{named.name}-review" if review is None else Path(review)
     if folder.resolve().is_relative_to(out.resolve()):
@@ -286,16 +206,16 @@ def _review_folder(out: Path, review: PathLike | None) -> Path:
     return folder
 
 
-def _sources(inputs: Inputs, out: Path, review: Path, on_error: OnError) -> list[Source]:
-    """The files to do, each with a name of its own in `out`."""
-    found, others = list_sources(inputs, on_error, (out, review))
-    names = distinct([source.name for source in found], key=str)
-    check_destination(out, names, found, "out")
+def _list_inputs(options: AnonymizeOptions, review: Path) -> list[Source]:
+    """List the sources, each with a unique output name, and report the files that are left out."""
+    out = Path(options.out)
+    sources, others = list_sources(options.inputs, options.on_error, (out, review))
+    names = make_unique([source.name for source in sources], key=str)
+    check_destination(out, names, sources, "out")
     for path in others:
-        if path.suffix.lower() in _UNREAD_PICTURES:
-            on_error(InputError(f"cannot read {path}: convert it to JPEG, TIFF or MP4"))
-    if rest := [str(path) for path in others if path.suffix.lower() not in _UNREAD_PICTURES]:
-        warnings.warn(
-            f"neither pictures nor video, so not copied: {format_names(rest)}", stacklevel=3
-        )
-    return [Source(source.path, name) for source, name in zip(found, names, strict=True)]
+        if path.suffix.lower() in _UNSUPPORTED_SUFFIXES:
+            options.on_error(InputError(f"cannot read {path}: convert it to JPEG, TIFF or MP4"))
+    if rest := [str(path) for path in others if path.suffix.lower() not in _UNSUPPORTED_SUFFIXES]:
+        message = f"neither images nor video, so not copied: {format_names(rest)}"
+        warnings.warn(message, stacklevel=4)
+    return [Source(source.path, name) for source, name in zip(sources, names, strict=True)]

@@ -5,135 +5,140 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from facefront.anonymization.marks import Mark, is_visible
+from facefront.anonymization.masks import Mask, MaskedFrame, is_in_image
 from facefront.base.errors import InputError
 from facefront.base.names import format_names, normalize_name
 from facefront.data.formats.annotations import parse_number
-from facefront.data.formats.box_columns import FILE_COLUMNS, find_box_columns, find_column
-from facefront.data.formats.sheet import open_sheet
-from facefront.video.scanning import Shown
+from facefront.data.formats.box_csv import FILE_COLUMNS, find_box_columns, find_column
+from facefront.data.formats.tables import open_table
+from facefront.video.reader import Clip
 from facefront.video.sources import Source
-
-S = TypeVar("S", bound=Shown)
 
 COLUMNS = ("file", "x", "y", "width", "height", "hidden", "confidence", "frame", "track")
 
-_YES = dict.fromkeys(["", "yes", "y", "true", "1", "x"], True)
-_ANSWERS = _YES | dict.fromkeys(["no", "n", "false", "0"], False)
-_MOST_AS_FRACTION = 1.05
+_YES = ("", "yes", "y", "true", "1", "x")
+_NO = ("no", "n", "false", "0")
+_MAX_NORMALIZED = 1.05  # a box with no larger value is in shares of the image, not in pixels
 
 
 class Correction(NamedTuple):
-    """A row of the CSV: a mark, for the frames from `first` to `last`."""
+    """A row of the CSV: a mask for a range of frames."""
 
-    first: int
-    last: float  # infinite if the row names no frame
-    mark: Mark
-    place: str
+    first_frame: int
+    last_frame: float  # infinite if the row names no frame
+    mask: Mask
+    location: str  # the file and line, for messages
 
 
-def cells_of(mark: Mark, frame: int | None) -> list[object]:
-    """A row, without its file."""
-    return [*mark.box, "yes" if mark.hidden else "no", mark.confidence, frame, mark.track]
+def mask_to_row(mask: Mask, frame: int | None) -> list[object]:
+    """Return a mask's cells for all `COLUMNS` but the file."""
+    return [*mask.box, "yes" if mask.hidden else "no", mask.confidence, frame, mask.track]
 
 
 def read_corrections(path: Path, sources: Sequence[Source]) -> dict[Source, list[Correction]]:
-    """The rows for each source that the CSV lists. A row without a box lists it, and no more."""
-    corrections, finder = defaultdict[Source, list[Correction]](list), _SourceFinder(sources, path)
-    with open_sheet(path) as sheet:
+    """Read a CSV of boxes, and return the rows of each source that it lists.
+
+    A row without a box lists its source as having nothing to hide. A warning names the others.
+    """
+    corrections = defaultdict[Source, list[Correction]](list)
+    index, by_cell = _SourceIndex(sources, path), dict[str, Source | None]()
+    with open_table(path) as sheet:
         header = sheet.header
-        file, box_columns = find_column(FILE_COLUMNS[:-1], header), find_box_columns(header)
-        if file is None or box_columns is None:
+        file_column, box_columns = find_column(FILE_COLUMNS[:-1], header), find_box_columns(header)
+        if file_column is None or box_columns is None:
             raise InputError(
                 f"{path} needs the columns file,x,y,width,height, and has {format_names(header)}"
             )
         names = {key: find_column([key], header) for key in (*COLUMNS[5:], "lastframe")}
         for line, row in sheet.rows:
-            cells, place = dict(zip(header, row, strict=True)), f"{path}, line {line}"
-            if (source := finder.find(cells[file], place)) is None:
+            cells, location = dict(zip(header, row, strict=True)), f"{path}, line {line}"
+            if (cell := cells[file_column]) not in by_cell:
+                by_cell[cell] = index.find(cell, location)
+            if (source := by_cell[cell]) is None:
                 continue
             rows = corrections[source]
             if any(cells[name] for name in box_columns.names):
-                values = [parse_number(cells[name], name, place) for name in box_columns.names]
+                values = [parse_number(cells[name], name, location) for name in box_columns.names]
                 box = tuple(box_columns.to_boxes(np.array([values]))[0].tolist())
-                if box_columns.full_scale or max(box) <= _MOST_AS_FRACTION or min(box[2:]) <= 0:
-                    raise InputError(f"{place}: a box must be in pixels, and have an area")
-                others = {key: cells[name] if name else "" for key, name in names.items()}
-                rows.append(_correction(box, others, place))
+                if box_columns.full_scale or max(box) <= _MAX_NORMALIZED or min(box[2:]) <= 0:
+                    raise InputError(f"{location}: a box must be in pixels, and have an area")
+                optional = {key: cells[name] if name else "" for key, name in names.items()}
+                rows.append(_parse_correction(box, optional, location))
     if unlisted := [str(source.path) for source in sources if source not in corrections]:
         warnings.warn(
-            f"{path} has no row for {format_names(unlisted)}, where the detector decides instead; to "
-            "hide nothing in a file, give it a row without a box",
+            f"{path} has no row for {format_names(unlisted)}, where the detector decides instead; "
+            "to hide nothing in a file, give it a row without a box",
             stacklevel=2,
         )
     return dict(corrections)
 
 
-def corrected_marks(
-    frames: Iterator[S], corrections: Sequence[Correction]
-) -> Iterator[tuple[S, list[Mark]]]:
-    """Each frame with its marks. A box or frame that the file does not have raises InputError."""
-    coming, current = sorted(corrections, key=lambda row: row.first)[::-1], list[Correction]()
-    for frame in frames:
-        current = [row for row in current if row.last >= frame.number]
-        while coming and coming[-1].first <= frame.number:
-            current.append(row := coming.pop())
-            if row.mark.hidden and not is_visible(np.array(row.mark.box), frame.shape):
+def apply_corrections(clip: Clip, corrections: Sequence[Correction]) -> Iterator[MaskedFrame]:
+    """Yield each frame with the masks of the rows that cover it.
+
+    Raises `InputError` for a box outside the image, or a frame that the clip does not have.
+    """
+    upcoming = sorted(corrections, key=lambda row: row.first_frame)[::-1]
+    active: list[Correction] = []
+    for frame in clip.frames:
+        active = [row for row in active if row.last_frame >= frame.number]
+        while upcoming and upcoming[-1].first_frame <= frame.number:
+            active.append(row := upcoming.pop())
+            if row.mask.hidden and not is_in_image(np.array(row.mask.box), frame.shape):
                 size = "{1}x{0}".format(*frame.shape)
-                raise InputError(f"{row.place}: the box lies outside the picture, which is {size}")
-        yield frame, [row.mark for row in current]
-    if coming:
-        raise InputError(f"{coming[-1].place}: the last frame is {frame.number}, counting from 0")
+                raise InputError(f"{row.location}: the box lies outside the image, which is {size}")
+        yield MaskedFrame(frame, [row.mask for row in active], is_cut=clip.rate is None)
+    if upcoming:
+        location = upcoming[-1].location
+        raise InputError(f"{location}: the last frame is {frame.number}, counting from 0")
 
 
-def _correction(box: tuple[float, ...], cells: dict[str, str], place: str) -> Correction:
-    def optional(key: str) -> float | None:
-        return parse_number(cells[key], key, place) if cells[key] else None
-
-    if (hidden := _ANSWERS.get(normalize_name(cells["hidden"]))) is None:
-        raise InputError(f"{place}: hidden must be yes or no, not {cells['hidden']!r}")
-    first, last, track = optional("frame"), optional("lastframe"), optional("track")
-    last = last if last is not None else math.inf if first is None else first
+def _parse_correction(box: tuple[float, ...], cells: dict[str, str], location: str) -> Correction:
+    """Combine a row's box with its optional `cells`, which are text by column name."""
+    if (answer := normalize_name(cells["hidden"])) not in _YES + _NO:
+        raise InputError(f"{location}: hidden must be yes or no, not {cells['hidden']!r}")
+    first, last, track, confidence = (
+        parse_number(cells[key], key, location) if cells[key] else None
+        for key in ("frame", "lastframe", "track", "confidence")
+    )
+    if last is None:
+        last = math.inf if first is None else first
     if not (0 <= (first := first or 0) <= last and first == int(first)):
-        raise InputError(f"{place}: frame must be a whole number from 0, and not after last_frame")
-    mark = Mark(box, hidden, optional("confidence"), None if track is None else int(track))
-    return Correction(int(first), last, mark, place)
+        raise InputError(
+            f"{location}: frame must be a whole number from 0, and not after last_frame"
+        )
+    mask = Mask(box, answer in _YES, confidence, None if track is None else int(track))
+    return Correction(int(first), last, mask, location)
 
 
-class _SourceFinder:
-    """Knows a source by its path, from here or from the CSV, and by the end of its path."""
+class _SourceIndex:
+    """Looks a source up by its path, from here or from the CSV, or by the end of its path."""
 
     def __init__(self, sources: Sequence[Source], csv: Path) -> None:
         self._folders = (Path(), csv.parent)
-        self._by_path = {source.path.absolute(): source for source in sources}
-        self._by_path = {path.resolve(): one for path, one in self._by_path.items()} | self._by_path
+        self._by_path = {source.path.resolve(): source for source in sources}
+        self._by_path |= {source.path.absolute(): source for source in sources}
         self._by_ending = defaultdict[str, list[Source]](list)
-        self._known: dict[str, Source | None] = {}
         for source in sources:
             parts = source.path.absolute().parts
             for start in range(len(parts)):
                 self._by_ending[normalize_name("/".join(parts[start:]))].append(source)
 
-    def find(self, cell: str, place: str) -> Source | None:
-        """None for a file that exists, but is not among this run's inputs."""
-        if cell not in self._known:
-            self._known[cell] = self._search(cell, place)
-        return self._known[cell]
-
-    def _search(self, cell: str, place: str) -> Source | None:
+    def find(self, cell: str, location: str) -> Source | None:
+        """Return the source that a cell names, or None for a file that exists but is no input."""
         name = cell.removeprefix("'").replace("\\", "/")  # the mark that spreadsheets put on text
-        paths = [folder / written for written in (cell, name) for folder in self._folders]
+        paths = [folder / spelling for spelling in (cell, name) for folder in self._folders]
         for path in paths:
             if source := self._by_path.get(path.absolute()) or self._by_path.get(path.resolve()):
                 return source
-        alike = self._by_ending.get(normalize_name(name), [])
-        if not alike and any(path.is_file() for path in paths):
+        matches = self._by_ending.get(normalize_name(name), [])
+        if not matches and any(path.is_file() for path in paths):
             return None
-        if len(alike) != 1:
-            how_many = "several of the inputs" if alike else "none of the inputs"
-            raise InputError(f"{place}: {cell!r} names {how_many}: give the original's path")
-        return alike[0]
+        if len(matches) != 1:
+            how_many = "several of the inputs" if matches else "none of the inputs"
+            raise InputError(f"{location}: {cell!r} names {how_many}: give the original's path")
+        return matches[0]

@@ -1,67 +1,27 @@
 """`facefront detect`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import facefront
-from facefront.cli import options
+from facefront.cli.command import command_for
 from facefront.cli.messages import skipping_unreadable
+from facefront.video.options import DetectOptions, OutputFormat
 
 
-class Format(StrEnum):
-    csv = "csv"
-    jsonl = "jsonl"
-    coco = "coco"
-    yolo = "yolo"
-
-
+@command_for(DetectOptions)
 def detect(
-    inputs: options.Inputs,
-    model: options.DetectorName = None,
-    confidence: options.Confidence = None,
-    threshold: options.Threshold = None,
-    min_size: options.MinSize = None,
-    max_size: options.MaxSize = None,
-    rotations: options.Rotations = False,
-    landmarks: Annotated[
-        bool, Option("--landmarks", help="Add the model's landmarks to the rows and drawings.")
-    ] = False,
-    classify: Annotated[
-        Path | None, Option(metavar="FILE", help="Label each face with this model from tune.")
-    ] = None,
-    draw: Annotated[
-        Path | None, Option(metavar="DIR", help="Write the pictures and videos here, with boxes.")
-    ] = None,
-    format: Annotated[Format, Option(help="Rows, or labels for a labelling tool.")] = Format.csv,
+    format: Annotated[OutputFormat, Option(help="Rows, or labels for a labeling tool.")] = "csv",
     out: Annotated[
         Path | None, Option(metavar="PATH", help="Write to this file; for yolo, to this folder.")
     ] = None,
-    full_scan_every: Annotated[
-        int,
-        Option(metavar="FRAMES", min=1, help="In between, scan a video only where cues point."),
-    ] = 15,
-    positive: options.Positive = None,
-    jobs: options.Jobs = None,
+    **options: Any,
 ) -> None:
-    """Find faces or other objects in pictures and video, and print a row for each."""
+    """Find faces or other objects in images and video, and print a row for each.
+
+    The input - is a stream on stdin, and 0 is the first camera.
+    """
     with skipping_unreadable() as on_error:
-        sightings = facefront.detect(
-            inputs,
-            model=options.one_detector(model),
-            confidence=confidence,
-            threshold=threshold,
-            min_size=min_size,
-            max_size=max_size,
-            rotations=rotations,
-            landmarks=landmarks,
-            classify=classify,
-            draw=draw,
-            full_scan_every=full_scan_every,
-            positive=positive,
-            jobs=jobs,
-            on_error=on_error,
-        )
-        sightings.write(format.value, out)
+        facefront.detect(**options, on_error=on_error).write(format, out)

@@ -1,4 +1,4 @@
-"""Results on stdout."""
+"""Printing results on stdout."""
 
 import csv
 import io

@@ -15,7 +15,7 @@ from facefront.detection.registry import (
     model_from_classifier,
 )
 from facefront.detection.search import Search, resolve_limits
-from facefront.detection.tracker import FULL_SCAN_EVERY, Tracker
+from facefront.detection.tracker import Tracker
 from facefront.media.images import ImageLike
 from facefront.runs.models import load
 from facefront.runs.pickles import PortablePickle
@@ -141,19 +141,19 @@ class Detector(PortablePickle):
         max_size: float | None = None,
         rotations: bool = False,
         clip: bool = True,
-        full_scan_every: int = FULL_SCAN_EVERY,
+        full_scan_every: int | None = None,
         jobs: int | None = None,
     ) -> Tracker:
         """Create a tracker for one stream of frames, to be handed to its `update` one at a time.
 
-        `update(frame)` gives `boxes` and `scores` as `detect` does, and `tracks`: for each box a
-        number, from 1, that stays with its object, also through a gap of up to 15 frames.
-        `follow(path)` gives the same for each frame of a video file.
+        `update(frame)` returns `Detections` with `track_ids`: for each box a number, from 1, that
+        stays with its object, also through a gap of up to 15 frames, and ends at a scene cut.
+        `follow(video)` yields the same for each frame of a file, a camera or stdin.
 
-        The first frame, and one in `full_scan_every` after it, is scanned whole. In the others
-        only what has changed or lies around an object is scanned, so a newcomer may be found a
-        frame late. With 1 every frame gets exactly the boxes of `detect`, whose other options
-        these are.
+        One frame in `full_scan_every` is scanned whole, and so is each cut. In the others only
+        what has changed or lies around an object is scanned, so a new object may be found a frame
+        late. With 1 every frame gets exactly the boxes of `detect`, whose other options these
+        are. None means 1 for a convnet and 15 for a cascade.
         """
         limits = resolve_limits(self.model, threshold, confidence, min_size, max_size)
         return Tracker(Search(self.model, limits, rotations, clip), full_scan_every, jobs)

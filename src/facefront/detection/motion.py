@@ -1,166 +1,118 @@
-"""Choosing the parts of a video's frame that a convolutional detector has to scan.
+"""Scanning only parts of a video's frames with a convnet, for users who set `full_scan_every`.
 
-The frame is divided into blocks. Those around an object that was seen lately are scanned, and those
-that have changed since their last scan. Change adds up, so whatever creeps into view is noticed
-too. Where that makes much of the frame, as when the camera moves, frames take turns.
+A frame is divided into blocks. Those around a recent detection are scanned, and those that have
+changed since their last scan. Where that is much of the frame, as when the camera moves, the
+changed blocks are scanned in every second frame.
 """
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 from scipy import ndimage
 
-from facefront.base.arrays import Array, BoolArray, Float64Array, UInt8Array
-from facefront.detection.boxes import pairwise_iou
-from facefront.detection.detections import Detections, concatenate, empty_detections
+from facefront.base.arrays import BoolArray, Float64Array, UInt8Array
+from facefront.detection.detections import Detections, concatenate, confidence_to_score
+from facefront.detection.frame_changes import CELL_SIZE, ChangeDetector
 from facefront.detection.model import Limits
 
-Part: TypeAlias = tuple[slice, slice]  # rows and columns of pixels
+Region: TypeAlias = tuple[slice, slice]  # rows and columns of blocks
 
-BLOCK = 32  # pixels; a multiple of a network's strides, so that a part keeps the frame's grid
-CELL = 4  # pixels; change is read from four samples in each, which quiets a sensor's noise
-CHANGE = 12  # levels by which a cell must move to count
-CHANGED_CELLS = 3  # of a block: about half of the smallest face
-CUT = 1 / 3  # of all cells: so many more change at a cut than in the frame before
-MEMORY = 5  # frames
-REACH = 0.75  # of an object's size: how far around it to look, and at least half a block
-_WEAK, _WEAKEST = 1 / 4, 0.1  # candidates are followed from this share of the threshold, and score
-_LITTLE = 1 / 4  # of a whole scan: what a frame may cost when it is not its turn
-_NOT_WORTH_SKIPPING = 300  # blocks, which make 640x480 pixels
-_STEADY_IOU, _STEADY_SHARE = 0.3, 0.8
-_COST_OF_A_PART = 32  # blocks that could be scanned in the time that one more call takes
+BLOCK_SIZE = 32  # pixels; a multiple of a network's strides, so a region keeps the frame's grid
+
+_CELLS_PER_SIDE = BLOCK_SIZE // CELL_SIZE
+_MIN_CHANGED_CELLS = 3  # of a block: about half of the smallest face
+_MEMORY = 5  # frames in which a detection's surroundings are scanned again
+_SEARCH_MARGIN = 0.75  # of a box's size, on each side of it; at least half a block
+_WEAK_FRACTION = 0.25  # of the threshold, from which candidates are followed too
+_MIN_WEAK_CONFIDENCE = 0.1
+_MAX_ODD_FRAME_COST = 0.25  # of a full scan, above which changed blocks wait for the next frame
+_CALL_COST = 32  # blocks that could be scanned in the time that one more call takes
 
 
 class Motion:
-    """Follows one stream of frames. Every `interval`-th is scanned whole, and so is a cut.
+    """Chooses what to scan in one stream of frames. Every `interval`-th and each cut is whole."""
 
-    Much change is followed up in one frame of `turns`. In the others only known objects are looked
-    for. If the caller `bridges_gaps` they are skipped, unless they are small or objects move fast.
-    """
-
-    def __init__(self, interval: int, turns: int = 2, bridges_gaps: bool = False) -> None:
-        self._interval, self._turns, self._bridges_gaps = interval, turns, bridges_gaps
-        self._frames = 0
-        self._shape: tuple[int, ...] = ()
-        self._seen = deque[Detections](maxlen=MEMORY)
-        self._last = self._scanned = np.empty((0, 0), np.int16)  # cells: last frame, last scan
-        self._moved = 0.0  # the share of cells that changed in the last frame
+    def __init__(self, interval: int) -> None:
+        self._interval, self._frame_number, self._changes = interval, -1, ChangeDetector()
+        self._recent_boxes = deque[Float64Array](maxlen=_MEMORY)
+        self._unscanned: BoolArray = np.empty(0, np.bool_)  # cells changed since their last scan
 
     def find(
         self, frame: UInt8Array, limits: Limits, scan: Callable[[UInt8Array, Limits], Detections]
     ) -> Detections:
-        """What `scan` finds in those parts of the next frame that need it."""
-        parts = self._parts(frame)
-        threshold = min(limits.threshold, max(_WEAKEST, _WEAK * limits.threshold))
-        lower = limits._replace(threshold=threshold)
-        found = scan_parts(frame, parts, lambda pixels: scan(pixels, lower))
-        if parts:
-            self._seen.append(found)
-        return found
+        """Run `scan` on the regions of the next frame that need it, and join its detections.
 
-    def _parts(self, frame: UInt8Array) -> list[Part]:
-        cells = _cells(frame)
-        if frame.shape != self._shape:
-            self._shape, self._frames, self._last = frame.shape, 0, cells
-        moved = float(_changed(cells, self._last).mean())
-        is_cut, number = moved - self._moved > CUT, self._frames
-        self._last, self._moved, self._frames = cells, moved, number + 1
-        if is_cut or number % self._interval == 0:
-            self._scanned = cells.copy()
-            return [_whole(frame.shape)]
-        known = blocks_around(np.vstack([one.boxes for one in self._seen]), frame.shape)
-        parts = parts_over(known | _changed_blocks(cells, self._scanned))
-        if number % self._interval % self._turns and _cost(parts) > _LITTLE * known.size:
-            if not self._bridges_gaps:
-                parts = parts_over(known)
-            elif _cost(parts) > _NOT_WORTH_SKIPPING and self._is_steady():
-                parts = []
-        for rows, columns in parts:
-            own = tuple(slice(one.start // CELL, one.stop // CELL) for one in (rows, columns))
-            self._scanned[own] = cells[own]
-        return parts
+        They come best first, in the frame's pixels, and include some below the threshold.
+        """
+        weak = max(confidence_to_score(_MIN_WEAK_CONFIDENCE), _WEAK_FRACTION * limits.threshold)
+        limits = limits._replace(threshold=min(limits.threshold, weak))
+        parts = []
+        for rows, columns in self._select_regions(frame):
+            part = scan(frame[_scale_region((rows, columns), BLOCK_SIZE)], limits)
+            x, y = BLOCK_SIZE * columns.start, BLOCK_SIZE * rows.start
+            landmarks = None if part.landmarks is None else np.add(part.landmarks, (x, y))
+            parts.append(replace(part, boxes=np.add(part.boxes, (x, y, 0, 0)), landmarks=landmarks))
+        if not parts:  # only `scan` knows the shape of its landmarks
+            return scan(frame[:1, :1], limits)[:0]
+        detections = concatenate(parts)
+        self._recent_boxes.append(detections.boxes)
+        return detections[np.argsort(-detections.scores, kind="stable")]
 
-    def _is_steady(self) -> bool:
-        """Whether the likely objects lay in nearly the same places in the last two scans."""
-        now, before = self._seen[-1], self._seen[-2] if len(self._seen) > 1 else empty_detections()
-        overlaps = pairwise_iou(now.boxes[now.confidences >= 0.5], before.boxes)
-        stayed = overlaps.max(axis=1, initial=0) >= _STEADY_IOU
-        return bool(stayed.sum() >= _STEADY_SHARE * len(stayed))
+    def _select_regions(self, frame: UInt8Array) -> list[Region]:
+        """Return the rectangles of blocks to scan in the next frame, and mark them as scanned."""
+        _, changed, is_cut = self._changes.update(frame)
+        rows, columns = (-(-side // BLOCK_SIZE) for side in frame.shape[:2])
+        self._frame_number += 1
+        phase = self._frame_number % self._interval
+        if is_cut or phase == 0:
+            self._unscanned = np.zeros(np.multiply((rows, columns), _CELLS_PER_SIDE), np.bool_)
+            return [(slice(0, rows), slice(0, columns))]
+        self._unscanned[: changed.shape[0], : changed.shape[1]] |= changed
+        counts = self._unscanned.reshape(rows, _CELLS_PER_SIDE, columns, -1).sum(axis=(1, 3))
+        # The neighbors of a changed block hold the rest of an object and its context.
+        moving = ndimage.maximum_filter(counts >= _MIN_CHANGED_CELLS, 3)
+        known = _blocks_around(np.vstack(self._recent_boxes), (rows, columns))
+        regions = cover_blocks(known | moving)
+        if phase % 2 and _scan_cost(regions) > _MAX_ODD_FRAME_COST * known.size:
+            regions = cover_blocks(known)
+        for region in regions:
+            self._unscanned[_scale_region(region, _CELLS_PER_SIDE)] = False
+        return regions
 
 
-def blocks_around(boxes: Float64Array, shape: tuple[int, ...]) -> BoolArray:
-    """The blocks of a frame of `shape` in which to look for these objects again."""
-    blocks = np.zeros((-(-shape[0] // BLOCK), -(-shape[1] // BLOCK)), np.bool_)
-    reach = np.maximum(REACH * boxes[:, 2:], BLOCK / 2)
-    starts = np.floor((boxes[:, :2] - reach) / BLOCK)
-    ends = np.ceil((boxes[:, :2] + boxes[:, 2:] + reach) / BLOCK)
+def cover_blocks(blocks: BoolArray) -> list[Region]:
+    """Cover the marked blocks with disjoint rectangles, or the whole grid if that is faster."""
+    blocks = blocks.copy()
+    while True:
+        regions: list[Region] = ndimage.find_objects(ndimage.label(blocks)[0])
+        if all(blocks[region].all() for region in regions):
+            break
+        for region in regions:
+            blocks[region] = True
+    whole = (slice(0, blocks.shape[0]), slice(0, blocks.shape[1]))
+    return regions if _scan_cost(regions) < blocks.size else [whole]
+
+
+def _blocks_around(boxes: Float64Array, grid_shape: tuple[int, int]) -> BoolArray:
+    """Mark the blocks in which the objects of these (n, 4) boxes may lie in the next frame."""
+    blocks = np.zeros(grid_shape, np.bool_)
+    margins = np.maximum(_SEARCH_MARGIN * boxes[:, 2:], BLOCK_SIZE / 2)
+    starts = np.floor((boxes[:, :2] - margins) / BLOCK_SIZE)
+    ends = np.ceil((boxes[:, :2] + boxes[:, 2:] + margins) / BLOCK_SIZE)
     for left, top, right, bottom in np.hstack([starts, ends]).clip(0).astype(int).tolist():
         blocks[top:bottom, left:right] = True
     return blocks
 
 
-def parts_over(blocks: BoolArray) -> list[Part]:
-    """Rectangles, apart from each other, that hold the blocks; or the frame, if that costs less."""
-    blocks = blocks.copy()
-    while True:
-        groups = ndimage.find_objects(ndimage.label(blocks)[0])
-        if all(blocks[group].all() for group in groups):
-            break
-        for group in groups:
-            blocks[group] = True
-    if blocks.sum() + _COST_OF_A_PART * (len(groups) - 1) >= blocks.size:
-        groups = [_whole(blocks.shape)]
-    return [
-        (slice(BLOCK * y.start, BLOCK * y.stop), slice(BLOCK * x.start, BLOCK * x.stop))
-        for y, x in groups
-    ]
+def _scan_cost(regions: Sequence[Region]) -> int:
+    """Estimate the time to scan the regions, in blocks."""
+    blocks: int = sum((y.stop - y.start) * (x.stop - x.start) for y, x in regions)
+    return blocks + _CALL_COST * (len(regions) - 1)
 
 
-def scan_parts(
-    frame: UInt8Array, parts: Sequence[Part], scan: Callable[[UInt8Array], Detections]
-) -> Detections:
-    """What `scan` finds in the parts, best first and in the frame's pixels."""
-    if not parts:  # only `scan` knows the shape of its landmarks
-        return scan(frame[:1, :1]).select(slice(0))
-    moved = []
-    for rows, columns in parts:
-        one, corner = scan(frame[rows, columns]), (columns.start, rows.start)
-        landmarks = None if one.landmarks is None else one.landmarks + corner
-        moved.append(
-            Detections(one.boxes + np.pad(corner, (0, 2)), one.scores, one.classes, landmarks)
-        )
-    found = concatenate(moved)
-    return found.select(np.argsort(-found.scores, kind="stable"))
-
-
-def _cost(parts: Sequence[Part]) -> float:
-    """In blocks."""
-    pixels = sum((y.stop - y.start) * (x.stop - x.start) for y, x in parts)
-    return pixels / BLOCK**2 + _COST_OF_A_PART * (len(parts) - 1)
-
-
-def _whole(shape: tuple[int, ...]) -> Part:
-    return slice(0, shape[0]), slice(0, shape[1])
-
-
-def _cells(frame: UInt8Array) -> Array:
-    """For each cell the sum of a red, two green and a blue sample; zeros fill the last blocks."""
-    cells = np.zeros([-(-side // BLOCK) * (BLOCK // CELL) for side in frame.shape[:2]], np.int16)
-    for down, across in np.ndindex(2, 2):
-        samples = frame[down * CELL // 2 :: CELL, across * CELL // 2 :: CELL]
-        samples = samples if frame.ndim == 2 else samples[..., down + across]
-        cells[: samples.shape[0], : samples.shape[1]] += samples
-    return cells
-
-
-def _changed(cells: Array, earlier: Array) -> BoolArray:
-    return np.asarray(np.abs(cells - earlier) > 4 * CHANGE)
-
-
-def _changed_blocks(cells: Array, earlier: Array) -> BoolArray:
-    """With their neighbours, which hold the rest of an object and what is around it."""
-    side = BLOCK // CELL
-    counts = _changed(cells, earlier).reshape(len(cells) // side, side, -1, side).sum(axis=(1, 3))
-    return np.asarray(ndimage.maximum_filter(counts >= CHANGED_CELLS, 3))
+def _scale_region(region: Region, factor: int) -> tuple[slice, ...]:
+    """Convert slices of blocks to slices of a grid that is `factor` times as fine."""
+    return tuple(slice(factor * side.start, factor * side.stop) for side in region)

@@ -1,4 +1,4 @@
-"""Pictures with boxes drawn on them."""
+"""Drawing captioned boxes on an image, and writing the result."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -12,8 +12,8 @@ from facefront.media.image_writer import encode_image, write_bytes
 
 FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".webp": "WEBP", ".bmp": "BMP"}
 
-_COLOURS = ("#3cff5a", "#ffd21f", "#3cd2ff", "#ff6ee6", "#ff8c3c", "#b99bff", "#ffffff", "#ff5a5a")
-_font = cache(ImageFont.load_default)
+_COLORS = ("#3cff5a", "#ffd21f", "#3cd2ff", "#ff6ee6", "#ff8c3c", "#b99bff", "#ffffff", "#ff5a5a")
+_load_font = cache(ImageFont.load_default)
 
 
 def draw_boxes(
@@ -23,26 +23,36 @@ def draw_boxes(
     classes: Int64Array,
     landmarks: Float64Array | None = None,
 ) -> UInt8Array:
-    """A copy of the picture with each box outlined in its class's colour, under its caption."""
+    """Return a copy of an RGB image with (n, 4) boxes, captions and (n, k, 2) landmarks on it.
+
+    Each box has the color of its index in `classes`.
+    """
     image = Image.fromarray(rgb)
-    canvas, line = ImageDraw.Draw(image), max(2, round(max(image.size) / 500))
-    size = 8 * line
+    pen, line_width = ImageDraw.Draw(image), max(2, round(max(image.size) / 500))
+    font = _load_font(8 * line_width)
     for index, (x, y, width, height) in enumerate(boxes.tolist()):
-        colour, corner = _COLOURS[classes[index] % len(_COLOURS)], (x, max(0, y - size - 2 * line))
-        canvas.rectangle((x, y, x + width, y + height), outline=colour, width=line)
-        canvas.text(corner, captions[index], colour, _font(size), stroke_width=1, stroke_fill=0)
+        color = _COLORS[classes[index] % len(_COLORS)]
+        pen.rectangle((x, y, x + width, y + height), outline=color, width=line_width)
+        corner = max(0, x), max(0, y - 10 * line_width)
+        pen.text(corner, captions[index], color, font, stroke_width=1, stroke_fill=0)
         for point in () if landmarks is None else landmarks[index].tolist():
-            canvas.circle(point, max(1, min(line, width / 30)), colour)
-    return np.asarray(image)
+            pen.circle(point, max(1, min(line_width, width / 30)), color)
+    return np.array(image)
 
 
 def numbered_key(names: Iterable[str]) -> dict[str, str]:
-    """A stand-in such as "[1]" for each name that the font, which is ASCII, cannot show."""
+    """Map each name that the font, which is ASCII, cannot show to a stand-in such as "[1]"."""
     unshown = dict.fromkeys(name for name in names if not (name.isascii() and name.isprintable()))
     return {name: f"[{number}]" for number, name in enumerate(unshown, 1)}
 
 
-def write_image(path: Path, rgb: UInt8Array) -> None:
-    """Write in the one of `FORMATS` that the suffix names."""
-    file_format = FORMATS[path.suffix.lower()]
-    write_bytes(path, encode_image(Image.fromarray(rgb), file_format, quality=90, compress_level=3))
+def write_image(path: Path, *frames: UInt8Array, rate: float = 1) -> None:
+    """Write RGB arrays in the one of `FORMATS` that the suffix names.
+
+    Several `frames` become an animation of `rate` frames a second, if the format has animations.
+    """
+    file_format, (first, *rest) = FORMATS[path.suffix.lower()], map(Image.fromarray, frames)
+    options: dict[str, object] = {"quality": 90, "compress_level": 3}
+    if rest and file_format in ("PNG", "WEBP"):
+        options |= {"save_all": True, "append_images": rest, "duration": round(1000 / rate)}
+    write_bytes(path, encode_image(first, file_format, **options))

@@ -1,7 +1,9 @@
-"""Reading a video file a frame at a time, as a player shows it."""
+"""Reading a video file, a stream on stdin or a camera one frame at a time, as a player shows it."""
 
+import re
+import sys
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,31 +14,32 @@ from typing import Any
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from facefront.base.arrays import Array, Float64Array, UInt8Array
 from facefront.base.errors import InputError, OnError, raise_error
-from facefront.media.containers import check_whole, demux, open_container, video_stream
-from facefront.media.images import check_pixels
-from facefront.media.orientation import Orientation
+from facefront.media.containers import check_not_truncated, demux, open_container, video_stream
+from facefront.media.images import Orientation, check_pixels
 
-_FRAMES_AHEAD = 4
-_USUAL_RATE = Fraction(25)
-_WIDEST_PIXEL = 8  # times its height; a tag beyond this is a mistake
+_PREFETCH = 4  # frames
+_DEFAULT_RATE = Fraction(25)  # frames a second
+_MAX_PIXEL_ASPECT = 8  # a tag beyond this is a mistake
+_STREAM_PROBE_TIME = 500_000  # microseconds of a stream that are read before its first frame
 # These store only the order of decoding, so FFmpeg's guess at a B-frame's time is wrong.
-_WITHOUT_PRESENTATION_TIMES = frozenset({"avi", "asf"})
+_FORMATS_WITHOUT_PTS = frozenset({"avi", "asf"})
 
-_this_thread = local()
+_thread_scalers = local()
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A decoded frame. `grey` and `rgb` convert it each time that they are asked for."""
+    """A decoded video frame. `grey` and `rgb` convert it each time that they are read."""
 
     stored: av.VideoFrame
     number: int  # from 0
     time: Fraction  # in seconds; always later than that of the frame before
-    duration: Fraction
+    duration: Fraction  # in seconds
     orientation: Orientation
     pixel_aspect: Fraction  # a stored pixel's width over its height
     rate: Fraction  # the video's average, in frames a second
@@ -44,13 +47,13 @@ class Frame:
 
     @property
     def grey(self) -> UInt8Array:
-        """(height, width), as displayed: upright, and with square pixels."""
-        return self._displayed("gray")
+        """The (height, width) pixels as displayed: upright, and square."""
+        return self.upright("gray", *self._displayed_size)
 
     @property
     def rgb(self) -> UInt8Array:
-        """(height, width, 3), as displayed: upright, and with square pixels."""
-        return self._displayed("rgb24")
+        """The (height, width, 3) pixels as displayed: upright, and square."""
+        return self.upright("rgb24", *self._displayed_size)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,14 +63,13 @@ class Frame:
 
     @property
     def stretch(self) -> Float64Array:
-        """The displayed pixels for each stored one, across and down the upright frame."""
-        width, height = self._displayed_size
-        stretch = np.array([width / self.stored.width, height / self.stored.height])
-        return stretch[::-1] if self.orientation.swap else stretch
+        """The (x, y) factors from stored pixels to displayed ones, in the upright frame."""
+        factors = np.divide(self._displayed_size, (self.stored.width, self.stored.height))
+        return np.asarray(factors[::-1] if self.orientation.swap else factors)
 
     def upright(self, pixel_format: str, width: int = 0, height: int = 0) -> UInt8Array:
-        """The pixels turned upright, after scaling to `width` and `height` if they are given."""
-        scaled = reformatted(self.stored, width or None, height or None, pixel_format)
+        """Convert to an FFmpeg pixel format, resize if a size is given, and rotate upright."""
+        scaled = reformat_frame(self.stored, width or None, height or None, pixel_format)
         pixels: Array = scaled.to_ndarray()
         if scaled is self.stored:  # the decoder may still refer to it
             pixels = pixels.copy()
@@ -75,72 +77,129 @@ class Frame:
 
     @property
     def _displayed_size(self) -> tuple[int, int]:
-        """Before turning. One side is enlarged, so that no detail is lost."""
+        """The width and height with square pixels, before rotation. No side is shrunk."""
         width, height, aspect = self.stored.width, self.stored.height, self.pixel_aspect
         return (round(width * aspect), height) if aspect >= 1 else (width, round(height / aspect))
 
-    def _displayed(self, pixel_format: str) -> UInt8Array:
-        return self.upright(pixel_format, *self._displayed_size)
+
+def is_stream(path: Path) -> bool:
+    """Tell whether `path` is "-" for stdin or a camera's number, and no file has that name."""
+    return bool(re.fullmatch("-|[0-9]{1,2}", str(path))) and not path.exists()
 
 
 def read_frames(path: Path, on_damage: OnError = raise_error) -> Iterator[Frame]:
-    """The frames of a file's main video stream, decoded a little ahead on another thread.
+    """Yield the frames of a video file, or of stdin or a camera if `is_stream(path)`.
 
-    If frames were lost or damaged, the others still come, and `on_damage` hears of it after the
-    last. A file that is cut short, or cannot be read at all, raises InputError after its frames.
+    If frames were lost or damaged, the others still come, and `on_damage` is called after the
+    last. A file that is cut short, or cannot be read at all, raises `InputError` after its frames.
     """
     faults: list[Fraction] = []
-    with closing(_decode(path, faults)) as frames, ThreadPoolExecutor(1) as decoder:
-        ahead = deque(decoder.submit(next, frames, None) for _ in range(_FRAMES_AHEAD))
-        while (frame := ahead.popleft().result()) is not None:
-            ahead.append(decoder.submit(next, frames, None))
-            yield frame
+    if is_stream(path):  # not prefetched, since a thread that waits for input outlasts Ctrl-C
+        try:
+            with _open_stream(str(path)) as container:
+                yield from _decode(container, container.demux(), path, faults, from_zero=True)
+        except (av.FFmpegError, IndexError) as error:
+            name = "stdin" if str(path) == "-" else "a camera, and no file has that name"
+            raise InputError(f"cannot read {path} as {name}: {error}") from error
+    else:
+        with open_container(path) as container:
+            yield from _prefetch(_decode(container, _demux_whole(container, path), path, faults))
     if faults:
         where = f"{len(faults):,} places, first" if len(faults) > 1 else "one place,"
         on_damage(InputError(f"{path} is damaged in {where} near {float(faults[0]):.2f} s"))
 
 
-def reformatted(
+def reformat_frame(
     frame: av.VideoFrame, width: int | None, height: int | None, pixel_format: str
 ) -> av.VideoFrame:
-    """The frame in another size or pixel format; the same object if it is in these already."""
+    """Convert a frame to another size or pixel format. One that has both is returned as it is."""
     # Setting a scaler up takes longer than using it, and threads cannot share one.
-    scaler = vars(_this_thread).setdefault(pixel_format, VideoReformatter())
+    scaler = vars(_thread_scalers).setdefault(pixel_format, VideoReformatter())
     result: av.VideoFrame = scaler.reformat(frame, width, height, pixel_format, threads=1)
     return result
 
 
-def _decode(path: Path, faults: list[Fraction]) -> Generator[Frame, None, None]:
-    """The frames that can be decoded. The time of each fault is added to `faults`."""
-    frame = None
-    with open_container(path) as container:
-        stream = video_stream(container, path)
-        check_pixels(stream.width * stream.height, path)
-        stream.thread_type = "SLICE"  # threads that take a frame each swallow the decoder's errors
-        clock = _Clock(stream, container.format.name in _WITHOUT_PRESENTATION_TIMES)
-        aspect = stream.sample_aspect_ratio or Fraction(1)
-        aspect = aspect if 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL else Fraction(1)
-        length = container.duration / av.time_base if container.duration else None
-        orientation, number, reached = Orientation(), 0, Fraction(0)
-        for packet in demux(container, path):
-            if packet.pts is not None:
-                reached = max(reached, (packet.pts + (packet.duration or 0)) * packet.time_base)
-            if packet.stream is not stream:
-                continue
-            for stored in _frames_of(packet, clock, faults):
-                check_pixels(stored.width * stored.height, path)
-                orientation = orientation if number else _orientation(stored)
-                times = clock.place(stored)
-                frame = Frame(stored, number, *times, orientation, aspect, clock.rate, length)
-                number += 1
-                yield frame
-        check_whole(container, path, float(reached))
-    if frame is None:
+reformatted = reformat_frame  # TEMP-ALIAS
+
+
+def _open_stream(name: str) -> InputContainer:
+    """Open stdin for the name "-", and otherwise the camera with that number."""
+    if name == "-":
+        # Unbuffered, so that a read returns what has arrived and does not wait for more.
+        stdin = open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)  # noqa: SIM115
+        options = {"analyzeduration": str(_STREAM_PROBE_TIME)}
+        return av.open(stdin, "r", options=options, metadata_errors="replace")
+    device, device_format, options = _camera_device(int(name))
+    return av.open(device, "r", device_format, options)
+
+
+def _camera_device(number: int) -> tuple[str, str, dict[str, str]]:
+    """Return FFmpeg's device name, input format and options for a camera on this system."""
+    if sys.platform == "darwin":
+        return f"{number}:none", "avfoundation", {"framerate": "30"}
+    if sys.platform == "win32":
+        cameras = [d for d in av.enumerate_input_devices("dshow") if "video" in d.media_types]
+        return f"video={cameras[number].name}", "dshow", {}
+    return f"/dev/video{number}", "v4l2", {}
+
+
+def _prefetch(frames: Generator[Frame, None, None]) -> Iterator[Frame]:
+    """Yield the frames, while another thread decodes the next few."""
+    with closing(frames), ThreadPoolExecutor(1) as decoder:
+        ahead = deque(decoder.submit(next, frames, None) for _ in range(_PREFETCH))
+        while (frame := ahead.popleft().result()) is not None:
+            ahead.append(decoder.submit(next, frames, None))
+            yield frame
+
+
+def _demux_whole(container: InputContainer, path: Path) -> Iterator[Any]:
+    """Yield a file's packets, and then raise `InputError` if it was cut short."""
+    end_time = Fraction(0)
+    for packet in demux(container, path):
+        if packet.pts is not None:
+            end_time = max(end_time, (packet.pts + (packet.duration or 0)) * packet.time_base)
+        yield packet
+    check_not_truncated(container, path, float(end_time))
+
+
+def _decode(
+    container: InputContainer,
+    packets: Iterable[Any],
+    path: Path,
+    faults: list[Fraction],
+    from_zero: bool = False,
+) -> Generator[Frame, None, None]:
+    """Yield the frames of the main video stream, and append the time of each fault to `faults`.
+
+    With `from_zero`, times count from the first frame.
+    """
+    stream = video_stream(container, path)
+    check_pixels(stream.width * stream.height, path)
+    stream.thread_type = "SLICE"  # threads that take a frame each swallow the decoder's errors
+    clock = _FrameClock(stream, container.format.name in _FORMATS_WITHOUT_PTS)
+    aspect = stream.sample_aspect_ratio or Fraction(1)
+    aspect = aspect if 1 / _MAX_PIXEL_ASPECT <= aspect <= _MAX_PIXEL_ASPECT else Fraction(1)
+    length = container.duration / av.time_base if container.duration else None
+    number = 0
+    for packet in packets:
+        for stored in _decode_packet(packet, clock, faults) if packet.stream is stream else ():
+            check_pixels(stored.width * stored.height, path)
+            time, duration = clock.advance(stored)
+            if number == 0:
+                orientation, start = _read_orientation(stored), time if from_zero else 0
+            time -= start
+            yield Frame(stored, number, time, duration, orientation, aspect, clock.rate, length)
+            number += 1
+    if number == 0:
         raise InputError(f"cannot read {path}: it has no frames, or is damaged")
 
 
-def _frames_of(packet: Any, clock: "_Clock", faults: list[Fraction]) -> list[av.VideoFrame]:
-    clock.hear_of(packet)
+def _decode_packet(
+    packet: Any, clock: "_FrameClock", faults: list[Fraction]
+) -> list[av.VideoFrame]:
+    """Return a packet's frames, and append the time to `faults` if one is lost or corrupt."""
+    if clock.first_dts is None:
+        clock.first_dts = packet.dts
     try:
         frames: list[av.VideoFrame] = packet.decode()
     except av.FFmpegError:
@@ -150,43 +209,40 @@ def _frames_of(packet: Any, clock: "_Clock", faults: list[Fraction]) -> list[av.
     return frames
 
 
-def _orientation(frame: av.VideoFrame) -> Orientation:
+def _read_orientation(frame: av.VideoFrame) -> Orientation:
+    """Return the rotation and mirroring that a frame's display matrix asks for."""
     if not frame.side_data or (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return Orientation()
     return Orientation.of_display_matrix(np.frombuffer(matrix, np.int32).tolist())
 
 
-class _Clock:
+class _FrameClock:
     """Gives each frame its time and duration, also where the file's are missing or out of order."""
 
-    def __init__(self, stream: av.VideoStream, by_decoding_order: bool) -> None:
-        rates = (stream.average_rate, stream.guessed_rate)
-        self.rate = (rates[by_decoding_order] or rates[1] or _USUAL_RATE).limit_denominator(10_000)
-        self._tick = stream.time_base or 1 / self.rate
-        self._by_decoding_order = by_decoding_order
-        self._first_dts: int | None = None
+    def __init__(self, stream: av.VideoStream, use_dts: bool) -> None:
+        rate = stream.guessed_rate if use_dts else stream.average_rate or stream.guessed_rate
+        self.rate = (rate or _DEFAULT_RATE).limit_denominator(10_000)
+        self.first_dts: int | None = None
+        self.now = Fraction(0)  # the end of the last frame, in seconds
+        self._time_base, self._use_dts = stream.time_base or 1 / self.rate, use_dts
         self._delay: int | None = None  # ticks from a packet's going in to its frame's coming out
-        self._last: Fraction | None = None
-        self.now = Fraction(0)  # the end of the last frame
+        self._last_time: Fraction | None = None
 
-    def hear_of(self, packet: Any) -> None:
-        if self._first_dts is None:
-            self._first_dts = packet.dts
-
-    def place(self, frame: av.VideoFrame) -> tuple[Fraction, Fraction]:
-        """The time and duration of the next frame."""
-        ticks, duration = frame.pts, frame.duration * self._tick or 1 / self.rate
-        if self._by_decoding_order:
-            ticks, duration = self._by_dts(frame), 1 / self.rate
-        time = self.now if ticks is None else ticks * self._tick
-        if self._last is not None and time <= self._last:
-            time = self._last + self._tick
-        self._last, self.now = time, time + duration
+    def advance(self, frame: av.VideoFrame) -> tuple[Fraction, Fraction]:
+        """Return the time and duration of the next frame, in seconds."""
+        ticks, duration = frame.pts, frame.duration * self._time_base or 1 / self.rate
+        if self._use_dts:
+            ticks, duration = self._pts_from_dts(frame), 1 / self.rate
+        time = self.now if ticks is None else ticks * self._time_base
+        if self._last_time is not None and time <= self._last_time:
+            time = self._last_time + self._time_base
+        self._last_time, self.now = time, time + duration
         return time, duration
 
-    def _by_dts(self, frame: av.VideoFrame) -> int | None:
+    def _pts_from_dts(self, frame: av.VideoFrame) -> int | None:
+        """Estimate a frame's presentation timestamp from its decoding timestamp."""
         if frame.dts is None:
             return None
         if self._delay is None:
-            self._delay = frame.dts - (self._first_dts or 0)
+            self._delay = frame.dts - (self.first_dts or 0)
         return frame.dts - self._delay

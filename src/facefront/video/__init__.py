@@ -1,1 +1,1 @@
-"""Running a detector over files of pictures and video."""
+"""Running a detector over image and video files, for `detect`, `anonymize` and `crop`."""

@@ -1,18 +1,16 @@
-"""The files that a command reads, and the names of what it writes for them."""
+"""Listing the files that a command reads, and naming what it writes for them."""
 
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from facefront.base.errors import InputError, OnError
 from facefront.base.names import normalize_name
 from facefront.media.images import IMAGE_SUFFIXES, list_files
-
-PathLike: TypeAlias = str | os.PathLike[str]
-Inputs: TypeAlias = PathLike | Iterable[PathLike]
+from facefront.video.options import Inputs
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
@@ -21,70 +19,88 @@ VIDEO_SUFFIXES = frozenset(
 
 
 class Source(NamedTuple):
-    """A file to read."""
+    """A file or stream to read."""
 
     path: Path
-    name: Path  # below the folder that was given; or the bare name of a file that was
+    name: Path  # relative to the folder that was given, or the bare name of a file that was
+    is_stream: bool = False  # stdin or a camera
 
     @property
     def is_video(self) -> bool:
-        return self.path.suffix.lower() in VIDEO_SUFFIXES
+        """Whether it is a stream, or has the suffix of a video file."""
+        return self.is_stream or self.path.suffix.lower() in VIDEO_SUFFIXES
 
 
-class Listing(NamedTuple):
-    sources: list[Source]
-    others: list[Path]  # files in the folders that are neither pictures nor video
+def list_sources(
+    inputs: Inputs, on_error: OnError, outputs: Sequence[Path] = (), streams: bool = False
+) -> tuple[list[Source], list[Path]]:
+    """List each image and video among `inputs` once, and apart from them the folders' other files.
 
-
-def list_sources(inputs: Inputs, on_error: OnError, outputs: Sequence[Path] = ()) -> Listing:
-    """Each file of the `inputs`, once. Folders of `outputs` that lie inside one are not read."""
-    sources, others = dict[Path, Source](), list[Path]()
-    for given in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
-        if not given.exists():
-            on_error(FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(given)))
-            continue
-        found = [Source(given, Path(given.name))]
-        if given.is_dir():
-            found = []
-            for source in _below(given, outputs):
+    Parameters
+    ----------
+    inputs
+        Files and folders. `on_error` is called for each that is missing or holds nothing to read.
+    outputs
+        Folders to leave out where they lie inside an input.
+    streams
+        Whether "-" stands for stdin and a number for a camera.
+    """
+    sources, other_files = dict[Path, Source](), list[Path]()
+    for path in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
+        listed = []
+        if path.is_dir():
+            for source in _list_folder(path, outputs):
                 if source.is_video or source.path.suffix.lower() in IMAGE_SUFFIXES:
-                    found.append(source)
+                    listed.append(source)
                 else:
-                    others.append(source.path)
-            if not found:
-                on_error(InputError(f"{given} holds no pictures or videos"))
-        for source in found:
+                    other_files.append(source.path)
+            if not listed:
+                on_error(InputError(f"{path} holds no images or videos"))
+        elif path.exists():
+            listed.append(Source(path, Path(path.name)))
+        else:
+            from facefront.media.video import is_stream  # PyAV is slow to import.
+
+            if streams and is_stream(path):
+                listed.append(Source(path, path, is_stream=True))
+            else:
+                on_error(FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)))
+        for source in listed:
             sources.setdefault(source.path.absolute(), source)
-    return Listing(list(sources.values()), others)
+    return list(sources.values()), other_files
 
 
-def distinct(names: Sequence[Path], key: Callable[[str], str] = normalize_name) -> list[Path]:
-    """The names, with -2, -3, ... added to each that an earlier one has.
+def make_unique(names: Sequence[Path], key: Callable[[str], str] = normalize_name) -> list[Path]:
+    """Return the file names with -2, -3, ... added to each that repeats an earlier one.
 
     By default letter case does not tell names apart, since many file systems ignore it.
     """
-    wished, taken, result = {key(str(name)) for name in names}, set[str](), []
+    requested, taken, unique = {key(str(name)) for name in names}, set[str](), []
     for name in names:
         numbered = (name.with_stem(f"{name.stem}-{number}") for number in count(2))
-        unwished = (one for one in numbered if key(str(one)) not in wished)
-        result.append(next(one for one in chain([name], unwished) if key(str(one)) not in taken))
-        taken.add(key(str(result[-1])))
-    return result
+        candidates = chain([name], (path for path in numbered if key(str(path)) not in requested))
+        unique.append(next(path for path in candidates if key(str(path)) not in taken))
+        taken.add(key(str(unique[-1])))
+    return unique
 
 
 def check_destination(
     folder: Path, names: Iterable[Path], sources: Sequence[Source], argument: str
 ) -> None:
-    """Refuse a `folder` that is none, or in which one of the `names` is one of the `sources`."""
+    """Raise `InputError` if `folder` is a file, or writing `names` in it would replace a source.
+
+    The message names the option `argument`.
+    """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"`{argument}` takes a folder, and {folder} is a file")
-    originals = {_identity(source.path) for source in sources if source.path.exists()}
+    originals = {_file_id(source.path) for source in sources if source.path.exists()}
     for path in (folder / name for name in names):
-        if path.exists() and _identity(path) in originals:
+        if path.exists() and _file_id(path) in originals:
             raise InputError(f"`{argument}` would overwrite the input {path}: write elsewhere")
 
 
-def _below(folder: Path, outputs: Sequence[Path]) -> Iterator[Source]:
+def _list_folder(folder: Path, outputs: Sequence[Path]) -> Iterator[Source]:
+    """Yield the files at any depth under `folder`, except those inside one of the `outputs`."""
     root = folder.resolve()
     inner = [out.relative_to(root) for out in map(Path.resolve, outputs) if root in out.parents]
     for path in list_files(folder):
@@ -92,7 +108,7 @@ def _below(folder: Path, outputs: Sequence[Path]) -> Iterator[Source]:
             yield Source(path, name)
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    """The same for every name of a file, links included."""
+def _file_id(path: Path) -> tuple[int, int]:
+    """Return the device and inode, which are equal for every name of a file, links included."""
     status = path.stat()
     return status.st_dev, status.st_ino

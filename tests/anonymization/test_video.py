@@ -1,0 +1,62 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from facefront import anonymize
+from facefront.media.video import read_frames
+
+
+def detected_rows(result):
+    return [
+        row for row in csv.DictReader(result.boxes.read_text().splitlines()) if row["confidence"]
+    ]
+
+
+def count_sideways_scans(finder):
+    """Make the finder see only images higher than wide, and list how often it was given one."""
+    predict, scans = finder.model.predict, []
+
+    def predict_sideways(image, limits, jobs):
+        if is_sideways := image.shape[0] > image.shape[1]:
+            scans.append(1)
+        return predict(image, limits)[: None if is_sideways else 0]
+
+    finder.model.predict = predict_sideways
+    return scans
+
+
+def test_every_frame_of_a_pan_is_scanned(finder, scene, film):
+    frames = np.array([scene(*[(40 * k, 30, 24)] * (k % 2), shape=(400, 800)) for k in range(8)])
+    for k, frame in enumerate(frames):
+        frame[70:] = np.roll(np.arange(800) // 40 % 2 * 100, 8 * k)[:, None]
+    result = anonymize(film(Path("a.mp4"), frames), "out", model=finder, rotations=False)
+    assert [row["frame"] for row in detected_rows(result)] == ["1", "3", "5", "7"]
+    assert finder.model.calls == 8
+
+
+def test_a_track_ends_at_a_scene_cut(finder, shots, film):
+    result = anonymize(film(Path("a.mp4"), shots([(60, 30, 24)] * 6, cut=3)), "out", model=finder)
+    assert ([row["track"] for row in detected_rows(result)], result.hidden) == ([*"111222"], 2)
+
+
+def test_rotations_are_scanned_twice_a_second_and_at_cuts_or_always_if_asked(finder, shots, film):
+    scans, path = count_sideways_scans(finder), film(Path("a.mp4"), shots([None] * 30, cut=20))
+    anonymize(path, "out", model=finder)
+    assert len(scans) == 2 * len([0, 13, 20, 29])  # the last frame may be shown for long
+    scans.clear()
+    anonymize(path, "out", model=finder, full_scan_every=1)
+    assert len(scans) == 2 * 30
+
+
+def test_a_sideways_object_is_followed_in_every_frame(finder, shots, film):
+    count_sideways_scans(finder)
+    frames = shots([(20 + 4 * k, 30, 24) for k in range(6)], cut=0)
+    assert len(detected_rows(anonymize(film(Path("a.mp4"), frames), "out", model=finder))) == 6
+
+
+def test_a_sideways_object_on_one_long_frame_is_hidden(finder, shots, film):
+    count_sideways_scans(finder)
+    frames = shots([None, None, (60, 30, 12), None], cut=0)
+    anonymize(film(Path("a.mp4"), frames, [0, 40, 80, 3080]), "out", model=finder, style="solid")
+    assert max(frame.rgb[..., 0].max() for frame in read_frames(Path("out/a.mp4"))) < 200
