@@ -157,6 +157,6 @@ class TuneResult(Result):
     search: TuneSearch
     # The run folder fills these in.
     command: str = "tune"
-    seed: int = 0
+    seed: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
