@@ -14,9 +14,9 @@ from facefront.classify.metrics import compute_metrics, compute_subgroup_metrics
 from facefront.classify.options import EvaluateOptions
 from facefront.classify.predict import load_classifier, load_if_path, predict_columns
 from facefront.classify.results import Metrics
+from facefront.data.boxes import detect_box_format
 from facefront.data.dataset import Dataset, Roles, require_readable
-from facefront.data.formats.box_formats import box_format
-from facefront.data.reading import screen_labels
+from facefront.data.reading import handle_missing_labels
 from facefront.detection.model import DetectorModel
 
 _DETECTOR_OPTIONS = ("overlap", "threshold", "confidence", "min_size", "max_size", "positive")
@@ -78,7 +78,7 @@ def _has_only_boxes(model: Any, data: Any, roles: Roles) -> bool:
     """Return whether `data`, read for the classifier `model`, has boxes and no class labels."""
     if not isinstance(model, Classifier):
         return False
-    if isinstance(data, str | os.PathLike) and box_format(Path(data)) not in (None, "CSV"):
+    if isinstance(data, str | os.PathLike) and detect_box_format(Path(data)) not in (None, "CSV"):
         return True
     dataset = model.inputs.read(data, roles)
     return dataset.boxes is not None and dataset.roles.label is None
@@ -104,7 +104,7 @@ def _evaluate_as_detector(model: Any, options: EvaluateOptions) -> Any:
 
 def _evaluate_classifier(model: Classifier, dataset: Dataset, options: EvaluateOptions) -> Metrics:
     """Predict the labeled rows of the chosen split, and compute their metrics."""
-    dataset = screen_labels(dataset, drop=dataset.roles.drop_unlabelled)
+    dataset = handle_missing_labels(dataset, drop=dataset.roles.drop_unlabelled)
     dataset = _select_split(dataset, options.split, options.by)
     classes = getattr(model, "classes_", None)
     y_true = true_labels(dataset, classes)

@@ -10,7 +10,7 @@ from PIL import Image
 import facefront
 from facefront import Detector, InputError
 from facefront.classify.reframing import Reframer
-from facefront.convnet.model import PICTURE, ConvNet, Layer, Scaling
+from facefront.convnet.model import IMAGE, ConvNet, Layer, Scaling
 
 FORMAT1 = Path(__file__).parents[1] / "format1"
 OFFSETS = {"eye1": (-8, -8), "eye2": (8, -8), "nose": (0, 0), "mouth1": (-6, 9), "mouth2": (6, 9)}
@@ -21,7 +21,7 @@ def dot_detector(side=36):
     redness = np.ones((1, 3, 4, 4)) * np.reshape([1, -1, 0], (3, 1, 1)) / (16 * 255)
     biases = [0, 0, *np.log([side / 4] * 2), -10, *np.ravel(list(OFFSETS.values())) / 4]
     head = Layer((0,), 20 * np.eye(15)[4].reshape(15, 1, 1, 1), np.array(biases), is_head=True)
-    layers = Layer((PICTURE,), redness, np.zeros(1), stride=4), head
+    layers = Layer((IMAGE,), redness, np.zeros(1), stride=4), head
     layers = tuple(layer.astype(np.float32) for layer in layers)
     return Detector(ConvNet(layers, Scaling(None, 10, 128), ("face",), tuple(OFFSETS)))
 

@@ -2,7 +2,7 @@
 
 A framing maps each row of a data set to a gray *window* of fixed size: by the row's box, by its
 landmarks, or by a detected face. It is learned from the training data and saved with the model.
-Model files of tables name these classes too, so the detector is imported only when it is used.
+Model files of tables name these classes too, so the scanning code is imported only when it is used.
 """
 
 import warnings
@@ -21,6 +21,7 @@ from facefront.compute.threads import open_threads, raise_if_cancelled
 from facefront.data.dataset import Dataset
 from facefront.detection.boxes import box_centers, set_aspect_ratio
 from facefront.detection.detections import Detections
+from facefront.detection.model import Limits
 from facefront.detection.registry import StoredModel
 from facefront.vision.windows import (
     AugmentationRanges,
@@ -305,10 +306,9 @@ def face_box_transforms(boxes: Float64Array, target_box: Float64Array) -> Float6
 
 def _detect_main_face(detector: StoredModel, image: UInt8Array, region: Float64Array) -> Detections:
     """Scan once, and keep the most prominent face in `region`. Confident detections come first."""
-    from facefront.detection.detector import Detector
+    from facefront.detection.search import Search
 
-    threshold = detector.threshold * _THRESHOLD_FACTOR
-    faces = Detector(detector).detect(image, threshold=threshold, clip=False, jobs=1)
+    faces = Search(detector, Limits(detector.threshold * _THRESHOLD_FACTOR)).find(image)
     offsets = (box_centers(faces.boxes) - box_centers(region[None])) / region[2:]
     inside = (np.abs(offsets) <= 0.5).all(axis=1)
     confident = inside & (faces.scores >= detector.threshold)

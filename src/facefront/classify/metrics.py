@@ -14,7 +14,7 @@ from facefront.classify.results import (
     Metrics,
     RegressionMetrics,
 )
-from facefront.data.cells import natural_order
+from facefront.data.cells import natural_sort_key
 from facefront.data.dataset import Dataset
 
 
@@ -52,7 +52,7 @@ def compute_metrics(y_true: Array, y_pred: Array, classes: Array | None) -> Metr
         return _regression_errors(y_true, y_pred)
     y_true, y_pred = y_true.astype(str), y_pred.astype(str)
     names = list(dict.fromkeys([*classes.astype(str).tolist(), *np.unique(y_true).tolist()]))
-    names.sort(key=natural_order)
+    names.sort(key=natural_sort_key)
     index_of = {name: index for index, name in enumerate(names)}
     confusion = np.zeros((len(names), len(names)), np.int64)
     np.add.at(confusion, ([index_of[y] for y in y_true], [index_of[y] for y in y_pred]), 1)
@@ -75,7 +75,9 @@ def compute_subgroup_metrics(
     names, codes = np.unique(subgroups.astype(str), return_inverse=True)
     return {
         name: compute(y_true[codes == code], y_pred[codes == code])
-        for code, name in sorted(enumerate(names.tolist()), key=lambda pair: natural_order(pair[1]))
+        for code, name in sorted(
+            enumerate(names.tolist()), key=lambda pair: natural_sort_key(pair[1])
+        )
     }
 
 

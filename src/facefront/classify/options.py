@@ -53,7 +53,7 @@ class TuneOptions(ColumnOptions, RunOptions):
         float | None, Option("Or test on this share of `data`, such as 0.2.", "FRACTION")
     ] = None
     positive: Annotated[object, _POSITIVE] = None
-    standardize: Annotated[bool, Option("Unstandardized, columns keep their own scales.")] = True
+    standardize: Annotated[bool, Option("Without scaling, columns keep their units.")] = True
 
     align: Annotated[bool, Option("Frame each image by its landmarks, or the detector's.")] = False
     crop_faces: Annotated[bool, Option("Frame each image by the box of its main face.")] = False
@@ -76,7 +76,7 @@ class TuneOptions(ColumnOptions, RunOptions):
     scoring: Annotated[
         str | None, Option("The scikit-learn scorer; accuracy or r2 by default.", "NAME")
     ] = None
-    class_weight: Annotated[Literal["balanced"] | None, Option("Weight classes equally.")] = None
+    class_weight: Annotated[Literal["balanced"] | None, Option("Upweight rare classes.")] = None
     C_range: Annotated[_Range, Option("Where to search for C.", "LOW HIGH")] = None
     gamma_range: Annotated[_Range, Option("Where to search for gamma.", "LOW HIGH")] = None
     learn_metric: Annotated[bool, Option("Learn which features matter, and weight them.")] = False

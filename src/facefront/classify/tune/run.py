@@ -40,7 +40,7 @@ from facefront.classify.tune.page import render_tune_page
 from facefront.classify.tune.summary import LabeledFeatures, summarize
 from facefront.data.dataset import Dataset, Roles, require_readable
 from facefront.data.options import ColumnOptions
-from facefront.data.reading import read_data, screen_labels
+from facefront.data.reading import handle_missing_labels, read_data
 from facefront.detection.model import weights_digest
 from facefront.detection.registry import StoredModel, load_shipped_model
 from facefront.reports.writing import write_report
@@ -95,7 +95,9 @@ def tune(options: TuneOptions) -> TuneResult:
     fingerprinted = {"DATA": dataset}
     if options.test is not None:
         testing = select_test_rows(inputs.read(options.test))
-        testing = fingerprinted["--test"] = screen_labels(testing, drop=options.drop_unlabelled)
+        testing = fingerprinted["--test"] = handle_missing_labels(
+            testing, drop=options.drop_unlabelled
+        )
     y_test = true_labels(testing, classes) if len(testing) else np.empty(0)
     warn_about_leaks(training, testing)
     scorer = _make_scorer(str(options.scoring), classes, inputs.positive)
