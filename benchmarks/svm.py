@@ -92,16 +92,16 @@ def sampled_grid_search(task, svc, jobs):
 
 def hand_written_loop(task):
     """Every fold's score: distances once, a kernel for each gamma, a slice for each fold."""
-    centred = task.X - task.X.mean(axis=0)
-    norms = np.einsum("ij,ij->i", centred, centred)
-    distances = norms[:, None] + norms - 2 * (centred @ centred.T)
+    centered = task.X - task.X.mean(axis=0)
+    norms = np.einsum("ij,ij->i", centered, centered)
+    distances = norms[:, None] + norms - 2 * (centered @ centered.T)
 
     def scores(gamma):
         kernel = np.exp(-distances * distances.dtype.type(gamma)).astype(np.float64)
         for train, test in task.folds:
             fit, held_out = kernel[np.ix_(train, train)], kernel[np.ix_(test, train)]
-            machines = (SVC(kernel="precomputed", C=C).fit(fit, task.y[train]) for C in CS)
-            yield [machine.score(held_out, task.y[test]) for machine in machines]
+            models = (SVC(kernel="precomputed", C=C).fit(fit, task.y[train]) for C in CS)
+            yield [model.score(held_out, task.y[test]) for model in models]
 
     with ThreadPoolExecutor(CORES) as threads:  # LIBSVM releases the GIL
         by_gamma = list(threads.map(lambda gamma: list(scores(gamma)), task.gammas))
@@ -160,9 +160,9 @@ def prediction(task):
         "facefront": model,
         "scikit-learn-intelex": intelex_svc(**model.best_params_).fit(task.X, task.y),
     }.items():
-        one = seconds(lambda fitted=fitted: fitted.predict(task.X[:1]), 20)
-        every = seconds(lambda fitted=fitted: fitted.predict(task.X), 3)
-        rows.append([name, f"{one * 1e3:.1f}", f"{len(task.X) / every:,.0f}"])
+        single = seconds(lambda fitted=fitted: fitted.predict(task.X[:1]), 20)
+        batch = seconds(lambda fitted=fitted: fitted.predict(task.X), 3)
+        rows.append([name, f"{single * 1e3:.1f}", f"{len(task.X) / batch:,.0f}"])
     write_table(PAGE, "predict", ["Prediction", "ms for one row", "Rows a second"], rows)
 
 

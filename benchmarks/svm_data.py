@@ -23,7 +23,9 @@ def features(training, *others):
         framing = AsGiven(DEFAULT_WINDOW)
     else:
         framing = learn_alignment(training, DEFAULT_WINDOW)
-    return [GaborFeatures().fit_transform(read_windows(one, framing)[1]) for one in datasets]
+    return [
+        GaborFeatures().fit_transform(read_windows(dataset, framing)[1]) for dataset in datasets
+    ]
 
 
 def gamma_range(X):

@@ -19,10 +19,11 @@ from facefront.compute.pool import LocalPool
 from facefront.compute.threads import ThreadGroup
 from facefront.data.dataset import Roles
 from facefront.data.reading import read_data
-from facefront.svm.cross_validation import Outcome
-from facefront.svm.search import Search, new_state, try_values
-from facefront.svm.settings import Settings
-from facefront.svm.trials import Clock
+from facefront.svm.cross_validation import FoldResults
+from facefront.svm.search import SVMSearch, new_state
+from facefront.svm.settings import SVMSettings
+from facefront.svm.sweeps import try_values
+from facefront.svm.trials import SearchClock
 
 PAGE = "results/svm.md"
 FOLDS = 10
@@ -39,7 +40,7 @@ class LibsvmPool(LocalPool):
 
 def sweep_on_libsvm(context, sweep):
     X, y, folds, kernel_for_each_pair, clock = context
-    if clock.now() >= sweep.deadline and not sweep.obligatory:
+    if clock.now() >= sweep.deadline and not sweep.required:
         return None
 
     def make_kernel():
@@ -59,20 +60,20 @@ def sweep_on_libsvm(context, sweep):
             )
             for train, test in folds
         ]
-        return Outcome(np.array(scores), True, np.empty(0), 0.0)
+        return FoldResults(np.array(scores), True, np.empty(0), 0.0)
 
     return try_values(sweep, validate, clock)
 
 
 def search_on_libsvm(model, X, y):
-    settings = Settings(**model.get_params())
+    settings = SVMSettings(**model.get_params())
     state = new_state(
         settings, FOLDS, model.gamma_range, seed=model.random_state, scale=1, cache_rows=None
     )
-    threads, clock = ThreadGroup(None), Clock()
+    threads, clock = ThreadGroup(None), SearchClock()
     pool = LibsvmPool((X - X.mean(axis=0), y, model.cv, model.method != "nested", clock), threads)
     with threadpool_limits(1, user_api="blas"):
-        state = Search(settings, state, pool, clock).run()
+        state = SVMSearch(settings, state, pool, clock).run()
     threads.close()
     return state
 

@@ -45,7 +45,7 @@ class Table:
 
 
 def read_table(path, rows):
-    """Shuffled; three quarters train, up to `rows`. Targets are standardised, as `SVR` needs."""
+    """Shuffled; three quarters train, up to `rows`. Targets are standardized, as `SVR` needs."""
     frame = pd.read_csv(path, sep="\t").sample(frac=1, random_state=0)
     y = frame.pop("target").to_numpy()
     X = frame.to_numpy(float)
@@ -137,8 +137,6 @@ def warm_up(method, regression):
     X = np.random.default_rng(0).normal(size=(90, 3))
     y = X[:, 0] if regression else np.digitize(X[:, 0], [-0.5, 0.5])
     measure(method, Table("", regression, X, y, X, y))
-    if method == "same-grid":  # the second solver runs only where scores are in doubt
-        facefront.SVMSearchCV(SVC(kernel="sigmoid"), {}).fit(X, y > 0)
 
 
 def measure_missing(tables, folder, arguments):
@@ -182,19 +180,19 @@ def report(tables, results):
         speeds = [f"{ratio:.1f}x" for ratio in ratios.quantile([0.5, 0, 1])]
         apart = np.abs(np.stack(ours.means) - np.stack(theirs.means))
         rows.append([name, len(ours), *speeds, f"{apart.max():.4f}"])
-    header = ["Grid", "Tables", "Median", "Least", "Most", "Mean scores apart, at most"]
+    header = ["Grid", "Tables", "Median", "Min", "Max", "Max difference in mean score"]
     write_table(PAGE, "same-grid", header, rows)
 
     rows = []
     for method, name in NAMES.items():
-        found = results[method]
-        ratios, gains = grid.seconds / found.seconds, 100 * (found.test - grid.test)[~regression]
+        result = results[method]
+        ratios, gains = grid.seconds / result.seconds, 100 * (result.test - grid.test)[~regression]
         speeds = [f"{ratio:.1f}x" for ratio in ratios.quantile([0.5, 0])]
-        accuracy, r2 = (found.test[kind].mean(skipna=False) for kind in (~regression, regression))
+        accuracy, r2 = (result.test[kind].mean(skipna=False) for kind in (~regression, regression))
         means = ["" if np.isnan(v) else format(v, f) for v, f in ((accuracy, ".2%"), (r2, ".3f"))]
         gain = "" if method == "grid" else f"{gains.mean():+.2f} ± {gains.sem():.2f}"
         rows.append([name, ratios.count(), *speeds, gain, *means])
-    header = ["Search", "Tables", "Median speed", "Least", "Points gained", "Accuracy", "R²"]
+    header = ["Search", "Tables", "Median speed", "Min speed", "Points gained", "Accuracy", "R²"]
     write_table(PAGE, "searches", header, rows)
 
     rows = []

@@ -1,4 +1,4 @@
-"""scikit-learn's SVC is the oracle for machines, and its model selection for scores."""
+"""scikit-learn's SVC is the oracle for models, and its model selection for scores."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def fold_scores(model):
     return np.array([model.cv_results_[f"split{k}_test_score"][0] for k in range(model.n_splits_)])
 
 
-def assert_same_machine(model, svc, X):
+def assert_same_model(model, svc, X):
     np.testing.assert_allclose(model.decision_function(X), svc.decision_function(X), atol=1e-2)
     np.testing.assert_allclose(model.intercept_, svc.intercept_, atol=1e-2)
 
@@ -37,7 +37,7 @@ def assert_same_machine(model, svc, X):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("C", "gamma"), [(0.01, 0.1), (1, 0.05), (30, 2), (1000, 0.003)])
-def test_machines_and_fold_scores_equal_svcs(table, classes, weighted, C, gamma):
+def test_models_and_fold_scores_equal_svcs(table, classes, weighted, C, gamma):
     X, y = table(classes=classes)
     weights = np.random.default_rng(0).uniform(0.2, 3, len(y)) if weighted else None
     class_weight = "balanced" if weighted else None
@@ -50,9 +50,10 @@ def test_machines_and_fold_scores_equal_svcs(table, classes, weighted, C, gamma)
     np.testing.assert_allclose(model.decision_function(new), decisions, atol=1e-2)
     # The intercept is the decision far from all rows, which only the oracle's own tol pins down.
     model.set_params(tol=svc.tol).fit(X, y, sample_weight=weights)
-    assert_same_machine(model, svc, new)
+    assert_same_model(model, svc, new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_gb", [None, 0.01])
 def test_more_support_vectors_than_one_block_holds(table, memory_gb):
     X, y = table(rows=2600, features=40)
@@ -60,7 +61,7 @@ def test_more_support_vectors_than_one_block_holds(table, memory_gb):
     model = fixed(100, 0.012, cv=2, memory_gb=memory_gb).fit(X, y)
     assert model._fitted.search.storage == ("rows" if memory_gb else "matrix")
     assert len(model.support_) > 2048
-    assert_same_machine(model, SVC(C=100, gamma=0.012).fit(X, y), X[:600] + 0.1)
+    assert_same_model(model, SVC(C=100, gamma=0.012).fit(X, y), X[:600] + 0.1)
 
 
 def test_the_fitted_attributes_are_svcs(table):
@@ -156,8 +157,8 @@ def test_wide_sparse_rows_stay_sparse():
     model = fixed(10, 0.05).fit(X.tocsc(), y)
     svc = SVC(C=10, gamma=0.05).fit(X, y)
     assert sparse.issparse(model.support_vectors_)
-    assert_same_machine(model, svc, X * 1.1)
-    assert_same_machine(model, svc, X.toarray())
+    assert_same_model(model, svc, X * 1.1)
+    assert_same_model(model, svc, X.toarray())
 
 
 def test_copies_train_with_their_original_and_are_never_scored(table):
@@ -169,6 +170,6 @@ def test_copies_train_with_their_original_and_are_never_scored(table):
     expected = cross_val_score(SVC(gamma=0.1), copies, y[origin], cv=with_copies)
     model = fixed(1, 0.1, cv=splits)._fit(copies, y[origin], origin=origin)
     np.testing.assert_allclose(fold_scores(model), expected)
-    assert_same_machine(model, SVC(gamma=0.1).fit(copies, y[origin]), X)
+    assert_same_model(model, SVC(gamma=0.1).fit(copies, y[origin]), X)
     plain = fixed(1, 0.1, cv=with_copies).fit(copies, y[origin])
     np.testing.assert_allclose(model.predict_proba(X), plain.predict_proba(X), atol=2e-3)

@@ -6,8 +6,8 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from facefront.svm.distances import Distances
-from facefront.svm.points import choose_centre, take_points
+from facefront.svm.distances import LazyDistances
+from facefront.svm.points import choose_center, make_points
 from facefront.svm.solver.kernel_values import padded
 
 GENERATOR = np.random.default_rng(0)
@@ -19,8 +19,8 @@ TABLES = {
 
 
 def distances_of(X, cache_rows=None):
-    return Distances(
-        partial(take_points, X, np.arange(X.shape[0])[::-1], choose_centre(X)), cache_rows, 2
+    return LazyDistances(
+        partial(make_points, X, np.arange(X.shape[0])[::-1], choose_center(X)), cache_rows, 2
     )
 
 
@@ -31,7 +31,7 @@ def test_fetched_rows_are_squared_distances(name, cache_rows):
     dense = (X.toarray() if sparse.issparse(X) else X)[::-1]
     expected = cdist(dense, dense, "sqeuclidean")
     generator = np.random.default_rng(0)
-    with distances_of(X, cache_rows).opened() as rows:
+    with distances_of(X, cache_rows).open() as rows:
         for size in generator.integers(1, 65, 30):
             wanted = generator.integers(len(dense), size=size, dtype=np.int32)
             store, slots = rows.fetch(wanted)
@@ -42,8 +42,8 @@ def test_fetched_rows_are_squared_distances(name, cache_rows):
 def test_distances_are_built_once_and_never_travel():
     X = TABLES["several tiles"]
     distances = distances_of(X)
-    with distances.opened() as first:
+    with distances.open() as first:
         pass
-    with distances.opened() as second:
+    with distances.open() as second:
         assert second is first
     assert len(pickle.dumps(distances)) < 2 * X.nbytes

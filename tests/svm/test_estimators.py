@@ -28,6 +28,7 @@ def quick(**options):
     return NestedDESVC(**{"cv": 3, "max_evaluations": 12, "random_state": 0} | options)
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [quick(), NestedDESVR(cv=3, random_state=0)], expected_failed_checks=lambda _: EXCEPTIONS
 )
@@ -35,6 +36,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_the_check_on_training_passes_but_for_probabilities(monkeypatch):
     monkeypatch.delattr(NestedDESVC, "predict_proba")
     check_classifiers_train("NestedDESVC", quick())
@@ -62,6 +64,14 @@ def test_every_form_of_a_table_gives_the_same_model(table, form):
     expected = quick().fit(X, y).decision_function(X)
     given = FORMS[form](X)
     np.testing.assert_array_equal(quick().fit(given, y).decision_function(given), expected)
+
+
+def test_each_estimator_has_only_its_own_parameters():
+    classifier, regressor = NestedDESVC().get_params(), NestedDESVR().get_params()
+    assert classifier.keys() ^ regressor.keys() == {"class_weight", "epsilon"}
+    assert repr(NestedDESVR(cv=3)) == "NestedDESVR(cv=3)"
+    with pytest.raises(TypeError, match="epsilon"):
+        NestedDESVC(epsilon=0.1)
 
 
 def test_it_works_in_a_pipeline(table):
@@ -127,7 +137,7 @@ def test_a_class_with_fewer_rows_than_folds_is_named(table):
         assert quick(cv=10).fit(X[:6], list("ababab")).n_splits_ == 3
 
 
-def test_rows_that_are_all_equal_give_the_commonest_class():
+def test_rows_that_are_all_equal_give_the_most_frequent_class():
     model = quick().fit(np.ones((30, 2)), np.arange(30) % 3 == 0)
     assert not model.predict([[1, 1]])[0]
     assert model.predict_proba([[1, 1]])[0, 1] == pytest.approx(1 / 3, abs=0.05)
@@ -175,6 +185,7 @@ def test_bad_data_is_refused_by_name(table, data, message):
         ({"max_evaluations": 0}, "`max_evaluations` must be"),
         ({"max_time": np.nan}, "`max_time` must be"),
         ({"class_weight": {0: -1}}, "`class_weight` must be"),
+        ({"tol": None}, "`tol` must be"),
         ({"tol": 0}, "`tol` must be"),
         ({"cv": 1}, "at least 2 folds"),
         ({"cv": []}, "at least one split"),

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
 from facefront import NestedDESVC
-from facefront.svm.probabilities import probabilities
+from facefront.svm.one_vs_one import class_probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best")
 
@@ -22,7 +22,7 @@ def test_coupling_recovers_the_probabilities_that_made_the_pairs():
     truth = np.random.default_rng(0).dirichlet(np.ones(5), 20)
     first, second = np.triu_indices(5, 1)
     decisions = logit(truth[:, first] / (truth[:, first] + truth[:, second]))
-    coupled = probabilities(decisions, np.tile([1.0, 0.0], (10, 1)), 5)
+    coupled = class_probabilities(decisions, np.tile([1.0, 0.0], (10, 1)), 5)
     np.testing.assert_allclose(coupled, truth, atol=1e-9)
 
 

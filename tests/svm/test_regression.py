@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the best")
 
 @pytest.mark.parametrize("dense", [True, False])
 @pytest.mark.parametrize(("C", "gamma", "epsilon"), [(0.05, 1, 0), (10, 2, 0.5), (500, 0.1, 2)])
-def test_machines_and_fold_scores_equal_svrs(monkeypatch, dense, C, gamma, epsilon):
+def test_models_and_fold_scores_equal_svrs(monkeypatch, dense, C, gamma, epsilon):
     if not dense:
         monkeypatch.setattr(cross_validation, "_DENSE_BYTES", 0)
     X, y = make_friedman1(150, 5, noise=1, random_state=0)

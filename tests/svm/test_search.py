@@ -35,6 +35,7 @@ def test_a_seed_gives_one_result_for_any_jobs_and_across_a_resume(table, method,
         assert len(later) == len(states) - len(state.sweep_ends)
 
 
+@pytest.mark.slow
 def test_more_jobs_share_a_large_fit_and_one_matrix(table):
     X, y = table(rows=9000, features=10)
     options = {"cv": 3, "C_range": (1, 1), "gamma_range": (0.05, 0.5), "max_evaluations": 2}
@@ -48,6 +49,7 @@ def test_more_jobs_share_a_large_fit_and_one_matrix(table):
     assert 4 * 9000**2 < min(peaks) <= max(peaks) < 1.2 * 4 * 9000**2
 
 
+@pytest.mark.slow
 def test_the_row_cache_keeps_to_its_budget_and_gives_the_same_model(table):
     X, y = table(rows=6000, classes=3)
     options = {"cv": 2, "C_range": (1, 1), "gamma_range": (0.1, 0.1), "max_evaluations": 1}
@@ -67,7 +69,7 @@ def test_the_default_budget_follows_free_memory_and_a_resume_keeps_its_storage(t
     model = NestedDESVC(cv=2, max_evaluations=2)
     whole = model.fit(X, y)._fitted.search
     with monkeypatch.context() as patch:
-        patch.setattr(distances, "free_bytes", lambda: 10**6)
+        patch.setattr(distances, "available_memory", lambda: 10**6)
         cached = model.fit(X, y)._fitted.search
         with pytest.raises(ValueError, match="free some memory"):
             model._fit(X, y, resume=whole)

@@ -1,1 +1,1 @@
-"""Tuning an RBF support vector machine."""
+"""Support vector machines: the solver, cross-validation and the searches for C and gamma."""

@@ -2,53 +2,66 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from facefront.base.arrays import Array, Float64Array, Int64Array
-from facefront.svm.distances import Distances, WholeMatrix
-from facefront.svm.folds import Targets
-from facefront.svm.scoring import Scoring
+from facefront.svm.distances import DistanceMatrix, LazyDistances
+from facefront.svm.folds import SVMTargets
+from facefront.svm.scoring import FoldScorer
 from facefront.svm.solver.decomposition import DecompositionSolver
 from facefront.svm.solver.dense import DenseSolver, kernel_bytes
-from facefront.svm.solver.problem import Problem, Solution, Solver
-from facefront.svm.trials import Clock
+from facefront.svm.solver.problem import SVMProblem, SVMSolution, SVMSolver
+from facefront.svm.trials import SearchClock
 
 _DENSE_BYTES = 70 * 10**6  # for the kernels of one `DenseSolver`
 
 
-def by_class(targets: Targets, rows: Int64Array) -> Int64Array:
-    """`rows` in the solver's order: a class is a run, in which copies lie beside their original."""
+def sort_by_class(targets: SVMTargets, rows: Int64Array) -> Int64Array:
+    """Return `rows` sorted by class, with augmented copies next to their original."""
     return rows[np.lexsort((targets.origin[rows], targets.labels[rows]))]
 
 
-def pose(
-    targets: Targets,
+def build_problem(
+    targets: SVMTargets,
     order: Int64Array,
     weights: Array,
     held_out: Sequence[Int64Array],
     tolerance: float,
     epsilon: float,
-) -> Problem:
-    """The problem on the rows `order`. Each fold's `weights` and `held_out` are among all rows."""
-    place = np.zeros(len(targets.y), np.int32)
-    place[order] = np.arange(len(order))
-    shared: dict[str, Any] = {
-        "class_starts": np.searchsorted(targets.labels[order], np.arange(targets.class_count + 1)),
-        "weights": np.ascontiguousarray(weights[:, order], np.float32),
-        "held_out": [place[rows] for rows in held_out],
-        "tolerance": float(tolerance),
-    }
+) -> SVMProblem:
+    """Build the solver's problem for some folds, standardizing y if it is a regression.
+
+    Parameters
+    ----------
+    order : array of shape (rows,)
+        The rows sorted by class, which is the order of the solver's points.
+    weights : array of shape (folds, rows)
+        Each row's multiple of C in each fold, in the original order.
+    held_out : sequence of arrays
+        For each fold, the rows whose decision values are wanted.
+    epsilon : float
+        The width of a regression's tube, in the units of y.
+    """
+    position = np.zeros(len(targets.y), np.int32)
+    position[order] = np.arange(len(order))
+    problem = SVMProblem(
+        class_starts=np.searchsorted(targets.labels[order], np.arange(targets.class_count + 1)),
+        weights=np.ascontiguousarray(weights[:, order], np.float32),
+        held_out=[position[rows] for rows in held_out],
+        tolerance=float(tolerance),
+        targets=np.ones(len(order), np.float32),
+    )
     if targets.classes is not None:
-        return Problem(**shared, targets=np.ones(len(order), np.float32))
-    # Standardised, the targets suit float32 and one tolerance.
+        return problem
+    # Standardized targets suit float32 and a single tolerance.
     offset, scale = float(targets.y.mean()), targets.scale
     values = ((targets.y[order] - offset) / scale).astype(np.float32)
-    return Problem(
-        **shared,
+    return replace(
+        problem,
         targets=values,
         regression=True,
         epsilon=epsilon / scale,
@@ -59,50 +72,52 @@ def pose(
 
 @contextmanager
 def open_solver(
-    problem: Problem, distances: Distances, gamma: float, dense: bool = True
-) -> Iterator[Solver]:
-    """The faster solver for the problem's size, or without `dense` the one for large problems."""
-    with distances.opened() as rows:
-        if dense and isinstance(rows, WholeMatrix) and kernel_bytes(problem) <= _DENSE_BYTES:
+    problem: SVMProblem, distances: LazyDistances, gamma: float, dense: bool = True
+) -> Iterator[SVMSolver]:
+    """Yield a `DenseSolver` if `dense` is set and the kernel fits, else the large-scale solver."""
+    with distances.open() as rows:
+        if dense and isinstance(rows, DistanceMatrix) and kernel_bytes(problem) <= _DENSE_BYTES:
             yield DenseSolver(problem, rows.matrix, gamma)
         else:
             yield DecompositionSolver(problem, rows, gamma)
 
 
-class Outcome(NamedTuple):
-    """Of one pair of C and gamma, on some folds."""
+class FoldResults(NamedTuple):
+    """The result of cross-validating one pair of C and gamma on some folds."""
 
-    scores: Float64Array
+    scores: Float64Array  # one for each fold
     converged: bool
-    decisions: Float64Array
+    decisions: Float64Array  # (held-out rows, pairs of classes)
     effort: float  # steps of SMO for each coefficient
 
 
-Validate = Callable[[float, range, float], Outcome]
+Validate = Callable[[float, range, float], FoldResults]
 """Takes C, the folds, and the time on the search's clock at which to raise `TimeoutError`."""
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """What every task of a search shares.
+    """The data and scorer with which every task of a search evaluates C and gamma.
 
-    `parts` is one problem with all the folds, if they have the same features; else one for each.
+    `parts` is one problem with all the folds if they have the same features, else one for each
+    fold.
     """
 
-    parts: Sequence[tuple[Problem, Distances]]
-    scoring: Scoring
-    clock: Clock
-    dense: bool = True
+    parts: Sequence[tuple[SVMProblem, LazyDistances]]
+    scoring: FoldScorer
+    clock: SearchClock
+    dense: bool = True  # whether `DenseSolver` may be used
 
     @contextmanager
-    def opened(self, gamma: float) -> Iterator[Validate]:
-        """A function that scores values of C under `gamma`, each starting from the earlier ones."""
-        with self._solving(gamma) as solve:
+    def open(self, gamma: float) -> Iterator[Validate]:
+        """Yield a function that cross-validates a C under `gamma`, with warm starts."""
+        with self._open_solvers(gamma) as solve:
 
-            def validate(C: float, folds: range, deadline: float) -> Outcome:
+            def validate(C: float, folds: range, deadline: float) -> FoldResults:
+                """Fit and score `folds` at this C. Raises `TimeoutError` at `deadline`."""
                 solutions = solve(C, folds, deadline)
                 decisions = np.concatenate([solution.decisions for solution in solutions])
-                return Outcome(
+                return FoldResults(
                     self.scoring.fold_scores(decisions, folds),
                     all(solution.converged for solution in solutions),
                     decisions,
@@ -111,30 +126,33 @@ class CrossValidation:
 
             yield validate
 
-    def solve(self, task: tuple[float, float, range]) -> list[Solution]:
-        """The machines for a C, a gamma and some folds: a solution for each part concerned."""
+    def solve(self, task: tuple[float, float, range]) -> list[SVMSolution]:
+        """Fit the SVMs of a `task` of (C, gamma, folds), and return each part's solution."""
         C, gamma, folds = task
-        with self._solving(gamma) as solve:
+        with self._open_solvers(gamma) as solve:
             return solve(C, folds, inf)
 
     def release(self) -> None:
-        """Free the distances."""
+        """Free the memory of the distances."""
         for _, distances in self.parts:
             distances.release()
 
     @contextmanager
-    def _solving(self, gamma: float) -> Iterator[Callable[[float, range, float], list[Solution]]]:
-        solvers: dict[int, Solver] = {}
+    def _open_solvers(
+        self, gamma: float
+    ) -> Iterator[Callable[[float, range, float], list[SVMSolution]]]:
+        """Yield a function that fits SVMs under `gamma`, opening each part's solver when needed."""
+        solvers: dict[int, SVMSolver] = {}
 
-        def solve(C: float, folds: range, deadline: float) -> list[Solution]:
-            shares = {0: folds} if len(self.parts) == 1 else dict.fromkeys(folds, range(1))
+        def solve(C: float, folds: range, deadline: float) -> list[SVMSolution]:
+            """Fit `folds` at this C before `deadline`, and return a solution for each part used."""
+            folds_by_part = {0: folds} if len(self.parts) == 1 else dict.fromkeys(folds, range(1))
             solutions = []
-            for part, share in shares.items():
+            for part, part_folds in folds_by_part.items():
                 if part not in solvers:  # a race may never come to the later folds
-                    solvers[part] = stack.enter_context(
-                        open_solver(*self.parts[part], gamma, self.dense)
-                    )
-                solutions.append(solvers[part].solve(C, share, deadline - self.clock.now()))
+                    solver = open_solver(*self.parts[part], gamma, self.dense)
+                    solvers[part] = stack.enter_context(solver)
+                solutions.append(solvers[part].solve(C, part_folds, deadline - self.clock.now()))
             return solutions
 
         with ExitStack() as stack:

@@ -8,42 +8,55 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from facefront.base.arrays import Float32Array, Int32Array, Int64Array
+from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.memory import available_memory
 from facefront.compute.simd import LANES, aligned_zeros
 from facefront.compute.threads import ThreadGroup
 from facefront.svm.one_vs_one import count_pairs
-from facefront.svm.points import Points, write_distances
+from facefront.svm.points import Features, Points, dense_dtype, write_distances
 from facefront.svm.solver.kernel_values import mirror, padded
 
+MIN_CACHE_ROWS = 64
+_FREE_MEMORY_FRACTION = 0.9  # the default budget
+_BYTES_PER_COEFFICIENT = 32  # with its weight and gradient, in one task
+_GB = 1e9  # bytes
 _TILE = 1024  # rows and columns of one matrix product; fixed, since rounding depends on it
 
 
 def row_length(count: int) -> int:
-    """An odd number of cache lines, so that the same column of many rows shares no cache set."""
+    """Return the padded length of a row of `count` float32 values.
+
+    It is an odd number of cache lines, so that a column's elements fall in different cache sets.
+    """
     return padded(count) | LANES
 
 
-class Rows(Protocol):
-    capacity: int  # the most rows that one fetch may ask for
+class DistanceRows(Protocol):
+    """A source of rows of the matrix of squared distances."""
+
+    capacity: int  # the maximum number of rows that one fetch may ask for
     threads: ThreadGroup
 
     def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
-        """An array that holds these rows of distances until the next fetch, and where."""
+        """Return an array that holds these rows until the next fetch, and their indices in it."""
 
     def reserved(self) -> AbstractContextManager[None]:
-        """Held by a task for as long as it fetches."""
+        """Return the context manager that a task must hold while it fetches rows."""
 
 
-class WholeMatrix(Rows):
+class DistanceMatrix(DistanceRows):
+    """All the squared distances, held in memory as float32."""
+
     def __init__(self, points: Points, threads: ThreadGroup) -> None:
+        """Compute the squared distances among `points`, tile by tile on `threads`."""
         self.capacity = sys.maxsize
         self.threads = threads
         count = len(points)
         self.matrix = matrix = aligned_zeros((padded(count), row_length(count)))
 
         def fill(corner: tuple[int, int]) -> None:
+            """Compute the tile whose top left is `corner`, and mirror it across the diagonal."""
             top, left = corner
             bottom, right = min(top + _TILE, count), min(left + _TILE, count)
             rows, columns = slice(top, bottom), slice(left, right)
@@ -58,16 +71,19 @@ class WholeMatrix(Rows):
         np.fill_diagonal(matrix, 0)
 
     def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
+        """Return the whole matrix, and `rows` unchanged as the indices into it."""
         return self.matrix, rows
 
     def reserved(self) -> AbstractContextManager[None]:
+        """Return a context that does nothing, since tasks can share the matrix."""
         return nullcontext()
 
 
-class RowCache(Rows):
-    """Computes rows on demand, and keeps the most recently used."""
+class DistanceRowCache(DistanceRows):
+    """Rows of squared distances that are computed on demand, in a least-recently-used cache."""
 
     def __init__(self, points: Points, threads: ThreadGroup, capacity: int) -> None:
+        """Allocate a cache for `capacity` rows of the distances among `points`."""
         self.capacity = capacity
         self.threads = threads
         self._points = points
@@ -78,14 +94,16 @@ class RowCache(Rows):
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        # BLAS rounds a row by the company it is computed in. So that no result depends on earlier
-        # tasks, each starts with an empty cache, alone and with all the threads.
+        """Lock the cache for one task, and empty it."""
+        # How BLAS rounds a row depends on the rows computed with it. So that no result depends on
+        # earlier tasks, each starts with an empty cache, and runs alone with all the threads.
         with self._lock:
             self._slot_of_row[:] = -1
             self._last_use[:] = 0
             yield
 
     def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
+        """Compute those of `rows` that are missing, and return the cache and each row's slot."""
         now = self._last_use.max() + 1
         slots = self._slot_of_row[rows]
         self._last_use[slots[slots >= 0]] = now
@@ -99,38 +117,48 @@ class RowCache(Rows):
         return self._cache, self._slot_of_row[rows]
 
     def _compute(self, rows: Int32Array, slots: Int64Array) -> None:
+        """Compute the squared distances from `rows` to all points into the cache's `slots`."""
         points = self._points
 
         def fill(left: int) -> None:
+            """Compute the tile of columns that starts at `left`."""
             columns = slice(left, left + _TILE)
             norms = points.norms[rows], points.norms[columns]
-            write_distances(
-                points.products(rows, points, columns), *norms, self._cache, slots, left
-            )
+            products = points.products(rows, points, columns)
+            write_distances(products, *norms, self._cache, slots, left)
 
         self.threads.map(fill, range(0, len(points), _TILE))
         self._cache[slots, rows] = 0
 
 
-class Distances:
-    """Built at first use, and kept. It travels to a worker as `make_points` alone.
-
-    `make_points` gives `Points` or `PolynomialPoints`. With `cache_rows` None, the whole matrix is
-    held.
-    """
+class LazyDistances:
+    """Squared distances that are computed at first use, and are left out of a pickle."""
 
     def __init__(
-        self, make_points: Callable[[], Any], cache_rows: int | None, jobs: int | None
+        self, get_points: Callable[[], Any], cache_rows: int | None, jobs: int | None
     ) -> None:
-        self._recipe = make_points, cache_rows, jobs
-        self._rows: Rows | None = None
+        """Store how to build the distances.
+
+        Parameters
+        ----------
+        get_points : callable
+            Returns `Points` or `PolynomialPoints`.
+        cache_rows : int or None
+            How many rows to cache. None holds the whole matrix.
+        jobs : int or None
+            The number of threads.
+        """
+        self._arguments = get_points, cache_rows, jobs
+        self._rows: DistanceRows | None = None
         self._building = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Distances, self._recipe
+        """Pickle only the constructor's arguments, so that a worker builds its own distances."""
+        return LazyDistances, self._arguments
 
     @contextmanager
-    def opened(self) -> Iterator[Rows]:
+    def open(self) -> Iterator[DistanceRows]:
+        """Yield the rows of distances for the length of one task, building them if necessary."""
         with self._building:
             if self._rows is None:
                 self._rows = self._build()
@@ -138,56 +166,66 @@ class Distances:
             yield self._rows
 
     def release(self) -> None:
+        """Free the memory. The distances are built again if they are opened again."""
         self._rows = None
 
-    def _build(self) -> Rows:
-        make_points, cache_rows, jobs = self._recipe
-        points, threads = make_points(), ThreadGroup(jobs)
-        return RowCache(points, threads, cache_rows) if cache_rows else WholeMatrix(points, threads)
-
-
-FEWEST_CACHE_ROWS = 64
-
-_SHARE_OF_FREE = 0.9
-_BYTES_A_COEFFICIENT = 32  # with its weight and gradient, in one task
-_GB = 1e9
+    def _build(self) -> DistanceRows:
+        """Create the whole matrix or the row cache."""
+        get_points, cache_rows, jobs = self._arguments
+        points, threads = get_points(), ThreadGroup(jobs)
+        if cache_rows is None:
+            return DistanceMatrix(points, threads)
+        return DistanceRowCache(points, threads, cache_rows)
 
 
 def default_memory_gb() -> float:
-    """Most of what is free now."""
-    return _SHARE_OF_FREE * available_memory() / _GB
+    """Return the default memory budget in GB: 90% of what is free now."""
+    return _FREE_MEMORY_FRACTION * available_memory() / _GB
 
 
 def choose_cache_rows(
-    *,
-    rows: int,
+    features: Features,
+    center: Float64Array | None,
     classes: int,
     folds: int,
-    points_bytes: int,
     memory_gb: float | None,
-    matrices: int = 1,
+    matrices: int,
 ) -> int | None:
-    """How many rows of distances the budget holds for each of `matrices`; None if all."""
+    """Return how many rows of each distance matrix fit in `memory_gb`, or None if all do.
+
+    The budget must hold `matrices` of them, each with a copy of `features`, and the solutions of
+    all folds. `center` is None if the copies are sparse. Raises `InputError` if not even a small
+    cache fits.
+    """
     budget = (default_memory_gb() if memory_gb is None else memory_gb) * _GB
+    rows, width = features.shape
+    points_bytes = (
+        16 * features.nnz if center is None else rows * width * dense_dtype(width).itemsize
+    )
     coefficients = (folds + 1) * (classes - 1) * rows
-    fixed = points_bytes + _BYTES_A_COEFFICIENT * coefficients + 8 * rows * count_pairs(classes)
+    fixed = matrices * points_bytes + _BYTES_PER_COEFFICIENT * coefficients
+    fixed += 8 * rows * count_pairs(classes)
     row_bytes = 4 * row_length(rows) * matrices
-    room = int((budget - fixed) // row_bytes)
-    if room >= rows:
+    max_rows = int((budget - fixed) // row_bytes)
+    if max_rows >= rows:
         return None
-    if room < FEWEST_CACHE_ROWS:
-        needed = fixed + min(rows, FEWEST_CACHE_ROWS) * row_bytes
+    if max_rows < MIN_CACHE_ROWS:
+        needed = fixed + min(rows, MIN_CACHE_ROWS) * row_bytes
         raise InputError(
             f"{rows:,} rows of {classes:,} classes in {folds:,} folds need at least "
             f"{needed / _GB:.3g} GB, and the memory budget is {budget / _GB:.3g} GB: "
             "raise `memory_gb`, or use fewer rows, features, classes or folds"
         )
-    return room
+    return max_rows
 
 
-def check_resumable(cache_rows: int | None, room: int | None, rows: int) -> None:
-    """A resumed search keeps its storage, on which its rounding depends."""
-    if room is not None and (cache_rows is None or cache_rows > room / _SHARE_OF_FREE):
+def check_resumable(cache_rows: int | None, max_rows: int | None, rows: int) -> None:
+    """Raise `InputError` if a resumed search's distances no longer fit in the memory budget.
+
+    The search must keep its `cache_rows`, on which its rounding depends. `max_rows` is how many of
+    the `rows` fit now. For both, None means the whole matrix.
+    """
+    if max_rows is not None and (cache_rows or np.inf) > max_rows / _FREE_MEMORY_FRACTION:
         needed = 4 * row_length(rows) * (cache_rows or rows)
         raise InputError(
             f"the search began with {needed / _GB:.3g} GB for distances, more than the memory "

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
@@ -15,29 +16,33 @@ from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.checks import check_features
 from facefront.svm.folds import check_targets
 from facefront.svm.model import FittedSVM
-from facefront.svm.one_vs_one import class_scores, winners
+from facefront.svm.one_vs_one import class_probabilities, class_scores, vote
 from facefront.svm.points import Features
-from facefront.svm.probabilities import probabilities
-from facefront.svm.settings import DEFAULT_C_RANGE, Settings
+from facefront.svm.settings import DEFAULT_C_RANGE, SVMParameters, SVMSettings
 from facefront.svm.trials import SearchState
 from facefront.svm.tuning import OnStep, tune
 
 # `check_features` looks for NaN and infinity instead, and says where they are.
-_ACCEPTED = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
+_FORMATS = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
 
 
-class NestedDE(BaseEstimator):  # type: ignore[misc]
-    """What the classifier and the regressor share."""
+class NestedDE(SVMParameters, BaseEstimator):  # type: ignore[misc]
+    """The base class of `NestedDESVC` and `NestedDESVR`: fitting, and the search's results."""
 
     _fitted: FittedSVM
-    scoring: Any
-    n_jobs: int | None
-    # For pickles from before these were parameters.
-    learn_metric = False
-    model_size = 1.0
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Search, then refit. Rows of one group share a fold; a sample weight multiplies C."""
+        """Search for C and gamma by cross-validation, then fit the best pair on all the rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        groups : array-like of shape (n_samples,), optional
+            Rows of one group are kept in the same fold.
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies each row's C.
+        """
         return self._fit(X, y, groups=groups, sample_weight=sample_weight)
 
     def _fit(
@@ -51,60 +56,71 @@ class NestedDE(BaseEstimator):  # type: ignore[misc]
         resume: SearchState | None = None,
         on_step: OnStep = None,
     ) -> Self:
-        """`origin` gives, for each row, the row that it is an augmented copy of, or itself."""
-        settings = Settings(**self.get_params(deep=False))
-        X, y = validate_data(self, X, y, **_ACCEPTED)
+        """Fit as `fit` does, with augmented rows and checkpoints.
+
+        Parameters
+        ----------
+        origin : array-like of shape (n_samples,), optional
+            For each row, the index of the row that it is an augmented copy of, or its own.
+        resume : SearchState, optional
+            A checkpoint to continue from.
+        on_step : callable, optional
+            Called with the search's state each time that a gamma is finished.
+        """
+        settings = SVMSettings(**self.get_params(deep=False))
+        X, y = validate_data(self, X, y, **_FORMATS)
         check_features(X, getattr(self, "feature_names_in_", None))
-        targets = check_targets(
-            y,
-            regression=is_regressor(self),
-            groups=groups,
-            sample_weight=sample_weight,
-            origin=origin,
-        )
+        targets = check_targets(y, is_regressor(self), groups, sample_weight, origin)
         self._fitted = tune(X, targets, settings, resume, on_step)
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The score that `scoring` names, on these rows: by default accuracy, or R²."""
-        usual = "r2" if is_regressor(self) else "accuracy"
-        scorer = get_scorer(usual if self.scoring is None else self.scoring)
+        """Return the score that `scoring` names on these rows: by default accuracy, or R²."""
+        default = "r2" if is_regressor(self) else "accuracy"
+        scorer = get_scorer(default if self.scoring is None else self.scoring)
         plain = copy(self)
         plain.scoring = None  # a scorer may call `score` in its turn
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(scorer(plain, X, y, **weights))
 
-    def _respond(self, X: Any, answer: Callable[[Float64Array, int], Array]) -> Array:
+    def _predict(self, X: Any, convert: Callable[[Float64Array, int], Array]) -> Array:
+        """Validate `X`, and return `convert(pairwise decision values, number of classes)`."""
         machine = self._model.machine
-        X = validate_data(self, X, reset=False, **_ACCEPTED)
+        X = validate_data(self, X, reset=False, **_FORMATS)
         check_features(X, getattr(self, "feature_names_in_", None))
-        return machine.respond(X, answer, self.n_jobs)
+        return machine.predict(X, convert, self.n_jobs)
 
     @property
     def _model(self) -> FittedSVM:
+        """The fitted state. Raises `NotFittedError` before `fit`."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         return self._fitted
 
     @property
     def best_index_(self) -> int:
+        """The row of `cv_results_` with the best mean score."""
         return self._model.search.best_index
 
     @property
     def best_score_(self) -> float:
+        """The mean cross-validated score of the best pair."""
         return self._model.search.best_score
 
     @property
     def best_params_(self) -> dict[str, float]:
+        """The best `C` and `gamma`."""
         C, gamma = self._model.search.best_pair
         return {"C": C, "gamma": gamma}
 
     @property
     def n_splits_(self) -> int:
+        """The number of cross-validation folds."""
         return int(self._model.search.trials.fold_scores.shape[1])
 
     @property
     def cv_results_(self) -> dict[str, Any]:
+        """The pairs tried and their scores, as columns in the layout of `GridSearchCV`."""
         trials = self._model.search.trials
         pairs = zip(trials.C.tolist(), trials.gamma.tolist(), strict=True)
         return {
@@ -122,46 +138,55 @@ class NestedDE(BaseEstimator):  # type: ignore[misc]
 
     @property
     def metric_(self) -> Float64Array | None:
+        """The learned factor for each feature, or matrix; None if the plain distance is used."""
         return self._model.machine.metric
 
     @property
     def feature_importances_(self) -> Float64Array:
+        """Each feature's share in how the decision values vary. Needs `learn_metric`."""
         if self._model.importances is None:
             raise AttributeError("feature_importances_ needs `learn_metric=True`")
         return self._model.importances
 
     @property
     def support_(self) -> Int64Array:
+        """The indices of the support vectors among the training rows."""
         return self._model.machine.support
 
     @property
     def support_vectors_(self) -> Features:
+        """The support vectors, of shape (vectors, features)."""
         vectors = self._model.machine.vectors
         return vectors.matrix if vectors.centre is None else vectors.matrix + vectors.centre
 
     @property
     def dual_coef_(self) -> Float64Array:
-        return self._orientation * self._model.machine.coefficients
+        """The support vectors' coefficients, of shape (classes - 1, vectors), as in `SVC`."""
+        return self._sign * self._model.machine.coefficients
 
     @property
     def intercept_(self) -> Float64Array:
-        return self._orientation * self._model.machine.intercepts
+        """The constant in the decision function of each pair of classes."""
+        return self._sign * self._model.machine.intercepts
 
     @property
-    def _orientation(self) -> float:
-        """With two classes, scikit-learn turns LIBSVM's signs round."""
+    def _sign(self) -> float:
+        """-1 for a binary classifier, where scikit-learn negates LIBSVM's values; else 1."""
         machine = self._model.machine
         return -1.0 if machine.classes == 2 and not machine.regression else 1.0
 
     def __sklearn_is_fitted__(self) -> bool:
+        """Return whether `fit` has succeeded."""
         return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
+        """Return scikit-learn's tags, which say that sparse input is accepted."""
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
     """An RBF support vector classifier that finds its own C and gamma, then fits all the data.
 
@@ -179,7 +204,7 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
         Any one scikit-learn classification scorer; None is accuracy. Scores are unweighted.
     C_range, gamma_range : (low, high)
         Searched in logarithms; equal ends fix the value. By default gamma runs from 1/64 over the
-        median squared distance to between 16 and 1,024 over it, by how close neighbours are.
+        median squared distance to between 16 and 1,024 over it, by how close neighbors are.
     grid_size : (int, int)
         How many values of C and of gamma the grid has, the ranges' ends included.
     max_evaluations : int or None
@@ -196,8 +221,8 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
         Also learn how much each feature, or direction, counts in the kernel's distance. It takes
         about ten times as long. Each fold learns its own metric, so `best_score_` stays honest.
     model_size : float
-        Below 1, the support vectors give way to this share as many, placed so as to decide alike.
-        The model is smaller and faster by as much. `best_score_` is that of the full model.
+        Below 1, replace the support vectors by this fraction as many, placed to give nearly the
+        same decisions. The model is smaller and faster. `best_score_` is that of the full model.
     tol : float
         The solver's stopping tolerance, as in `SVC`.
     memory_gb : float or None
@@ -214,9 +239,9 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
     Attributes
     ----------
     best_params_, best_score_, best_index_, cv_results_, n_splits_
-        As in `GridSearchCV`. Of equal scores the least C wins, then the least gamma. The best score
-        is a maximum, and so optimistic. Where `cv_results_["dropped"]`, a pair's later folds are
-        NaN and its mean is an estimate.
+        As in `GridSearchCV`. Of equal scores the smallest C wins, then the smallest gamma. The best
+        score is a maximum, and so optimistic. Where `cv_results_["dropped"]`, a pair's later folds
+        are NaN and its mean is an estimate.
     classes_, support_, support_vectors_, n_support_, dual_coef_, intercept_
         As in `SVC`. Under a metric, the support vectors are mapped by it.
     metric_ : array or None
@@ -237,75 +262,42 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
     array([0, 1, 2])
     """
 
-    _fitted: FittedSVM
-
-    def __init__(
-        self,
-        *,
-        method: Literal["nested", "de", "grid"] = "nested",
-        cv: Any = 10,
-        scoring: Any = None,
-        C_range: tuple[float, float] = DEFAULT_C_RANGE,
-        gamma_range: tuple[float, float] | None = None,
-        grid_size: tuple[int, int] = (10, 10),
-        max_evaluations: int | None = None,
-        max_time: float | None = None,
-        target_score: float | None = None,
-        class_weight: Any = None,
-        learn_metric: bool = False,
-        model_size: float = 1.0,
-        tol: float = 1e-3,
-        memory_gb: float | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        scheduler: Any = None,
-    ) -> None:
-        self.method = method
-        self.cv = cv
-        self.scoring = scoring
-        self.C_range = C_range
-        self.gamma_range = gamma_range
-        self.grid_size = grid_size
-        self.max_evaluations = max_evaluations
-        self.max_time = max_time
-        self.target_score = target_score
-        self.class_weight = class_weight
-        self.learn_metric = learn_metric
-        self.model_size = model_size
-        self.tol = tol
-        self.memory_gb = memory_gb
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.scheduler = scheduler
+    C_range: tuple[float, float] | None = DEFAULT_C_RANGE
+    class_weight: Any = None
+    _fitted: FittedSVM = field(init=False)
 
     score = NestedDE.score  # and not the mixin's
 
     def predict(self, X: Any) -> Array:
-        """The class that wins most of the one-against-one votes."""
-        return np.asarray(self.classes_[self._respond(X, winners)])
+        """Return for each row of `X` the class that wins the most one-vs-one votes."""
+        return np.asarray(self.classes_[self._predict(X, vote)])
 
     def decision_function(self, X: Any) -> Float64Array:
-        """For two classes the margin in favour of the second; for more, a score for each class."""
-        return self._respond(X, class_scores)
+        """Return the margin in favor of the second class, or with more classes a score for each."""
+        return self._predict(X, class_scores)
 
     def predict_proba(self, X: Any) -> Float64Array:
-        """Probabilities, from sigmoids fitted to the best pair's out-of-fold decision values.
+        """Return class probabilities, of shape (n_samples, n_classes).
 
-        They follow the classes' true shares, so near the boundary, and more so under
-        `class_weight`, the likeliest class can differ from the one that `predict` gives.
+        They come from sigmoids fitted to the best pair's out-of-fold decision values, and follow
+        the classes' true frequencies. So near the boundary, and more so under `class_weight`, the
+        likeliest class can differ from the one that `predict` gives.
         """
         sigmoids = self._model.machine.sigmoids
-        return self._respond(X, lambda values, classes: probabilities(values, sigmoids, classes))
+        return self._predict(X, lambda values, count: class_probabilities(values, sigmoids, count))
 
     @property
     def classes_(self) -> Array:
+        """The class labels, sorted."""
         return np.asarray(self._model.classes)
 
     @property
     def n_support_(self) -> Int64Array:
+        """The number of support vectors of each class."""
         return np.diff(self._model.machine.class_starts)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class NestedDESVR(RegressorMixin, NestedDE):  # type: ignore[misc]
     """An RBF support vector regressor that finds its own C and gamma, then fits all the data.
 
@@ -328,7 +320,7 @@ class NestedDESVR(RegressorMixin, NestedDE):  # type: ignore[misc]
     Attributes
     ----------
     epsilon_ : float
-        The epsilon that was used. `SVR(**best_params_, epsilon=epsilon_)` is the same machine.
+        The epsilon that was used. `SVR(**best_params_, epsilon=epsilon_)` is the same model.
 
     Examples
     --------
@@ -340,53 +332,16 @@ class NestedDESVR(RegressorMixin, NestedDE):  # type: ignore[misc]
     True
     """
 
-    _fitted: FittedSVM
-
-    def __init__(
-        self,
-        *,
-        method: Literal["nested", "de", "grid"] = "nested",
-        cv: Any = 10,
-        scoring: Any = None,
-        C_range: tuple[float, float] | None = None,
-        gamma_range: tuple[float, float] | None = None,
-        grid_size: tuple[int, int] = (10, 10),
-        max_evaluations: int | None = None,
-        max_time: float | None = None,
-        target_score: float | None = None,
-        epsilon: float | None = None,
-        learn_metric: bool = False,
-        model_size: float = 1.0,
-        tol: float = 1e-3,
-        memory_gb: float | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        scheduler: Any = None,
-    ) -> None:
-        self.method = method
-        self.cv = cv
-        self.scoring = scoring
-        self.C_range = C_range
-        self.gamma_range = gamma_range
-        self.grid_size = grid_size
-        self.max_evaluations = max_evaluations
-        self.max_time = max_time
-        self.target_score = target_score
-        self.epsilon = epsilon
-        self.learn_metric = learn_metric
-        self.model_size = model_size
-        self.tol = tol
-        self.memory_gb = memory_gb
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.scheduler = scheduler
+    epsilon: float | None = None
+    _fitted: FittedSVM = field(init=False)
 
     score = NestedDE.score
 
     def predict(self, X: Any) -> Float64Array:
-        """The predicted value of y for each row."""
-        return self._respond(X, lambda values, _: values[:, 0])
+        """Return the predicted value of y for each row of `X`."""
+        return self._predict(X, lambda values, _: values[:, 0])
 
     @property
     def epsilon_(self) -> float:
+        """The epsilon that was used, in the units of y."""
         return self._model.epsilon

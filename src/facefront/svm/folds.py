@@ -1,4 +1,4 @@
-"""The training rows' targets, and which rows each fold trains and is scored on."""
+"""Validation of the training targets, and their split into cross-validation folds."""
 
 import warnings
 from dataclasses import dataclass
@@ -23,8 +23,8 @@ from facefront.svm.points import Features
 
 
 @dataclass(frozen=True)
-class Targets:
-    """All that is known of the training rows, their features apart."""
+class SVMTargets:
+    """Everything about the training rows but their features: labels, weights and groups."""
 
     y: Array
     classes: Array | None  # None for regression
@@ -35,7 +35,7 @@ class Targets:
 
     @property
     def class_count(self) -> int:
-        """As the solver sees it, to which a regression is one pair."""
+        """The number of classes. The solver treats a regression as two."""
         return 2 if self.classes is None else len(self.classes)
 
     @property
@@ -45,32 +45,39 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Folds:
-    """The folds, and after them the refit, which trains on every row and holds none out."""
+class SVMFolds:
+    """The training weights and held-out rows of each fold, and lastly of the refit on all rows."""
 
     weights: Float32Array  # each row's multiple of C, which is zero where it is left out
     held_out: list[Int64Array]
 
     def __len__(self) -> int:
-        """The number of folds, without the refit."""
+        """Return the number of folds, not counting the refit."""
         return len(self.weights) - 1
 
 
 def check_targets(
-    y: Array, *, regression: bool, groups: Any = None, sample_weight: Any = None, origin: Any = None
-) -> Targets:
-    """Raises `InputError` with the place of any fault in them."""
+    y: Array, regression: bool, groups: Any = None, sample_weight: Any = None, origin: Any = None
+) -> SVMTargets:
+    """Validate `y` and the other per-row arguments of `fit`, and encode the class labels.
+
+    `origin` gives each row the index of the row that it is an augmented copy of, or its own. Raises
+    `InputError` with the place of any fault.
+    """
     weights = _check_weights(sample_weight, len(y))
-    groups = None if groups is None else _one_for_each_row(groups, "groups", len(y))
+    groups = None if groups is None else _check_length(groups, "groups", len(y))
     if regression:
-        y, classes, labels = _check_values(y, weights), None, np.zeros(len(y), np.int64)
+        y, classes, labels = _check_regression_targets(y, weights), None, np.zeros(len(y), np.int64)
     else:
         classes, labels = _check_classes(y, weights)
-    return Targets(y, classes, labels, weights, groups, _check_origin(origin, len(y)))
+    return SVMTargets(y, classes, labels, weights, groups, _check_origin(origin, len(y)))
 
 
-def make_folds(targets: Targets, cv: Any, features: Features, class_weight: Any) -> Folds:
-    """Split the original rows; a copy trains where its original does, and is never scored."""
+def make_folds(targets: SVMTargets, cv: Any, features: Features, class_weight: Any) -> SVMFolds:
+    """Split the rows by `cv`, and return each fold's training weights and held-out rows.
+
+    An augmented copy is trained on wherever its original is, and is never held out.
+    """
     count = len(targets.y)
     originals = np.flatnonzero(targets.origin == np.arange(count))
     y = targets.y[originals]
@@ -78,7 +85,8 @@ def make_folds(targets: Targets, cv: Any, features: Features, class_weight: Any)
     if isinstance(cv, Integral):
         if int(cv) < 2:
             raise InputError(f"cross-validation needs at least 2 folds, not {cv}")
-        splitter = (_unstratified if targets.classes is None else _stratified)(int(cv), y, groups)
+        make_splitter = _regression_splitter if targets.classes is None else _stratified_splitter
+        splitter = make_splitter(int(cv), y, groups)
         with warnings.catch_warnings(action="ignore"):  # of rare classes, which we have named
             splits = list(splitter.split(originals, y, groups))
     else:
@@ -86,17 +94,19 @@ def make_folds(targets: Targets, cv: Any, features: Features, class_weight: Any)
         splits = list(check_cv(cv, y, classifier=targets.classes is not None).split(X, y, groups))
     splits = [(originals[train], originals[test]) for train, test in splits if len(test)]
     if not splits or any(len(train) == 0 for train, _ in splits):
-        raise InputError(
-            "`cv` must give at least one split, each with rows to train and to test on"
-        )
+        raise InputError("`cv` must give at least one split, each with rows on both sides")
 
     uses = [np.bincount(train, minlength=count)[targets.origin] for train, _ in splits]
-    weights = [weigh(targets, times, class_weight) for times in [*uses, np.ones(count, np.int64)]]
-    return Folds(np.array(weights, np.float32), [*(test for _, test in splits), originals[:0]])
+    uses.append(np.ones(count, np.int64))  # the refit
+    weights = [row_weights(targets, counts, class_weight) for counts in uses]
+    return SVMFolds(np.array(weights, np.float32), [*(test for _, test in splits), originals[:0]])
 
 
-def weigh(targets: Targets, uses: Int64Array, class_weight: Any) -> Float64Array:
-    """Each row's multiple of C, if it is trained on `uses` times. "balanced" counts those uses."""
+def row_weights(targets: SVMTargets, uses: Int64Array, class_weight: Any) -> Float64Array:
+    """Return each row's multiple of C: its sample weight, times its class weight, times `uses`.
+
+    `uses` is how often each row occurs in the training set. "balanced" counts those occurrences.
+    """
     if class_weight is None:
         return uses * targets.weights
     if isinstance(class_weight, str):
@@ -107,51 +117,55 @@ def weigh(targets: Targets, uses: Int64Array, class_weight: Any) -> Float64Array
     return np.asarray(uses * targets.weights * factors[targets.labels], np.float64)
 
 
-def _unstratified(folds: int, y: Array, groups: Array | None) -> Any:
-    """A regression's splitter for an integer `cv`, with fewer folds if the data is too small."""
+def _regression_splitter(folds: int, y: Array, groups: Array | None) -> Any:
+    """Return `KFold` or `GroupKFold`, with fewer `folds` if the data is too small."""
     # R² needs two rows in a fold.
-    most, unit = (
-        (len(y) // 2, "pairs of rows") if groups is None else (len(np.unique(groups)), "groups")
-    )
-    if most < 2:
-        lack = f"there are only {len(y)} samples" if groups is None else "all rows are in one group"
-        raise InputError(
-            f"cannot cross-validate: {'there is only 1 sample' if len(y) == 1 else lack}"
-        )
-    if most < folds:
-        warnings.warn(f"there are only {most} {unit}: using {most} folds", stacklevel=2)
-    return (KFold if groups is None else GroupKFold)(min(folds, most))
+    max_folds = len(y) // 2 if groups is None else len(np.unique(groups))
+    unit = "pairs of rows" if groups is None else "groups"
+    if max_folds < 2:
+        too_few = "there is only 1 sample" if len(y) == 1 else f"there are only {len(y)} samples"
+        reason = too_few if groups is None else "all rows are in one group"
+        raise InputError(f"cannot cross-validate: {reason}")
+    if max_folds < folds:
+        warnings.warn(f"there are only {max_folds} {unit}: using {max_folds} folds", stacklevel=2)
+    return (KFold if groups is None else GroupKFold)(min(folds, max_folds))
 
 
-def _stratified(folds: int, y: Array, groups: Array | None) -> Any:
-    """The splitter for an integer `cv`, with fewer folds where the data cannot fill that many."""
+def _stratified_splitter(folds: int, y: Array, groups: Array | None) -> Any:
+    """Return a classifier's stratified splitter, with fewer `folds` if the data is too small.
+
+    Warns of classes that have fewer rows than there are folds.
+    """
     names, sizes = np.unique(y, return_counts=True)
-    most = sizes.max() if groups is None else min(sizes.max(), len(np.unique(groups)))
-    if most < 2:
-        lack = "every class has only 1 sample" if sizes.max() < 2 else "all rows are in one group"
-        raise InputError(f"cannot cross-validate: {lack}")
+    max_folds = sizes.max() if groups is None else min(sizes.max(), len(np.unique(groups)))
+    if max_folds < 2:
+        reason = "every class has only 1 sample" if sizes.max() < 2 else "all rows are in one group"
+        raise InputError(f"cannot cross-validate: {reason}")
     if sizes.min() < folds:
         rare = ", ".join(
             f"'{name}' has {size}" for name, size in zip(names, sizes, strict=True) if size < folds
         )
-        outcome = "some folds cannot score them" if most >= folds else f"using {most} folds"
+        outcome = (
+            f"using {max_folds} folds" if max_folds < folds else "some folds cannot score them"
+        )
         warnings.warn(
             f"classes with fewer rows than the {folds} folds: {rare}; {outcome}. "
             "Use fewer folds, or more rows of these classes",
             stacklevel=2,
         )
-    elif most < folds:
-        warnings.warn(f"there are only {most} groups: using {most} folds", stacklevel=2)
-    return (StratifiedKFold if groups is None else StratifiedGroupKFold)(min(folds, most))
+    elif max_folds < folds:
+        warnings.warn(f"there are only {max_folds} groups: using {max_folds} folds", stacklevel=2)
+    return (StratifiedKFold if groups is None else StratifiedGroupKFold)(min(folds, max_folds))
 
 
-def _check_values(y: Array, weights: Float64Array) -> Float64Array:
+def _check_regression_targets(y: Array, weights: Float64Array) -> Float64Array:
+    """Return a regression's `y` as float64, refusing text, extreme values or all-zero weights."""
     try:
         values = y.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"a regression needs numbers in y: {error}") from error
-    if not (sound := np.abs(values) <= MAX_FEATURE_VALUE).all():
-        row = sound.argmin()
+    if not (valid := np.abs(values) <= MAX_FEATURE_VALUE).all():
+        row = valid.argmin()
         raise InputError(
             f"y has {values[row]:g} in row {row}: it must be within {MAX_FEATURE_VALUE:g}"
         )
@@ -161,6 +175,7 @@ def _check_values(y: Array, weights: Float64Array) -> Float64Array:
 
 
 def _check_classes(y: Array, weights: Float64Array) -> tuple[Array, Int64Array]:
+    """Return the sorted classes and each row's class index, refusing unusable labels."""
     check_classification_targets(y)
     classes, labels = np.unique(y, return_inverse=True)
     if len(classes) == 1:
@@ -178,7 +193,8 @@ def _check_classes(y: Array, weights: Float64Array) -> tuple[Array, Int64Array]:
     return classes, labels
 
 
-def _one_for_each_row(values: Any, name: str, count: int) -> Array:
+def _check_length(values: Any, name: str, count: int) -> Array:
+    """Return `values` as an array, raising `InputError` unless its shape is (count,)."""
     array = np.asarray(values)
     if array.shape != (count,):
         raise InputError(f"{name} must have the shape ({count},), one a row, not {array.shape}")
@@ -186,21 +202,24 @@ def _one_for_each_row(values: Any, name: str, count: int) -> Array:
 
 
 def _check_weights(sample_weight: Any, count: int) -> Float64Array:
+    """Return `count` validated, non-negative sample weights; ones if `sample_weight` is None."""
     if sample_weight is None:
         return np.ones(count)
-    weights = _one_for_each_row(sample_weight, "sample_weight", count).astype(np.float64)
-    if not (sound := (weights >= 0) & (weights <= MAX_FEATURE_VALUE)).all():
-        row = sound.argmin()
+    weights = _check_length(sample_weight, "sample_weight", count).astype(np.float64)
+    if not (valid := (weights >= 0) & (weights <= MAX_FEATURE_VALUE)).all():
+        row = valid.argmin()
         raise InputError(
-            f"sample_weight must be from 0 to {MAX_FEATURE_VALUE:g}, but row {row} has {weights[row]}"
+            f"sample_weight must be from 0 to {MAX_FEATURE_VALUE:g}, "
+            f"but row {row} has {weights[row]}"
         )
     return weights
 
 
 def _check_origin(origin: Any, count: int) -> Int64Array:
+    """Return the validated index of the row that each row is a copy of; by default its own."""
     if origin is None:
         return np.arange(count)
-    rows = _one_for_each_row(origin, "origin", count).astype(np.int64)
+    rows = _check_length(origin, "origin", count).astype(np.int64)
     if rows.min() < 0 or rows.max() >= count or (rows[rows] != rows).any():
         raise InputError("origin must name, for each row, a row that is its own origin")
     return rows

@@ -8,28 +8,30 @@ from functools import cached_property
 
 import numpy as np
 
-from facefront.base.arrays import BoolArray, Float64Array, Int64Array
+from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.threads import search_time
-from facefront.svm.distances import FEWEST_CACHE_ROWS
+from facefront.svm.distances import MIN_CACHE_ROWS
 
 Range = tuple[float, float]
 
 _EDGE = 0.02  # of a range's width in logarithms
 
 
-class Clock:
-    """Seconds into a search, alike on every worker."""
+class SearchClock:
+    """The seconds since a search began, which read the same on every worker."""
 
     def __init__(self, seconds: float = 0.0) -> None:
+        """Start the clock, with `seconds` already spent."""
         self._start = search_time() - seconds
 
     def now(self) -> float:
+        """Return the seconds since the search began."""
         return max(0.0, search_time() - self._start)
 
 
 def mean_scores(fold_scores: Float64Array) -> Float64Array:
-    """Over the folds on which the score is defined; minus infinity where there is none."""
+    """Average scores over the last axis, ignoring NaN. The mean of no scores is minus infinity."""
     means = np.asarray(fold_scores.sum(axis=-1) / max(fold_scores.shape[-1], 1))
     if fold_scores.size and not np.isnan(means).any():  # the usual case, many times as fast
         return means
@@ -39,17 +41,18 @@ def mean_scores(fold_scores: Float64Array) -> Float64Array:
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """Pairs of C and gamma with their outcome, one to a row."""
+    """A table of pairs of C and gamma with their cross-validation results, one to a row."""
 
     C: Float64Array
     gamma: Float64Array
-    fold_scores: Float64Array
+    fold_scores: Float64Array  # (trials, folds); NaN for a fold that was not run
     converged: BoolArray
     times: Float64Array  # seconds into the search at which each was done
     # Of the mean score, for a trial that a race dropped before its last fold; else NaN.
     estimates: Float64Array | None = None
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if the columns differ in length, or a C or gamma is not positive."""
         columns = self.C, self.gamma, self.converged, self.times, self._estimates
         if self.fold_scores.ndim != 2 or {c.shape for c in columns} != {self.fold_scores.shape[:1]}:
             raise InputError("the trials' columns differ in length")
@@ -57,77 +60,78 @@ class Trials:
             raise InputError("a trial's C or gamma is not a positive number")
 
     @staticmethod
-    def none(folds: int) -> "Trials":
+    def empty(folds: int) -> "Trials":
+        """Return a table of no trials, for a search with this many `folds`."""
         empty = np.empty(0)
         return Trials(empty, empty, np.empty((0, folds)), np.empty(0, bool), empty)
 
     def __len__(self) -> int:
+        """Return the number of trials."""
         return len(self.C)
 
     def __add__(self, other: "Trials") -> "Trials":
-        return Trials(
-            np.concatenate([self.C, other.C]),
-            np.concatenate([self.gamma, other.gamma]),
-            np.concatenate([self.fold_scores, other.fold_scores]),
-            np.concatenate([self.converged, other.converged]),
-            np.concatenate([self.times, other.times]),
-            np.concatenate([self._estimates, other._estimates]),
-        )
+        """Return these trials followed by those of `other`."""
+        return Trials(*map(np.concatenate, zip(self._columns, other._columns, strict=True)))
 
     def __getitem__(self, rows: slice) -> "Trials":
-        return Trials(
-            self.C[rows],
-            self.gamma[rows],
-            self.fold_scores[rows],
-            self.converged[rows],
-            self.times[rows],
-            self._estimates[rows],
-        )
+        """Return a slice of the trials."""
+        return Trials(*(column[rows] for column in self._columns))
+
+    @property
+    def _columns(self) -> tuple[Array, ...]:
+        """Every field, in the constructor's order."""
+        return self.C, self.gamma, self.fold_scores, self.converged, self.times, self._estimates
 
     @property
     def _estimates(self) -> Float64Array:
+        """`estimates`, or NaN for every trial if there are none."""
         return np.full(self.C.shape, np.nan) if self.estimates is None else self.estimates
 
     @property
     def dropped(self) -> BoolArray:
+        """A mask of the trials that a race stopped before their last fold."""
         return ~np.isnan(self._estimates)
 
     @cached_property
     def scores(self) -> Float64Array:
-        """The mean over the folds, or a dropped trial's estimate, which is never the best."""
+        """Each trial's mean score over the folds, or its estimate if it was dropped."""
         return np.where(self.dropped, self._estimates, mean_scores(self.fold_scores))
 
     @property
     def tied_for_best(self) -> Int64Array:
+        """The indices of the completed trials that share the best mean score."""
         scores = np.where(self.dropped, -np.inf, self.scores)
         return np.flatnonzero(scores >= scores.max() - 1e-12)  # sums round by their order
 
     @property
     def best_index(self) -> int:
-        """Of equal scores the least C wins, then the least gamma: the smoothest machine."""
+        """The index of the best trial. Ties go to the smallest C, then the smallest gamma."""
         tied = self.tied_for_best
         return int(tied[np.lexsort((self.gamma[tied], self.C[tied]))[0]])
 
 
 @dataclass(frozen=True, eq=False)
 class SearchState:
+    """Everything that a search for C and gamma has done. This is what a checkpoint stores."""
+
     seed: int
     cache_rows: int | None  # None: the whole matrix of distances is held
     C_range: Range
     gamma_range: Range
     planned: int | None  # how many pairs the budget allows; None if their number has no limit
-    seconds: float
+    seconds: float  # spent so far
     trials: Trials
     sweep_ends: Int64Array  # a sweep is one task: the trials of one gamma
-    raced: bool = False
+    raced: bool = False  # whether poor pairs are dropped after a few folds
     best_decisions: Float64Array | None = None  # a race's best held-out values, for the sigmoids
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if the fields contradict each other, as in a damaged checkpoint."""
         if not all(0 < low <= high < np.inf for low, high in (self.C_range, self.gamma_range)):
             raise InputError("the search's ranges are not positive and in order")
         if self.seed < 0 or not 0 <= self.seconds < np.inf:
             raise InputError("the search's seed or time is negative")
-        if self.cache_rows is not None and self.cache_rows < FEWEST_CACHE_ROWS:
+        if self.cache_rows is not None and self.cache_rows < MIN_CACHE_ROWS:
             raise InputError("the search's cache is too small")
         sizes = np.diff(self.sweep_ends, prepend=0)
         if sizes.ndim != 1 or (sizes < 1).any() or sizes.sum() != len(self.trials):
@@ -135,35 +139,40 @@ class SearchState:
 
     @property
     def storage(self) -> str:
+        """How the distances are held: "matrix" for all of them, or "rows" for a cache."""
         return "matrix" if self.cache_rows is None else "rows"
 
     @property
     def evaluations(self) -> int:
+        """The number of pairs of C and gamma tried so far."""
         return len(self.trials)
 
     @property
     def best_score(self) -> float:
+        """The best mean cross-validated score."""
         return float(self.trials.scores[self.best_index])
 
     @property
     def best_index(self) -> int:
+        """The index of the best trial."""
         return self.trials.best_index
 
     @property
     def best_pair(self) -> tuple[float, float]:
+        """The C and gamma of the best trial."""
         return float(self.trials.C[self.best_index]), float(self.trials.gamma[self.best_index])
 
     @property
     def edges(self) -> tuple[str, ...]:
-        """The ends of the ranges at which all of the best pairs lie."""
-        tied, found = self.trials.tied_for_best, []
+        """The ends of the ranges at which all the best trials lie, such as "the top of C_range"."""
+        tied, edges = self.trials.tied_for_best, []
         for name, values, (low, high) in (
             ("C_range", self.trials.C[tied], self.C_range),
             ("gamma_range", self.trials.gamma[tied], self.gamma_range),
         ):
             margin = (high / low) ** _EDGE
             if low < high and values.max() < low * margin:
-                found.append(f"the bottom of {name}")
+                edges.append(f"the bottom of {name}")
             if low < high and values.min() > high / margin:
-                found.append(f"the top of {name}")
-        return tuple(found)
+                edges.append(f"the top of {name}")
+        return tuple(edges)

@@ -1,7 +1,7 @@
-"""From checked data to a fitted model: make the folds, search, refit."""
+"""Fitting `NestedDESVC` and `NestedDESVR`: make the folds, search for C and gamma, and refit."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,45 +13,49 @@ from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
 from facefront.compute.threads import single_threaded_blas
-from facefront.svm.cross_validation import CrossValidation, by_class, pose
-from facefront.svm.distances import Distances, check_resumable, choose_cache_rows
-from facefront.svm.folds import Targets, make_folds
+from facefront.svm.cross_validation import CrossValidation, build_problem, sort_by_class
+from facefront.svm.distances import LazyDistances, check_resumable, choose_cache_rows
+from facefront.svm.folds import SVMTargets, make_folds
 from facefront.svm.metric_learning import feature_importances, learn_metric, metric_shapes
 from facefront.svm.model import FittedSVM, SVMModel
-from facefront.svm.points import Features, bytes_as_points, choose_centre, sample_rows, take_points
+from facefront.svm.points import Features, choose_center, make_points, sample_rows
 from facefront.svm.reduced_set import reduce_vectors
-from facefront.svm.scoring import Scoring
-from facefront.svm.search import SCALE_SAMPLE, Search, default_gamma_range, new_state
-from facefront.svm.settings import Settings
-from facefront.svm.solver.problem import Solution
-from facefront.svm.trials import Clock, SearchState
+from facefront.svm.scoring import FoldScorer
+from facefront.svm.search import SCALE_SAMPLE, SVMSearch, default_gamma_range, new_state
+from facefront.svm.settings import SVMSettings
+from facefront.svm.solver.problem import SVMSolution
+from facefront.svm.trials import SearchClock, SearchState
 
 OnStep = Callable[[SearchState], None] | None
 
 _METRIC_ROUNDS = 3  # for each shape of metric
 _EPSILON = 0.1  # standard deviations of y, by default
-_FEW_GAMMAS = 6  # fewer do not cover their range
+_MIN_GAMMAS = 6  # fewer do not cover their range
 
 
 @dataclass(frozen=True)
-class _Round:
+class _SearchRound:
     """A finished search, and its best pair's solutions: the folds', if wanted, then the refit's."""
 
     state: SearchState
     metrics: Sequence[Float64Array | None]  # one for all of them, or one for each
-    solutions: list[Solution]
+    solutions: list[SVMSolution]
 
 
 def tune(
     features: Features,
-    targets: Targets,
-    settings: Settings,
+    targets: SVMTargets,
+    settings: SVMSettings,
     resume: SearchState | None,
     on_step: OnStep,
 ) -> FittedSVM:
-    """Search for C and gamma, and for a metric if asked to; then fit all the rows."""
-    clock = Clock(0.0 if resume is None else resume.seconds)
-    tuner = _Tuner(features, targets, settings)
+    """Search for C and gamma, and for a metric if asked to, then fit the best on all the rows.
+
+    `resume` is a checkpoint to continue from. `on_step` is given the search's state after each
+    gamma.
+    """
+    clock = SearchClock(0.0 if resume is None else resume.seconds)
+    tuner = _SVMTuner(features, targets, settings)
     baseline = tuner.scoring.baseline()
     if settings.learn_metric:
         best = tuner.search_metrics(clock, resume, on_step)
@@ -60,131 +64,127 @@ def tune(
 
     decisions = best.state.best_decisions
     decisions = best.solutions[0].decisions if decisions is None else decisions
-    machine = replace(tuner.refitted(best), sigmoids=tuner.scoring.sigmoids(decisions))
+    svm = tuner.build_model(best, best.solutions[-1], -1, best.metrics[-1])
+    svm = replace(svm, sigmoids=tuner.scoring.sigmoids(decisions))
     with single_threaded_blas():
         importances = None
         if settings.learn_metric:
-            importances = feature_importances(machine, features, targets)
+            importances = feature_importances(svm, features, targets)
         if settings.model_size < 1:
-            machine = reduce_vectors(machine, settings.model_size)
-    _warn_of_budget(best.state, settings, clock.now())
-    _warn_of_doubts(best, baseline, targets)
+            svm = reduce_vectors(svm, settings.model_size)
+    _warn_about_budget(best.state, settings, clock.now())
+    _warn_about_quality(best, baseline, targets)
     state = replace(best.state, best_decisions=None)
-    return FittedSVM(targets.classes, machine, state, baseline, tuner.epsilon, importances)
+    return FittedSVM(targets.classes, svm, state, baseline, tuner.epsilon, importances)
 
 
-class _Tuner:
+class _SVMTuner:
     """The data and its folds, which every search of one fit shares."""
 
-    def __init__(self, features: Features, targets: Targets, settings: Settings) -> None:
+    def __init__(self, features: Features, targets: SVMTargets, settings: SVMSettings) -> None:
+        """Split the rows into folds, and build the solver's problem."""
         self._features, self._targets, self._settings = features, targets, settings
         self._folds = folds = make_folds(targets, settings.cv, features, settings.class_weight)
-        self._centre = choose_centre(features)
-        if self._centre is None and (settings.learn_metric or settings.model_size < 1):
+        self._center = choose_center(features)
+        if self._center is None and (settings.learn_metric or settings.model_size < 1):
             raise InputError(
                 f"`{'learn_metric' if settings.learn_metric else 'model_size'}` needs dense "
                 "features, and these are wide and sparse: reduce them first, as with TruncatedSVD"
             )
-        self._order = by_class(targets, np.arange(len(targets.y)))
-        self.scoring = Scoring(settings.scoring, targets, folds.held_out[:-1], features)
+        self._order = sort_by_class(targets, np.arange(len(targets.y)))
+        self.scoring = FoldScorer(settings.scoring, targets, folds.held_out[:-1], features)
         self.epsilon = 0.0
         if targets.classes is None:
-            self.epsilon = float(
-                _EPSILON * targets.scale if settings.epsilon is None else settings.epsilon
-            )
-        self._problem = pose(
+            default = _EPSILON * targets.scale
+            self.epsilon = float(default if settings.epsilon is None else settings.epsilon)
+        self._problem = build_problem(
             targets, self._order, folds.weights, folds.held_out, settings.tol, self.epsilon
         )
 
     def search(
         self,
-        settings: Settings,
+        settings: SVMSettings,
         metrics: Sequence[Float64Array | None],
-        clock: Clock,
+        clock: SearchClock,
         resume: SearchState | None = None,
         on_step: OnStep = None,
-    ) -> _Round:
-        """One search and its refit, under one metric or under one for each fold and the refit."""
-        state, folds = self._first_state(settings, metrics, resume), len(self._folds)
+    ) -> _SearchRound:
+        """Run one search for C and gamma, and refit the best pair on all the rows.
+
+        `metrics` is `[None]` for the plain distance, or has a metric for each fold and the refit.
+        """
+        state, folds = self._initial_state(settings, metrics, resume), len(self._folds)
         problems = [self._problem]
         if len(metrics) > 1:
-            shares = zip(self._problem.weights, self._problem.held_out, strict=True)
-            problems = [replace(self._problem, weights=w[None], held_out=[h]) for w, h in shares]
-        make_points = partial(take_points, self._features, self._order, self._centre)
-        distances = [
-            Distances(partial(make_points, m), state.cache_rows, settings.n_jobs) for m in metrics
-        ]
-        # A seed and a number of pairs promise a classifier one result, down to a solver's rounding.
+            fold_data = zip(self._problem.weights, self._problem.held_out, strict=True)
+            problems = [replace(self._problem, weights=w[None], held_out=[h]) for w, h in fold_data]
+        get_points = partial(make_points, self._features, self._order, self._center)
+        storage = state.cache_rows, settings.n_jobs
+        distances = [LazyDistances(partial(get_points, metric), *storage) for metric in metrics]
+        # The two solvers round differently. Unraced classifiers keep to one, so that a seed and a
+        # number of pairs always give the same result.
         dense = state.raced or self._problem.regression
-        validation = CrossValidation(
-            list(zip(problems, distances, strict=True)), self.scoring, clock, dense
-        )
+        parts = list(zip(problems, distances, strict=True))
+        validation = CrossValidation(parts, self.scoring, clock, dense)
         with open_pool(validation, jobs=settings.n_jobs, scheduler=settings.scheduler) as pool:
-            state = Search(settings, state, pool, clock, on_step).run()
-            # The folds run again only for the sigmoids' sake, or a metric's.
+            state = SVMSearch(settings, state, pool, clock, on_step).run()
+            # The folds run again only if the sigmoids or a metric need them.
             first = 0 if state.best_decisions is None or settings.learn_metric else folds
-            [solutions] = pool.map(
-                CrossValidation.solve, [(*state.best_pair, range(first, folds + 1))]
-            )
+            task = *state.best_pair, range(first, folds + 1)
+            [solutions] = pool.map(CrossValidation.solve, [task])
         validation.release()
-        return _Round(state, metrics, solutions)
+        return _SearchRound(state, metrics, solutions)
 
-    def search_metrics(self, clock: Clock, resume: SearchState | None, on_step: OnStep) -> _Round:
-        """The best of a plain search, and of rounds that each learn a metric from the one before.
+    def search_metrics(
+        self, clock: SearchClock, resume: SearchState | None, on_step: OnStep
+    ) -> _SearchRound:
+        """Run a plain search, then rounds that learn a metric and search again; return the best.
 
-        Each fold learns its own metric from its own training rows, so the scores stay honest.
+        Each fold learns its own metric from its own training rows, so the scores do not leak.
         """
         settings, shapes = self._settings, metric_shapes(self._features.shape[1])
         searches = 1 + _METRIC_ROUNDS * len(shapes)
-        share = settings.max_time and settings.max_time / searches
-        best = plain = self.search(
-            replace(settings, max_time=share), [None], clock, resume, on_step
-        )
-        raced = replace(
-            settings, method="nested", max_evaluations=None, random_state=plain.state.seed
-        )
+        seconds_each = settings.max_time and settings.max_time / searches
+        first = replace(settings, max_time=seconds_each)
+        best = plain = self.search(first, [None], clock, resume, on_step)
+        seed = plain.state.seed
+        raced = replace(settings, method="nested", max_evaluations=None, random_state=seed)
         for diagonal in shapes:
             last = plain
             for _ in range(_METRIC_ROUNDS):
                 spent = clock.now() + plain.state.seconds > (settings.max_time or np.inf)
                 if spent or best.state.best_score >= (settings.target_score or np.inf):
                     return best
-                with single_threaded_blas():
-                    metrics = [
-                        learn_metric(
-                            machine, self._features, self._targets.labels, weights, diagonal
-                        )
-                        for machine, weights in zip(
-                            self._machines(last), self._folds.weights, strict=True
-                        )
-                    ]
-                deadline = share and clock.now() + share
-                previous, last = (
-                    last,
-                    self.search(replace(raced, max_time=deadline), metrics, clock),
-                )
+                previous, metrics = last, self._learn_metrics(last, diagonal)
+                deadline = seconds_each and clock.now() + seconds_each
+                last = self.search(replace(raced, max_time=deadline), metrics, clock)
                 if last.state.best_score <= previous.state.best_score:
                     break
-                best = max(best, last, key=lambda found: found.state.best_score)
+                best = max(best, last, key=lambda result: result.state.best_score)
         return best
 
-    def refitted(self, found: _Round) -> SVMModel:
-        """The machine of all the rows, as yet without sigmoids."""
-        return self._machine(found, found.solutions[-1], -1, found.metrics[-1])
+    def _learn_metrics(self, result: _SearchRound, diagonal: bool) -> list[Float64Array]:
+        """Learn a metric for each fold and for the refit, each from its own SVM in `result`."""
+        svms = (
+            self.build_model(result, solution, fold, metric)
+            for solution, metric in zip(result.solutions, result.metrics, strict=True)
+            for fold in range(len(solution.intercepts))
+        )
+        with single_threaded_blas():
+            return [
+                learn_metric(svm, self._features, self._targets.labels, weights, diagonal)
+                for svm, weights in zip(svms, self._folds.weights, strict=True)
+            ]
 
-    def _machines(self, found: _Round) -> Iterator[SVMModel]:
-        for solution, metric in zip(found.solutions, found.metrics, strict=True):
-            for fold in range(len(solution.intercepts)):
-                yield self._machine(found, solution, fold, metric)
-
-    def _machine(
-        self, found: _Round, solution: Solution, fold: int, metric: Float64Array | None
+    def build_model(
+        self, result: _SearchRound, solution: SVMSolution, fold: int, metric: Float64Array | None
     ) -> SVMModel:
+        """Build an `SVMModel`, as yet without sigmoids, from one `fold` of `solution`."""
         coefficients, intercepts = solution.coefficients[fold], solution.intercepts[fold]
         support = np.flatnonzero(coefficients.any(axis=0))
         return SVMModel(
-            gamma=found.state.best_pair[1],
-            vectors=take_points(self._features, self._order[support], self._centre, metric),
+            gamma=result.state.best_pair[1],
+            vectors=make_points(self._features, self._order[support], self._center, metric),
             support=self._order[support],
             class_starts=np.searchsorted(support, self._problem.class_starts),
             coefficients=coefficients.take(support, axis=1),
@@ -194,17 +194,16 @@ class _Tuner:
             metric=metric,
         )
 
-    def _first_state(
-        self, settings: Settings, metrics: Sequence[Float64Array | None], resume: SearchState | None
+    def _initial_state(
+        self,
+        settings: SVMSettings,
+        metrics: Sequence[Float64Array | None],
+        resume: SearchState | None,
     ) -> SearchState:
-        rows, folds = len(self._order), len(self._folds)
+        """Return the checkpoint `resume` if it fits the folds and memory; for None, a new state."""
+        rows, classes, folds = len(self._order), self._targets.class_count, len(self._folds)
         cache_rows = choose_cache_rows(
-            rows=rows,
-            classes=self._targets.class_count,
-            folds=folds,
-            points_bytes=bytes_as_points(self._features, self._centre) * len(metrics),
-            memory_gb=settings.memory_gb,
-            matrices=len(metrics),
+            self._features, self._center, classes, folds, settings.memory_gb, len(metrics)
         )
         if resume is not None:
             if resume.trials.fold_scores.shape[1] != folds:
@@ -214,16 +213,14 @@ class _Tuner:
         gammas = settings.gamma_range
         if gammas is None:
             sample = sample_rows(rows, SCALE_SAMPLE)
-            gammas = default_gamma_range(
-                take_points(self._features, sample, self._centre, metrics[-1])
-            )
+            points = make_points(self._features, sample, self._center, metrics[-1])
+            gammas = default_gamma_range(points)
         seed = int(check_random_state(settings.random_state).randint(2**31 - 1))
-        return new_state(
-            settings, folds, gammas, seed=seed, scale=self._targets.scale, cache_rows=cache_rows
-        )
+        return new_state(settings, folds, gammas, seed, self._targets.scale, cache_rows)
 
 
-def _warn_of_budget(state: SearchState, settings: Settings, seconds: float) -> None:
+def _warn_about_budget(state: SearchState, settings: SVMSettings, seconds: float) -> None:
+    """Warn if the fit overran `max_time`, or if the budget was too small to cover the ranges."""
     if settings.max_time is not None and seconds > 1.1 * settings.max_time + 1:
         warnings.warn(
             f"the fit took {seconds:.0f} s, though `max_time` is {settings.max_time:g}: the first "
@@ -234,6 +231,7 @@ def _warn_of_budget(state: SearchState, settings: Settings, seconds: float) -> N
         return
     size, tried = int(np.prod(settings.grid_shape)), state.evaluations
     budget = "max_evaluations" if tried == settings.max_evaluations else "max_time"
+    too_few_gammas = size > 1 and len(state.sweep_ends) < _MIN_GAMMAS
     if settings.method == "grid" and not state.raced:
         if tried < size:
             warnings.warn(
@@ -241,20 +239,17 @@ def _warn_of_budget(state: SearchState, settings: Settings, seconds: float) -> N
                 f"gammas are tried last: raise `{budget}`, or use a smaller grid",
                 stacklevel=2,
             )
-    elif (
-        settings.max_time
-        and budget == "max_time"
-        and len(state.sweep_ends) < _FEW_GAMMAS
-        and size > 1
-    ):
+    elif settings.max_time and budget == "max_time" and too_few_gammas:
+        pairs = "1 pair" if tried == 1 else f"{tried} pairs"
         warnings.warn(
-            f"`max_time` allowed only {tried} pair{'s' * (tried > 1)} of C and gamma, too few to "
+            f"`max_time` allowed only {pairs} of C and gamma, too few to "
             "cover their ranges: raise it, or use fewer folds or rows",
             stacklevel=2,
         )
 
 
-def _warn_of_doubts(best: _Round, baseline: float, targets: Targets) -> None:
+def _warn_about_quality(best: _SearchRound, baseline: float, targets: SVMTargets) -> None:
+    """Warn if a fit did not converge, or the best pair is no better than guessing or on an edge."""
     state, refit_converged = best.state, best.solutions[-1].converged
     if not refit_converged or not state.trials.converged.all():
         warnings.warn(

@@ -25,13 +25,17 @@ from sklearn.svm import SVC, SVR
 from facefront import SVMSearchCV
 from facefront.svm.search_cv import estimator as search_module
 from facefront.svm.search_cv import fold
+from facefront.svm.solver.problem import SVMSolver
 
 pytestmark = pytest.mark.filterwarnings("error:.*handed to")
 
 KERNELS = [
     {"kernel": ["linear"], "C": [1, 0.01]},
     {"kernel": ["rbf"], "C": [1, 30], "gamma": ["scale", "auto"]},
-    {"kernel": ["poly"], "degree": [2, 3], "coef0": [-1, 1]},
+    {"kernel": ["poly"], "degree": [2, 3], "coef0": [0, 1]},
+]
+INDEFINITE_KERNELS = [
+    {"kernel": ["poly"], "degree": [2, 3], "coef0": [-1]},
     {"kernel": ["sigmoid"], "C": [1, 100], "gamma": [0.003, 0.3], "coef0": [-0.5]},
 ]
 
@@ -45,12 +49,12 @@ def compare(estimator, grid, X, y, *, atol=0.006, groups=None, **options):
     assert list(ours.cv_results_) == list(theirs.cv_results_)
     assert set(vars(ours)) >= {name for name in vars(theirs) if not name.startswith("_")}
     for name, expected in theirs.cv_results_.items():
-        found = ours.cv_results_[name]
+        actual = ours.cv_results_[name]
         if name.startswith("param"):
-            assert list(found) == list(expected)
-            assert getattr(found, "dtype", None) == getattr(expected, "dtype", None)
+            assert list(actual) == list(expected)
+            assert getattr(actual, "dtype", None) == getattr(expected, "dtype", None)
         elif name.startswith("mean") and not name.endswith("time"):
-            np.testing.assert_allclose(found, expected, atol=atol, err_msg=name)
+            np.testing.assert_allclose(actual, expected, atol=atol, err_msg=name)
     return ours
 
 
@@ -67,8 +71,7 @@ def test_every_kernel_in_a_list_of_grids(table, classes, form):
 
 def test_regression_with_every_kernel():
     X, y = make_friedman1(120, 5, random_state=0)
-    grid = [kernel | {"epsilon": [0.5]} for kernel in KERNELS[:3]]
-    grid += [{"kernel": ["sigmoid"], "gamma": [0.1], "epsilon": [0, 2]}]
+    grid = [kernel | {"epsilon": [0.5]} for kernel in KERNELS]
     scoring = ["r2", "neg_mean_absolute_error", "explained_variance"]
     compare(SVR(), grid, 2 * X - 1, y, scoring=scoring, refit="r2")
 
@@ -120,7 +123,7 @@ def test_scores_that_the_tolerance_decides_are_still_libsvms(classes, scoring):
 def test_unscaled_features():
     X, y = load_breast_cancer(return_X_y=True)
     grid = [
-        {"kernel": ["rbf", "poly", "sigmoid"], "C": [1, 100]},
+        {"kernel": ["rbf", "poly"], "C": [1, 100]},
         {"kernel": ["linear"], "C": [0.01]},
     ]
     compare(SVC(), grid, X[::2], y[::2], atol=0.01)
@@ -142,6 +145,7 @@ def test_selecting_features_from_noise_scores_chance(grid):
     assert cross_val_score(SVC(), SelectKBest(k=20).fit_transform(X, y), y).mean() > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [[], [StandardScaler()]])
 @pytest.mark.parametrize("regression", [False, True])
 def test_without_a_grid_it_searches(table, steps, regression):
@@ -168,13 +172,27 @@ def test_what_it_cannot_speed_up_goes_to_scikit_learn(table, estimator, grid, ca
         compare(estimator, grid, *table(rows=200))
 
 
-def test_a_sigmoid_on_too_many_rows_goes_to_scikit_learn(table, monkeypatch):
-    monkeypatch.setattr(fold, "MOST_VARIABLES", 50)
-    with pytest.warns(UserWarning, match="number of rows, under this sigmoid kernel"):
-        compare(SVC(kernel="sigmoid"), {"C": [1]}, *table(rows=90))
+@pytest.mark.parametrize("svm", [SVC(), SVR()], ids=["SVC", "SVR"])
+def test_kernels_with_many_local_optima_go_to_scikit_learn(table, svm):
+    with pytest.warns(UserWarning, match="18 of 18 fits .* coef0=-1; kernel='sigmoid'"):
+        compare(svm, INDEFINITE_KERNELS, *table(rows=90), atol=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:some of the test scores")
+def test_only_fits_that_the_tolerance_decides_are_repeated_by_scikit_learn(monkeypatch):
+    gammas = []
+
+    def record_and_fit(model, X, y, max_iter):
+        gammas.append(model.gamma)
+        model.fit(X, y)
+
+    monkeypatch.setattr(fold, "fit_interruptibly", record_and_fit)
+    y = np.arange(120) % 3
+    X = np.random.default_rng(0).normal(size=(120, 20)) + 3 * y[:, None]
+    SVMSearchCV(SVC(), {"gamma": [0.01, 50]}, cv=2, refit=False).fit(X, y)
+    assert gammas == [50, 50]
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
 @pytest.mark.parametrize("error_score", [np.nan, 0])
 def test_a_failed_fit_gets_the_error_score(table, error_score):
     with pytest.warns(FitFailedWarning, match="3 fits failed out of 6"):
@@ -205,14 +223,21 @@ def test_verbose_prints_each_fit(table, capsys):
     assert [line[:16] for line in fits[::3]] == ["[CV 1/2] END C=1", "[CV 2/2] END C=2"]
 
 
-@pytest.mark.parametrize(("coef0", "message"), [(0, "terminated early"), (-1, "iteration limit")])
-def test_a_fit_that_would_never_end_stops_with_a_warning(coef0, message, monkeypatch):
-    monkeypatch.setattr(search_module, "LIBSVM_STEPS", 10**5)
+def test_a_fit_that_reaches_our_iteration_limit_gets_a_warning(table, monkeypatch):
+    monkeypatch.setattr(SVMSolver, "_step_limit", lambda *_: 1)
+    with pytest.warns(ConvergenceWarning, match="2 of 2 fits reached the solver's iteration limit"):
+        SVMSearchCV(SVC(kernel="linear"), {"C": [1000]}, cv=2, refit=False).fit(*table())
+
+
+@pytest.mark.parametrize("coef0", [0, -1])
+def test_a_fit_that_would_never_end_stops_with_a_warning(coef0, monkeypatch):
+    monkeypatch.setattr(fold, "LIBSVM_MAX_ITER", 10**5)
+    monkeypatch.setattr(search_module, "LIBSVM_MAX_ITER", 10**5)
     X, y = np.random.default_rng(0).normal(100, 30, (80, 2)), np.arange(80) % 2
     search = SVMSearchCV(SVC(kernel="poly", gamma=1, coef0=coef0), {"C": [100]}, cv=2)
-    with pytest.warns(ConvergenceWarning) as caught:
+    with pytest.warns(UserWarning, match="terminated early|iteration limit|handed to") as caught:
         search.fit(X, y)
-    assert any(message in str(warning.message) for warning in caught)
+    assert any("terminated early" in str(warning.message) for warning in caught)
     assert search.best_estimator_.max_iter == -1
 
 

@@ -1,9 +1,9 @@
-"""The public class."""
+"""`SVMSearchCV`, the faster replacement for `GridSearchCV` over an SVM."""
 
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, Self
@@ -22,21 +22,28 @@ from facefront.compute.pool import open_pool
 from facefront.compute.threads import effective_n_jobs, open_threads
 from facefront.svm.cross_validation import CrossValidation
 from facefront.svm.distances import default_memory_gb
-from facefront.svm.folds import Targets, check_targets
-from facefront.svm.points import sample_rows
-from facefront.svm.scoring import Scoring
-from facefront.svm.search import SCALE_SAMPLE, Search, default_gamma_range, new_state
-from facefront.svm.search_cv.candidates import Candidate, last_prefix, take_apart
-from facefront.svm.search_cv.fold import Fold, Result, Space, Task, failure
-from facefront.svm.search_cv.interrupts import LIBSVM_STEPS, fit_interruptibly
-from facefront.svm.search_cv.results import describe, tabulate, warn_of
-from facefront.svm.settings import Settings
-from facefront.svm.trials import Clock
+from facefront.svm.folds import SVMTargets, check_targets
+from facefront.svm.points import make_points, sample_rows
+from facefront.svm.scoring import FoldScorer
+from facefront.svm.search import SCALE_SAMPLE, SVMSearch, default_gamma_range, new_state
+from facefront.svm.search_cv.candidates import GridCandidate, last_prefix, parse_grid
+from facefront.svm.search_cv.fold import (
+    LIBSVM_MAX_ITER,
+    FeatureSpace,
+    FitResult,
+    FoldEvaluator,
+    GridContext,
+    failed_result,
+    fit_interruptibly,
+)
+from facefront.svm.search_cv.messages import format_fit, warn_about_fits
+from facefront.svm.settings import SVMSettings
+from facefront.svm.trials import SearchClock
 
 _Splits = Sequence[tuple[Int64Array, Int64Array]]
 
 
-class _Unsupported(Exception):
+class _UnsupportedSearch(Exception):
     """Only `GridSearchCV` can run this search. The message is the cause."""
 
 
@@ -95,6 +102,7 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
         error_score: Any = np.nan,
         return_train_score: bool = False,
     ) -> None:
+        """Store the parameters as `GridSearchCV` does, but with `param_grid` optional."""
         super().__init__(
             estimator,
             param_grid,
@@ -112,7 +120,7 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
         """Score every candidate on every fold, then refit the best. `groups` goes to `cv`."""
         try:
             self._fit(*indexable(X, y), **params)
-        except _Unsupported as cause:
+        except _UnsupportedSearch as cause:
             if self.param_grid is None:
                 raise InputError(f"give a `param_grid`: there is no search for {cause}") from None
             message = f"the search is handed to GridSearchCV, and is no faster, because of {cause}"
@@ -121,50 +129,53 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
         return self
 
     def _fit(self, X: Any, y: Any, /, groups: Any = None, **params: Any) -> None:
+        """Run the fast search and set the fitted attributes, or raise `_UnsupportedSearch`."""
         if given := [name for name, value in params.items() if value is not None]:
-            raise _Unsupported(f"the fit parameter {given[0]}")
+            raise _UnsupportedSearch(f"the fit parameter {given[0]}")
         grid = [{}] if self.param_grid is None else list(ParameterGrid(self.param_grid))
-        candidates = take_apart(self.estimator, grid, self.scoring)
-        targets = self._targets(y, candidates)
+        candidates = parse_grid(self.estimator, grid, self.scoring)
+        targets = self._check_targets(y, candidates)
         cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         rows = np.arange(len(targets.y))
         splits = [(rows[train], rows[test]) for train, test in cv.split(X, y, groups)]
         if not splits or not all(len(train) and len(test) for train, test in splits):
             raise InputError("`cv` must give at least one split, each with rows on both sides")
-        task = self._task(X, y, targets, len(splits))
+        context = self._make_context(X, y, targets, len(splits))
 
-        folds: list[Fold] = []
+        folds: list[FoldEvaluator] = []
         if self.param_grid is None:
-            folds, grid = self._race(task, candidates[0], splits)
-            candidates = take_apart(self.estimator, grid, self.scoring)
-        results = self._evaluate(task, grid, candidates, splits, folds)
-        warn_of(task, [result for row in results for result in row])
-        self.cv_results_, self.n_splits_ = tabulate(task, grid, results), len(splits)
-        scorers = {name: check_scoring(self.estimator, s) for name, s in task.scorings.items()}
+            folds, grid = self._race(context, candidates[0], splits)
+            candidates = parse_grid(self.estimator, grid, self.scoring)
+        results = self._evaluate(context, grid, candidates, splits, folds)
+        fits = [result for row in results for result in row]
+        warn_about_fits(context, fits)
+        self.n_splits_ = len(splits)
+        self.cv_results_ = self._format_results(grid, len(splits), [fit.to_dict() for fit in fits])
+        scorers = {name: check_scoring(self.estimator, s) for name, s in context.scorings.items()}
         self.scorer_ = scorers if self.multimetric_ else scorers["score"]
         if self.refit or not self.multimetric_:
-            self._choose()
+            self._select_best()
         if self.refit:
             self._refit(X, y, all(result.converged for result in results[self.best_index_]))
 
-    def _targets(self, y: Any, candidates: Sequence[Candidate]) -> Targets:
+    def _check_targets(self, y: Any, candidates: Sequence[GridCandidate]) -> SVMTargets:
+        """Return the validated `y`, or raise `_UnsupportedSearch` if only `GridSearchCV` fits."""
+        if not candidates:
+            raise _UnsupportedSearch("an empty grid")
         if not any(type(candidate.last) in (SVC, SVR) for candidate in candidates):
-            raise _Unsupported(
-                f"the estimator {type(candidates[0].last).__name__}"
-                if candidates
-                else "an empty grid"
-            )
+            raise _UnsupportedSearch(f"the estimator {type(candidates[0].last).__name__}")
         if any(candidate.settings.get("kernel") == "precomputed" for candidate in candidates):
-            raise _Unsupported("a precomputed kernel")
+            raise _UnsupportedSearch("a precomputed kernel")
         if any("steps" in candidate.step_params for candidate in candidates):
-            raise _Unsupported("a grid over whole lists of steps")
+            raise _UnsupportedSearch("a grid over whole lists of steps")
         kinds = {type(candidate.last) for candidate in candidates} & {SVC, SVR}
         values = np.asarray(y)
         if len(kinds) > 1 or values.ndim == 0 or values.shape[1:] not in ((), (1,)):
-            raise _Unsupported("a y that is not one column of labels, or of values")
+            raise _UnsupportedSearch("a y that is not one column of labels, or of values")
         return check_targets(values.ravel(), regression=SVR in kinds)
 
-    def _task(self, X: Any, y: Any, targets: Targets, folds: int) -> Task:
+    def _make_context(self, X: Any, y: Any, targets: SVMTargets, folds: int) -> GridContext:
+        """Validate the scoring parameters, set `multimetric_`, and return what all fits share."""
         scoring = self.scoring
         self.multimetric_ = isinstance(scoring, list | tuple | set | dict)
         check_scoring(SVC(), scoring)  # for its messages
@@ -179,7 +190,7 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
         if self.error_score != "raise" and not isinstance(self.error_score, Real):
             raise InputError(f'`error_score` must be "raise" or a number, not {self.error_score!r}')
         jobs = effective_n_jobs(self.n_jobs or 1)
-        return Task(
+        return GridContext(
             X=X,
             y=y,
             targets=targets,
@@ -192,108 +203,101 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
             memory_gb=default_memory_gb(),
         )
 
-    def _fold_maker(
-        self, task: Task, candidate: Candidate
-    ) -> Callable[[Int64Array, Int64Array], Fold]:
-        """It takes the rows to train and to test on."""
-        steps, space = candidate.make_steps(self.estimator), None
-        if steps is None:
-            with suppress(ValueError, TypeError):  # each fold will meet the fault again
-                space = Space(task, [task.X], np.arange(len(task.targets.y)))
-        return lambda train, test: Fold(
-            task, None if steps is None else clone(steps), train, test, space
-        )
-
     def _race(
-        self, task: Task, candidate: Candidate, splits: _Splits
-    ) -> tuple[list[Fold], list[dict[str, Any]]]:
-        """The nested search: its folds, and the pairs that ran them all, in a grid's order."""
+        self, context: GridContext, candidate: GridCandidate, splits: _Splits
+    ) -> tuple[list[FoldEvaluator], list[dict[str, Any]]]:
+        """Search for C and gamma without a grid, as `NestedDESVC` does.
+
+        Returns the folds with their fitted preprocessing, and a sorted grid of the pairs that ran
+        on every fold.
+        """
         kernel = candidate.settings["kernel"]
-        if obstacle := candidate.obstacle or (kernel != "rbf" and f"kernel={kernel!r}"):
-            raise _Unsupported(obstacle)
-        make_fold = self._fold_maker(task, candidate)
-        folds = [make_fold(*split) for split in splits]
-        on_space: dict[Space, list[Fold]] = defaultdict(list)
+        if candidate.unsupported_reason or kernel != "rbf":
+            raise _UnsupportedSearch(candidate.unsupported_reason or f"kernel={kernel!r}")
+        steps = candidate.make_steps(self.estimator)
+        folds = [FoldEvaluator(context, steps, *split) for split in splits]
+        folds_by_space: dict[FeatureSpace, list[FoldEvaluator]] = defaultdict(list)
         for fold in folds:
-            on_space[fold.space].append(fold)
+            folds_by_space[fold.space].append(fold)
         parts = []
-        for space, own in on_space.items():
-            tested = [fold.scored[: fold.test_size] for fold in own]
-            parts.append(
-                (space.pose(candidate.recipe, [f.trained for f in own], tested), space.distances)
-            )
-        name = (
-            self.refit
-            if self.multimetric_ and self.refit in task.scorings
-            else next(iter(task.scorings))
-        )
-        scoring = Scoring(task.scorings[name], task.targets, [test for _, test in splits], task.X)
-        sample = folds[0].trained[sample_rows(len(folds[0].trained), SCALE_SAMPLE)]
-        gammas = default_gamma_range(folds[0].space.points(sample))
-        settings, clock = Settings(), Clock()
-        state = new_state(
-            settings, len(folds), gammas, seed=0, scale=task.targets.scale, cache_rows=None
-        )
-        with open_pool(CrossValidation(parts, scoring, clock), jobs=task.jobs) as pool:
-            trials = Search(settings, state, pool, clock).run().trials
+        for space, space_folds in folds_by_space.items():
+            test_rows = [fold.scored_rows[: fold.test_size] for fold in space_folds]
+            train_rows = [fold.train_rows for fold in space_folds]
+            problem = space.build_problem(candidate.kernel_params, train_rows, test_rows)
+            parts.append((problem, space.distances))
+        named = self.multimetric_ and self.refit in context.scorings
+        name = self.refit if named else next(iter(context.scorings))
+        held_out = [test for _, test in splits]
+        scoring = FoldScorer(context.scorings[name], context.targets, held_out, context.X)
+        sample = folds[0].train_rows[sample_rows(len(folds[0].train_rows), SCALE_SAMPLE)]
+        space = folds[0].space
+        gammas = default_gamma_range(make_points(space.features, sample, space.center))
+        settings, clock = SVMSettings(), SearchClock()
+        state = new_state(settings, len(folds), gammas, 0, context.targets.scale, cache_rows=None)
+        with open_pool(CrossValidation(parts, scoring, clock), jobs=context.jobs) as pool:
+            trials = SVMSearch(settings, state, pool, clock).run().trials
         pairs = set(map(tuple, np.column_stack([trials.C, trials.gamma])[~trials.dropped].tolist()))
         prefix = last_prefix(self.estimator)
         return folds, [{f"{prefix}C": C, f"{prefix}gamma": gamma} for C, gamma in sorted(pairs)]
 
     def _evaluate(
         self,
-        task: Task,
+        context: GridContext,
         grid: list[dict[str, Any]],
-        candidates: list[Candidate],
+        candidates: list[GridCandidate],
         splits: _Splits,
-        folds: list[Fold],
-    ) -> list[list[Result]]:
-        """A row for each candidate and a column for each split. `folds` may hold them, fitted."""
+        folds: list[FoldEvaluator],
+    ) -> list[list[FitResult]]:
+        """Fit and score every candidate on every split, and return results[candidate][split].
+
+        `folds` is empty, or holds the splits with their preprocessing already fitted.
+        """
         if self.verbose > 0:
             fits = len(splits) * len(grid)
             print(
                 f"Fitting {len(splits)} folds for each of {len(grid)} candidates, "
                 f"totalling {fits} fits"
             )
-        alike: dict[Hashable, list[int]] = defaultdict(list)
+        groups: dict[Hashable, list[int]] = defaultdict(list)
         for index, candidate in enumerate(candidates):
-            alike[candidate.steps_key].append(index)
-        makers = [(group, self._fold_maker(task, candidates[group[0]])) for group in alike.values()]
-        work = [
-            (group, make_fold, split) for group, make_fold in makers for split in range(len(splits))
-        ]
+            groups[candidate.steps_key].append(index)
+        work = []
+        for group in groups.values():
+            steps = candidates[group[0]].make_steps(self.estimator)
+            if steps is None:  # built here, so that every thread gets the same one
+                with suppress(ValueError, TypeError):  # each fold will meet the fault again
+                    _ = context.unprocessed_space
+            work += [(group, steps, split) for split in range(len(splits))]
         config = get_config()  # each thread has its own
 
-        def run(item: tuple[list[int], Any, int]) -> list[Result]:
-            group, make_fold, split = item
+        def run(item: tuple[list[int], Any, int]) -> list[FitResult]:
+            """Evaluate, on one split, a group of candidates that share their preprocessing."""
+            group, steps, split = item
             with config_context(**config):
                 try:
-                    fold = folds[split] if folds else make_fold(*splits[split])
+                    fold = folds[split] if folds else FoldEvaluator(context, steps, *splits[split])
                 except Exception as error:
-                    return [failure(task, error)] * len(group)
+                    return [failed_result(context, error)] * len(group)
                 return fold.evaluate([candidates[index] for index in group])
 
-        results: list[list[Result]] = [[] for _ in grid]
-        with open_threads(task.jobs) as threads:
-            for (group, _, split), found in zip(work, threads.imap(run, work), strict=True):
-                for index, result in zip(group, found, strict=True):
+        results: list[list[FitResult]] = [[] for _ in grid]
+        with open_threads(context.jobs) as threads:
+            for (group, _, split), group_results in zip(work, threads.imap(run, work), strict=True):
+                for index, result in zip(group, group_results, strict=True):
                     if any(isinstance(score, dict) for score in result.scores["test"].values()):
-                        raise _Unsupported("a scorer that returns several scores")
+                        raise _UnsupportedSearch("a scorer that returns several scores")
                     results[index].append(result)
                     if self.verbose > 1:
-                        print(describe(grid[index], f"{split + 1}/{len(splits)}", result))
+                        print(format_fit(grid[index], f"{split + 1}/{len(splits)}", result))
         return results
 
-    def _choose(self) -> None:
+    def _select_best(self) -> None:
+        """Set `best_index_`, `best_params_` and `best_score_`, choosing as `refit` says."""
         results = self.cv_results_
         if callable(self.refit):
-            self.best_index_ = self.refit(results)
-            if not isinstance(self.best_index_, Integral) or self.best_index_ not in range(
-                len(results["params"])
-            ):
-                raise InputError(
-                    f"`refit` must return a candidate's index, not {self.best_index_!r}"
-                )
+            self.best_index_ = index = self.refit(results)
+            if not isinstance(index, Integral) or index not in range(len(results["params"])):
+                raise InputError(f"`refit` must return a candidate's index, not {index!r}")
         else:
             name = self.refit if self.multimetric_ else "score"
             self.best_index_ = int(results[f"rank_test_{name}"].argmin())
@@ -301,10 +305,11 @@ class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
         self.best_params_ = results["params"][self.best_index_]
 
     def _refit(self, X: Any, y: Any, converged: bool) -> None:
+        """Fit `best_estimator_` on all rows, with fewer iterations unless its folds `converged`."""
         start = time.perf_counter()
         best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-        # If the folds never settled, neither will this.
-        fit_interruptibly(best, X, y, LIBSVM_STEPS if converged else LIBSVM_STEPS // 10)
+        # If the folds did not converge, neither will this.
+        fit_interruptibly(best, X, y, LIBSVM_MAX_ITER if converged else LIBSVM_MAX_ITER // 10)
         self.best_estimator_, self.refit_time_ = best, time.perf_counter() - start
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_

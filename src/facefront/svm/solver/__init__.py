@@ -1,1 +1,1 @@
-"""The SVM solver. `smo.py` holds the step; `dense.py` and `decomposition.py` drive it."""
+"""The SVM solver. `smo.py` holds the basic step; `dense.py` and `decomposition.py` drive it."""

@@ -2,7 +2,7 @@
 
 The problems share the rows, and so the cost of fetching them. Small blocks of the worst violators
 settle a well-conditioned kernel soonest. On an ill-conditioned one they undo each other's work;
-once that shows, the solver sweeps over all the violators in large blocks of near neighbours.
+once that shows, the solver sweeps over all the violators in large blocks of near neighbors.
 """
 
 from collections import deque
@@ -17,46 +17,54 @@ from facefront.base.arrays import Float32Array, Float64Array, Int32Array
 from facefront.compute.jit import kernel
 from facefront.compute.simd import LANES, aligned_zeros
 from facefront.compute.threads import raise_if_cancelled
-from facefront.svm.distances import Rows, row_length
-from facefront.svm.one_vs_one import decide
-from facefront.svm.solver.batch import Batch, improve, intercepts, least_C, start_from, step_limit
+from facefront.svm.distances import DistanceRows, row_length
+from facefront.svm.one_vs_one import decision_values
+from facefront.svm.solver.batch import (
+    DualBatch,
+    compute_intercepts,
+    min_C,
+    optimize_columns,
+    select_working_set,
+    warm_start,
+)
 from facefront.svm.solver.kernel_values import (
-    GROUP,
+    ROW_GROUP,
     exponentiate,
     fill_block,
     gather,
     padded,
     subtract_rows,
 )
-from facefront.svm.solver.problem import Problem, Solution, Solver
-from facefront.svm.solver.working_set import choose
+from facefront.svm.solver.problem import SVMProblem, SVMSolution, SVMSolver
 
-_MOST_PROBLEMS = 16  # in a batch; beyond this a shared row of the kernel saves no more time
-_SEED_COEFFICIENTS = 2**22  # that a solver keeps of earlier solutions, at 17 bytes each
-_DECIDED_AT_ONCE = 64  # rows
-_SMALL_BLOCK = 512
-_LARGE_BLOCK = 2048  # its kernel takes 17 MB a thread
+_MAX_PROBLEMS = 16  # in a batch; beyond this a shared row of the kernel saves no more time
+_MAX_KEPT_COEFFICIENTS = 2**22  # of earlier solutions, for warm starts, at 17 bytes each
+_DECISION_ROWS = 64  # held-out rows evaluated at once
+_SMALL_BLOCK = 512  # rows
+_LARGE_BLOCK = 2048  # rows; its kernel takes 17 MB a thread
 _CLUSTER = 256  # rows, on average
 _PATIENCE = 2  # moves for each row, after which small blocks have failed
-# A round shrinks the gap between its gradients to this share of the whole problem's.
-_SHALLOW, _DEEP = 0.3, 0.02
-_STEPS_A_ROW = 20  # at most, in one round: it keeps Ctrl-C quick
-_WORTH_THREADS = 2**21  # kernel values in a round
+_LOOSE_GAP = 0.3  # of the whole problem's violation, at which SMO leaves a small block
+_TIGHT_GAP = 0.02  # the same, for a large block
+_MAX_STEPS_PER_ROW = 20  # in one round, which keeps Ctrl-C quick
+_MIN_THREADED_VALUES = 2**21  # kernel values in a round, from which threads pay
 
 
-class _Pair:
-    """Two classes' columns: the vectors that touch either, with strangers' weights zero."""
+class _ClassPair:
+    """The columns of one pair of classes: every SIMD vector of points that overlaps either.
 
-    def __init__(self, first: int, second: int, problem: Problem) -> None:
+    Points of other classes in those vectors get weight zero.
+    """
+
+    def __init__(self, first: int, second: int, problem: SVMProblem) -> None:
+        """Select the targets and fold weights of the classes `first` and `second`."""
         starts = problem.class_starts
         self.opponents = second - 1, first
         self.points = [slice(starts[label], starts[label + 1]) for label in (first, second)]
         touched = [np.arange(p.start // LANES, (p.stop - 1) // LANES + 1) for p in self.points]
         # For each vector of columns, its first column in the distance matrix.
         vectors = np.union1d(*touched)
-        self.chunks: Int32Array = LANES * (vectors if len(vectors) else np.zeros(1)).astype(
-            np.int32
-        )
+        self.chunks = LANES * (vectors if len(vectors) else np.zeros(1)).astype(np.int32)
         points = (self.chunks[:, None] + np.arange(LANES)).ravel()
         self.columns = [slice(*np.searchsorted(points, [p.start, p.stop])) for p in self.points]
         self.targets = np.zeros(len(points), np.float32)
@@ -66,193 +74,210 @@ class _Pair:
             self.weights[:, columns] = problem.weights[:, members]
 
 
-class DecompositionSolver(Solver):
-    """Holds no kernel but that of one block of rows."""
+class DecompositionSolver(SVMSolver):
+    """A solver that holds only the kernel of one working set at a time."""
 
-    def __init__(self, problem: Problem, rows: Rows, gamma: float) -> None:
+    def __init__(self, problem: SVMProblem, rows: DistanceRows, gamma: float) -> None:
+        """Prepare to solve `problem` for `gamma`, fetching squared distances from `rows`."""
         super().__init__(problem)
         self._rows, self._gamma = rows, gamma
-        self._pairs = [_Pair(*pair, problem) for pair in combinations(range(problem.classes), 2)]
-        self._kept = _SEED_COEFFICIENTS // sum(pair.weights.size for pair in self._pairs)
-        self._seeds: dict[tuple[_Pair, range], deque[Batch]] = {}
-        self._largest = min(_LARGE_BLOCK, rows.capacity)
+        class_pairs = combinations(range(problem.classes), 2)
+        self._pairs = [_ClassPair(first, second, problem) for first, second in class_pairs]
+        self._max_kept = _MAX_KEPT_COEFFICIENTS // sum(pair.weights.size for pair in self._pairs)
+        self._solved: dict[tuple[_ClassPair, range], deque[DualBatch]] = {}
+        self._max_block = min(_LARGE_BLOCK, rows.capacity)
         self._scratch = aligned_zeros(0)
         self._ill_conditioned = False
-        self._least_failed_C = np.inf
 
-    def _solve(self, C: float, folds: range) -> Solution:
+    def _solve(self, C: float, folds: range) -> SVMSolution:
+        """Fit the SVM of each of `folds` at this C, and evaluate it on the held-out points."""
         problem = self._problem
         coefficients = np.zeros((len(folds), problem.classes - 1, len(problem.targets)))
         offsets = np.zeros((len(folds), len(self._pairs)))
         decisions = [np.empty((len(problem.held_out[fold]), len(self._pairs))) for fold in folds]
-        converged, least, steps = True, 0.0, 1
+        converged, required_C, steps = True, 0.0, 1
         for index, pair in enumerate(self._pairs):
-            for start in range(0, len(folds), _MOST_PROBLEMS):
-                part = slice(start, start + _MOST_PROBLEMS)
-                batch = self._start(pair, folds[part], C)
-                converged &= self._optimise(batch, pair.chunks)
-                least, steps = max(least, least_C(batch)), steps + int(batch.steps.sum())
-                offsets[part, index] = intercepts(batch)
-                for side, points, columns in zip(
-                    pair.opponents, pair.points, pair.columns, strict=True
-                ):
+            for start in range(0, len(folds), _MAX_PROBLEMS):
+                part = slice(start, start + _MAX_PROBLEMS)
+                batch = self._start_batch(pair, folds[part], C)
+                converged &= self._optimize(batch, pair.chunks)
+                required_C, steps = max(required_C, min_C(batch)), steps + int(batch.steps.sum())
+                offsets[part, index] = compute_intercepts(batch)
+                sides = zip(pair.opponents, pair.points, pair.columns, strict=True)
+                for side, points, columns in sides:
                     coefficients[part, side, points] = batch.coefficients[:, columns]
                 if problem.classes == 2:  # every point is a column: its gradient has its decision
-                    for place, gradients in enumerate(batch.gradients, start):
-                        held_out = problem.held_out[folds[place]]
-                        decisions[place][:, 0] = (
-                            pair.targets[held_out] - gradients[held_out] + offsets[place]
-                        )
+                    for position, gradients in enumerate(batch.gradients, start):
+                        held_out = problem.held_out[folds[position]]
+                        sums = pair.targets[held_out] - gradients[held_out]
+                        decisions[position][:, 0] = sums + offsets[position]
         if problem.classes > 2:
-            for place, fold in enumerate(folds):
-                self._decide(fold, coefficients[place], offsets[place], decisions[place])
-        return Solution(coefficients, offsets, np.concatenate(decisions), converged, least, steps)
+            for i, fold in enumerate(folds):
+                self._held_out_decisions(fold, coefficients[i], offsets[i], decisions[i])
+        stacked = np.concatenate(decisions)
+        return SVMSolution(coefficients, offsets, stacked, converged, required_C, steps)
 
-    def _start(self, pair: _Pair, folds: range, C: float) -> Batch:
+    def _start_batch(self, pair: _ClassPair, folds: range, C: float) -> DualBatch:
+        """Allocate a batch for one pair of classes, warm-started from the nearest C solved."""
         weights = pair.weights[folds.start : folds.stop]
         coefficients, gradients = aligned_zeros((2, *weights.shape), np.float64)
         tops, bottoms = np.zeros((2, len(folds)))
         status, steps = np.empty(weights.shape, np.uint8), np.zeros(len(folds), np.int64)
         loss = self._problem.regression, self._problem.epsilon
-        batch = Batch(
+        batch = DualBatch(
             pair.targets, *loss, weights, C, coefficients, gradients, status, tops, bottoms, steps
         )
-        seeds = self._seeds.setdefault((pair, folds), deque(maxlen=self._kept))
-        start_from(batch, min(seeds, key=lambda seed: abs(log(seed.C / C)), default=batch))
-        seeds.append(batch)
+        solved = self._solved.setdefault((pair, folds), deque(maxlen=self._max_kept))
+        warm_start(batch, min(solved, key=lambda other: abs(log(other.C / C)), default=batch))
+        solved.append(batch)
         return batch
 
-    def _decide(
+    def _held_out_decisions(
         self, fold: int, coefficients: Float64Array, offsets: Float64Array, out: Float64Array
     ) -> None:
+        """Write one fold's decision values to `out`, of shape (held-out points, pairs)."""
         support = np.flatnonzero(coefficients.any(axis=0)).astype(np.int32)
         coefficients = coefficients.take(support, axis=1)
         starts = np.searchsorted(support, self._problem.class_starts)
-        for top in range(0, len(out), _DECIDED_AT_ONCE):
+        for top in range(0, len(out), _DECISION_ROWS):
             raise_if_cancelled()
-            part = slice(top, top + _DECIDED_AT_ONCE)
+            part = slice(top, top + _DECISION_ROWS)
             distances, slots = self._rows.fetch(self._problem.held_out[fold][part])
             values = np.zeros((len(slots), padded(len(support))), np.float32)
             gather(distances, slots, support, values)
             exponentiate(values, self._gamma)
-            out[part] = decide(values, coefficients, starts, offsets)
+            out[part] = decision_values(values, coefficients, starts, offsets)
 
-    def _optimise(self, batch: Batch, chunks: Int32Array) -> bool:
-        """Solve `batch` in place. False means that the limit on steps came first."""
+    def _optimize(self, batch: DualBatch, chunks: Int32Array) -> bool:
+        """Solve `batch` in place, and return whether it converged within the step limit."""
         problems = np.arange(len(batch.weights), dtype=np.int32)
         width, tolerance = len(batch.targets), self._problem.tolerance
         visited, moves = np.zeros(width, bool), 0
-        small = min(_SMALL_BLOCK, self._largest)
-        limit = step_limit(width, self._least_failed_C < batch.C)
+        small = min(_SMALL_BLOCK, self._max_block)
+        max_steps = self._step_limit(width, batch.C)
         while True:
             size = 2 * width + small if self._ill_conditioned else small
-            problems, columns = choose(batch, problems, tolerance, size)
+            problems, columns = select_working_set(batch, problems, tolerance, size)
             if len(problems) == 0:
                 return True
-            if batch.steps.max() >= limit:
-                self._least_failed_C = min(self._least_failed_C, batch.C)
+            if batch.steps.max() >= max_steps:
+                self._min_failed_C = min(self._min_failed_C, batch.C)
                 return False
             if not self._ill_conditioned:
-                moves += self._round(batch, chunks, problems, columns, _SHALLOW)
+                moves += self._run_round(batch, chunks, problems, columns, _LOOSE_GAP)
                 visited[columns] = True
                 self._ill_conditioned = moves > _PATIENCE * int(np.count_nonzero(visited))
-            elif len(columns) <= self._largest:
-                self._round(batch, chunks, problems, columns, _DEEP)
+            elif len(columns) <= self._max_block:
+                self._run_round(batch, chunks, problems, columns, _TIGHT_GAP)
             else:
                 # The worst pairs go first: the clusters might part them, and make no progress.
-                _, worst = choose(batch, problems, tolerance, 2 * len(problems))
-                generator = np.random.default_rng(batch.steps)
-                for block in [worst, *self._cluster(chunks, columns, generator)]:
-                    self._round(batch, chunks, problems, block, _DEEP)
+                _, worst = select_working_set(batch, problems, tolerance, 2 * len(problems))
+                rng = np.random.default_rng(batch.steps)
+                for block in [worst, *self._cluster(chunks, columns, rng)]:
+                    self._run_round(batch, chunks, problems, block, _TIGHT_GAP)
 
     def _cluster(
-        self, chunks: Int32Array, columns: Int32Array, generator: np.random.Generator
+        self, chunks: Int32Array, columns: Int32Array, rng: np.random.Generator
     ) -> list[Int32Array]:
-        """Blocks that keep together the rows nearest to each of some random pivots."""
-        points = _points(chunks, columns)
-        count = min(len(points) // _CLUSTER + 2, _CLUSTER, self._largest)
+        """Split `columns` into working sets of near neighbors, grouped around random pivots."""
+        points = _columns_to_points(chunks, columns)
+        count = min(len(points) // _CLUSTER + 2, _CLUSTER, self._max_block)
         distances = np.empty((count, len(points)), np.float32)
-        gather(*self._rows.fetch(generator.choice(points, count, replace=False)), points, distances)
+        gather(*self._rows.fetch(rng.choice(points, count, replace=False)), points, distances)
         distances -= distances.mean(axis=1, keepdims=True)  # or central pivots would take all
         clustered = columns[np.argsort(distances.argmin(axis=0), kind="stable")]
         # Larger blocks need fewer sweeps but slower steps; that pays when the rows are long.
-        size = min(max(LANES * len(chunks) // 12, _LARGE_BLOCK // 2), self._largest)
+        size = min(max(LANES * len(chunks) // 12, _LARGE_BLOCK // 2), self._max_block)
         return [np.sort(block) for block in np.array_split(clustered, -(-len(columns) // size))]
 
-    def _round(
+    def _run_round(
         self,
-        batch: Batch,
+        batch: DualBatch,
         chunks: Int32Array,
         problems: Int32Array,
         columns: Int32Array,
-        depth: float,
+        gap_fraction: float,
     ) -> int:
-        """Returns how many rows moved."""
+        """Run SMO on `columns` for each of `problems`, and update all their gradients.
+
+        SMO stops at `gap_fraction` of a problem's current violation. Returns the number of rows
+        that moved, rounded up to whole groups.
+        """
         self._raise_if_stopped()
-        points, threads, gamma = _points(chunks, columns), self._rows.threads, self._gamma
+        threads, gamma = self._rows.threads, self._gamma
+        points = _columns_to_points(chunks, columns)
         distances, slots = self._rows.fetch(points)
-        values = self._room_for(len(points))
+        values = self._kernel_buffer(len(points))
         moves = np.zeros((len(problems), len(points)), np.float32)
-        parts = threads.share if len(points) * len(batch.targets) > _WORTH_THREADS else 1
-        least_gap = self._problem.tolerance / 2
+        parts = threads.share if len(points) * len(batch.targets) > _MIN_THREADED_VALUES else 1
+        min_gap = self._problem.tolerance / 2
 
         threads.divide(parts, fill_block, values, distances, slots, points, gamma)
-        threads.divide(parts, _improve, batch, problems, columns, values, depth, least_gap, moves)
+        optimize = partial(_optimize_problems, batch, problems, columns, values)
+        threads.divide(parts, optimize, gap_fraction, min_gap, moves)
         moves, slots = _drop_unmoved(moves, slots)
         update = partial(subtract_rows, batch.gradients, problems, moves)
         threads.divide(parts, update, distances, slots, chunks, gamma)
         return len(slots)
 
-    def _room_for(self, points: int) -> Float32Array:
-        """An array for their kernel. It is kept, since fresh memory is slow to touch."""
-        size = padded(points) * row_length(points)
+    def _kernel_buffer(self, n_points: int) -> Float32Array:
+        """Return a scratch array for the kernel among `n_points`.
+
+        The memory is reused, since fresh memory is slow to touch.
+        """
+        size = padded(n_points) * row_length(n_points)
         if len(self._scratch) < size:
             self._scratch = aligned_zeros(size)
-        return self._scratch[:size].reshape(padded(points), -1)
+        return self._scratch[:size].reshape(padded(n_points), -1)
 
 
-def _points(chunks: Int32Array, columns: Int32Array) -> Int32Array:
-    """The columns' rows in the distance matrix."""
+def _columns_to_points(chunks: Int32Array, columns: Int32Array) -> Int32Array:
+    """Convert the columns of a pair of classes to indices into the distance matrix."""
     return chunks[columns // LANES] + columns % LANES
 
 
 @kernel
-def _improve(
-    batch: Batch,
+def _optimize_problems(
+    batch: DualBatch,
     problems: Int32Array,
     columns: Int32Array,
     values: Float32Array,
-    depth: float,
-    least_gap: float,
+    gap_fraction: float,
+    min_gap: float,
     moves: Float32Array,
     parts: int,
     part: int,
 ) -> None:
-    """Run SMO on the columns for one part of the problems, and note each coefficient's move."""
-    for place in range(part, len(problems), parts):
-        problem: Any = np.int64(problems[place])  # as int32, `improve` would compile twice
-        goal = max(least_gap, depth * (batch.tops[problem] - batch.bottoms[problem]))
-        moved = improve(batch, problem, columns, values, goal, _STEPS_A_ROW * len(values))
+    """Run SMO on `columns` for one thread's `part` of the problems, and fill in their `moves`.
+
+    `values` is the kernel among the columns. SMO stops at `gap_fraction` of a problem's current
+    violation, or at `min_gap` if that is larger.
+    """
+    for position in range(part, len(problems), parts):
+        problem: Any = np.int64(problems[position])  # as int32, the callee would compile twice
+        tolerance = max(min_gap, gap_fraction * (batch.tops[problem] - batch.bottoms[problem]))
+        max_steps = _MAX_STEPS_PER_ROW * len(values)
+        moved = optimize_columns(batch, problem, columns, values, tolerance, max_steps)
         for row in range(len(columns)):
-            moves[place, row] = moved[row]
+            moves[position, row] = moved[row]
 
 
 @kernel
 def _drop_unmoved(moves: Float32Array, slots: Int32Array) -> tuple[Float32Array, Int32Array]:
-    """The moves and slots of the rows that some problem moved, padded to whole groups."""
+    """Return `moves` and `slots` without the rows that no problem moved, padded to whole groups."""
     moved = np.zeros(len(slots), np.bool_)
     count = 0
     for row in range(len(slots)):
         for problem in range(len(moves)):
             moved[row] |= moves[problem, row] != 0
         count += moved[row]
-    size = -(-count // GROUP) * GROUP
+    size = -(-count // ROW_GROUP) * ROW_GROUP
     kept_moves, kept_slots = np.zeros((len(moves), size), np.float32), np.zeros(size, np.int32)
-    place = 0
+    position = 0
     for row in range(len(slots)):
         if moved[row]:
-            kept_slots[place] = slots[row]
+            kept_slots[position] = slots[row]
             for problem in range(len(moves)):
-                kept_moves[problem, place] = moves[problem, row]
-            place += 1
+                kept_moves[problem, position] = moves[problem, row]
+            position += 1
     return kept_moves, kept_slots

@@ -12,47 +12,52 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array, UInt8Array
-from facefront.compute.jit import inline, inline_without_refcounts, kernel
-from facefront.compute.simd import LANES, aligned_zeros, convert, empty_floats, fma, load, store
+from facefront.compute.jit import inline, kernel
+from facefront.compute.simd import LANES, aligned_zeros, empty_floats, load, store
 from facefront.svm.solver.batch import (
-    Batch,
+    DualBatch,
+    active_columns,
+    compute_intercepts,
+    find_worst_pair,
     free_columns,
-    improve,
-    intercepts,
-    least_C,
-    start_from,
-    step_limit,
+    min_C,
+    optimize_columns,
+    warm_start,
 )
-from facefront.svm.solver.kernel_values import LINEAR, fill_block, gather, padded, shifted_kernel
+from facefront.svm.solver.kernel_values import (
+    LINEAR,
+    add_scaled_row,
+    fill_block,
+    gather,
+    padded,
+    shifted_kernel,
+)
 from facefront.svm.solver.newton import newton_step
-from facefront.svm.solver.problem import Problem, Solution, Solver
-from facefront.svm.solver.working_set import shrink, worst_pair
+from facefront.svm.solver.problem import SVMProblem, SVMSolution, SVMSolver
 
-_WORTH_SHRINKING = 0.7  # of the rows; a copy of the kernel among more would not pay
-_LEAST_STEPS = 100  # that a round allows, beside one for each row
-_NEWTON_COST = 0.05  # of its step, in rows visited by SMO, for each cubed free coefficient
-_MOST_FREE = 1000  # coefficients, for Newton's step
-_WORK_A_CALL = 2**28  # rows visited by steps: a tenth of a second, which keeps Ctrl-C quick
-_SEEDS = 12
+_SHRINK_FRACTION = 0.7  # of the rows; with more active, copying their kernel would not pay
+_MIN_STEPS = 100  # that a round allows, beside one for each row
+_NEWTON_COST = 0.05  # of a Newton step, in rows visited by SMO, per cubed free coefficient
+_MAX_FREE = 1000  # coefficients, in a Newton step
+_WORK_PER_CALL = 2**28  # rows visited by steps: a tenth of a second, which keeps Ctrl-C quick
+_MAX_WARM_STARTS = 12  # earlier solutions that are kept
 
 
-class _Pairs(NamedTuple):
-    """Every pair of classes' points, end to end. Each pair's are padded to whole vectors."""
+class _PairLayout(NamedTuple):
+    """The points and kernel of every pair of classes, concatenated and padded to whole vectors."""
 
     edges: Int64Array  # where each pair starts
     points: Int32Array
     targets: Float32Array
-    opponents: (
-        Int32Array  # a column's row of coefficients, in the layout of `one_vs_one.py`; -1 pads
-    )
+    opponents: Int32Array  # each column's row in the layout of `one_vs_one.py`; -1 for padding
     kernel_edges: Int64Array
     kernels: Float32Array
     regression: bool
     epsilon: float
 
 
-class _Batches(NamedTuple):
-    """The arrays of a `Batch` for each pair, end to end."""
+class _PairBatches(NamedTuple):
+    """The arrays of one `DualBatch` for each pair of classes, concatenated."""
 
     C: float
     weights: Float32Array
@@ -64,79 +69,83 @@ class _Batches(NamedTuple):
     steps: Int64Array
 
 
-class _Gathered(NamedTuple):
+class _GatheredDistances(NamedTuple):
     """A problem's distances in the solver's order. Gathering takes longer than exponentials do."""
 
     source: "ref[Float32Array]"
-    pairs: _Pairs  # with the kernels of the gamma `LINEAR`
-    held_out: dict[
-        int, Float32Array
-    ]  # by fold: a row for each point, a column for each held-out one
+    pairs: _PairLayout  # with the kernels of the gamma `LINEAR`
+    held_out: dict[int, Float32Array]  # by fold: (points, held-out points)
 
 
-_GATHERED: WeakKeyDictionary[Problem, _Gathered] = WeakKeyDictionary()  # each serves every gamma
+# Shared by the solvers of every gamma.
+_GATHERED: WeakKeyDictionary[SVMProblem, _GatheredDistances] = WeakKeyDictionary()
 
 
-def kernel_bytes(problem: Problem) -> int:
-    """The memory that a `DenseSolver` needs for the problem's kernels."""
+def kernel_bytes(problem: SVMProblem) -> int:
+    """Return the bytes that a `DenseSolver` needs for the kernels of all pairs of classes."""
     sizes = np.diff(problem.class_starts)
     first, second = np.triu_indices(len(sizes), 1)
     return int(4 * ((sizes[first] + sizes[second] + LANES) ** 2).sum())
 
 
-class DenseSolver(Solver):
-    """Holds the kernel of each pair of classes. `distances` is the whole matrix."""
+class DenseSolver(SVMSolver):
+    """A solver that holds the whole kernel of each pair of classes in memory."""
 
-    def __init__(self, problem: Problem, distances: Float32Array, gamma: float) -> None:
+    def __init__(self, problem: SVMProblem, distances: Float32Array, gamma: float) -> None:
+        """Compute the kernels for `gamma` from the full matrix of squared `distances`."""
         super().__init__(problem)
         self._distances, self._gamma = distances, gamma
         gathered = _GATHERED.get(problem)
         if gathered is None or gathered.source() is not distances:
-            gathered = _GATHERED[problem] = _Gathered(
-                ref(distances), _lay_out(problem, distances), {}
-            )
+            gathered = _GatheredDistances(ref(distances), _arrange_pairs(problem, distances), {})
+            _GATHERED[problem] = gathered
         self._held_out_distances, linear = gathered.held_out, gathered.pairs.kernels
         self._pairs = gathered.pairs._replace(kernels=empty_floats(len(linear)))
         _make_kernel(linear, -2.0, gamma, self._pairs.kernels)
-        self._widest = int(np.diff(self._pairs.edges).max())
-        self._scratch = empty_floats(padded(int(_WORTH_SHRINKING * self._widest) + 1) ** 2)
+        self._max_width = int(np.diff(self._pairs.edges).max())
+        self._scratch = empty_floats(padded(int(_SHRINK_FRACTION * self._max_width) + 1) ** 2)
         self._held_out_kernels: dict[int, Float32Array] = {}
-        self._seeds: dict[range, list[_Batches]] = {}
-        self._least_failed_C = np.inf
+        self._solved: dict[range, list[_PairBatches]] = {}
 
-    def _solve(self, C: float, folds: range) -> Solution:
-        problem, pairs, batches = self._problem, self._pairs, self._start(C, folds)
-        limit = step_limit(self._widest, self._least_failed_C < C)
+    def _solve(self, C: float, folds: range) -> SVMSolution:
+        """Fit the SVM of each of `folds` at this C, and evaluate it on the held-out points."""
+        problem, pairs, batches = self._problem, self._pairs, self._start_batches(C, folds)
+        max_steps = self._step_limit(self._max_width, C)
         self._raise_if_stopped()
-        while not _advance(pairs, batches, self._scratch, problem.tolerance, limit):
+        while not _advance(pairs, batches, self._scratch, problem.tolerance, max_steps):
             self._raise_if_stopped()
         converged = bool((batches.tops - batches.bottoms < problem.tolerance).all())
         if not converged:
-            self._least_failed_C = min(self._least_failed_C, C)
+            self._min_failed_C = min(self._min_failed_C, C)
 
         coefficients = np.zeros((len(folds), problem.classes - 1, len(problem.targets)))
         offsets = np.empty((len(folds), len(batches.tops)))
-        least = _collect(pairs, batches, coefficients, offsets)
-        decisions = np.concatenate(list(map(self._decide, folds, coefficients, offsets)))
+        required_C = _export_solutions(pairs, batches, coefficients, offsets)
+        decisions = np.vstack(list(map(self._held_out_decisions, folds, coefficients, offsets)))
         steps = max(1, int(batches.steps.sum()))
-        return Solution(coefficients, offsets, decisions, converged, least, steps)
+        return SVMSolution(coefficients, offsets, decisions, converged, required_C, steps)
 
-    def _start(self, C: float, folds: range) -> _Batches:
-        pairs, seeds = self._pairs, self._seeds.setdefault(folds, [])
-        if seeds:
-            weights = seeds[0].weights
+    def _start_batches(self, C: float, folds: range) -> _PairBatches:
+        """Allocate the batches for `folds`, warm-started from the solution with the nearest C."""
+        pairs, solved = self._pairs, self._solved.setdefault(folds, [])
+        if solved:
+            weights = solved[0].weights
         else:
-            weights = _spread(pairs, self._problem.weights[folds.start : folds.stop])
+            weights = _arrange_weights(pairs, self._problem.weights[folds.start : folds.stop])
         shape = len(pairs.edges) - 1, len(folds)
         coefficients, gradients = aligned_zeros((2, len(weights)), np.float64)
         tops, bottoms = np.zeros((2, *shape))
         status, steps = np.empty(len(weights), np.uint8), np.zeros(shape, np.int64)
-        batches = _Batches(C, weights, coefficients, gradients, status, tops, bottoms, steps)
-        _start_all(pairs, batches, min(seeds, key=lambda s: abs(log(s.C / C)), default=batches))
-        seeds[:] = [*seeds[-_SEEDS:], batches]
+        batches = _PairBatches(C, weights, coefficients, gradients, status, tops, bottoms, steps)
+        nearest = min(solved, key=lambda other: abs(log(other.C / C)), default=batches)
+        _warm_start_pairs(pairs, batches, nearest)
+        solved[:] = [*solved[-_MAX_WARM_STARTS:], batches]
         return batches
 
-    def _decide(self, fold: int, coefficients: Float64Array, offsets: Float64Array) -> Float64Array:
+    def _held_out_decisions(
+        self, fold: int, coefficients: Float64Array, offsets: Float64Array
+    ) -> Float64Array:
+        """Return one fold's decision values, of shape (held-out points, pairs of classes)."""
         held_out, count = self._problem.held_out[fold], len(self._problem.targets)
         values = self._held_out_kernels.get(fold)
         if values is None:
@@ -150,11 +159,12 @@ class DenseSolver(Solver):
                 self._held_out_distances[fold] = distances
             if fold in self._held_out_distances:
                 self._held_out_kernels[fold] = values
-        sums = _weigh_rows(values, coefficients, self._problem.class_starts)
+        sums = _sum_kernel_rows(values, coefficients, self._problem.class_starts)
         return np.ascontiguousarray(sums.T[: len(held_out)] + offsets)
 
 
-def _lay_out(problem: Problem, distances: Float32Array) -> _Pairs:
+def _arrange_pairs(problem: SVMProblem, distances: Float32Array) -> _PairLayout:
+    """Arrange the points by pair of classes, with each pair's distances as a linear kernel."""
     used = np.flatnonzero(problem.weights.any(axis=0))
     members = np.split(used, np.searchsorted(used, problem.class_starts[1:-1]))
     first, second = np.array(list(combinations(range(problem.classes), 2))).T
@@ -167,7 +177,7 @@ def _lay_out(problem: Problem, distances: Float32Array) -> _Pairs:
     points = np.zeros(len(signs), np.int32)
     points[signs != 0] = np.concatenate([members[c] for c in np.column_stack([first, second]).flat])
     kernel_edges = np.append(0, np.cumsum(widths**2))
-    pairs = _Pairs(
+    pairs = _PairLayout(
         edges=np.append(0, np.cumsum(widths)),
         points=points,
         targets=signs * problem.targets[points],
@@ -182,18 +192,19 @@ def _lay_out(problem: Problem, distances: Float32Array) -> _Pairs:
 
 
 @inline
-def _kernel(pairs: _Pairs, pair: int) -> Float32Array:
+def _pair_kernel(pairs: _PairLayout, pair: int) -> Float32Array:
+    """Return a square view of the kernel of one pair of classes."""
     width = pairs.edges[pair + 1] - pairs.edges[pair]
-    return pairs.kernels[pairs.kernel_edges[pair] : pairs.kernel_edges[pair + 1]].reshape(
-        width, width
-    )
+    start, stop = pairs.kernel_edges[pair], pairs.kernel_edges[pair + 1]
+    return pairs.kernels[start:stop].reshape(width, width)
 
 
 @kernel
-def _batch(pairs: _Pairs, batches: _Batches, pair: int) -> Batch:
+def _pair_batch(pairs: _PairLayout, batches: _PairBatches, pair: int) -> DualBatch:
+    """Return a view of the problems of one pair of classes, with a row for each fold."""
     folds, start, stop = batches.tops.shape[1], pairs.edges[pair], pairs.edges[pair + 1]
     span, shape = slice(folds * start, folds * stop), (folds, stop - start)
-    return Batch(
+    return DualBatch(
         pairs.targets[start:stop],
         pairs.regression,
         pairs.epsilon,
@@ -209,65 +220,78 @@ def _batch(pairs: _Pairs, batches: _Batches, pair: int) -> Batch:
 
 
 @kernel
-def _fill_kernels(pairs: _Pairs, distances: Float32Array) -> None:
+def _fill_kernels(pairs: _PairLayout, distances: Float32Array) -> None:
+    """Fill `pairs.kernels` with minus half the squared distances among each pair's points."""
     whole: Any = np.int64(1), np.int64(0)  # as literals, `fill_block` would compile twice
     for pair in range(len(pairs.edges) - 1):
         points = pairs.points[pairs.edges[pair] : pairs.edges[pair + 1]]
-        fill_block(_kernel(pairs, pair), distances, points, points, LINEAR, whole[0], whole[1])
+        fill_block(_pair_kernel(pairs, pair), distances, points, points, LINEAR, whole[0], whole[1])
 
 
 @kernel
 def _make_kernel(source: Float32Array, factor: float, gamma: float, out: Float32Array) -> None:
-    """The kernel values of the distances `factor * source`."""
-    for at in range(0, len(source), LANES):
-        store(out, at, shifted_kernel(load(source, at) * factor, gamma))
+    """Write to `out` the shifted kernel values of the squared distances `factor * source`."""
+    for offset in range(0, len(source), LANES):
+        store(out, offset, shifted_kernel(load(source, offset) * factor, gamma))
 
 
 @kernel
-def _spread(pairs: _Pairs, weights: Float32Array) -> Float32Array:
-    """The folds' weights, in the order of `_Batches`."""
+def _arrange_weights(pairs: _PairLayout, weights: Float32Array) -> Float32Array:
+    """Rearrange `weights`, of shape (folds, points), into a flat array by pair, fold and column."""
     spread = np.empty(len(weights) * len(pairs.points), np.float32)
-    at = 0
+    index = 0
     for pair in range(len(pairs.edges) - 1):
         for fold in range(len(weights)):
             for column in range(pairs.edges[pair], pairs.edges[pair + 1]):
-                spread[at] = weights[fold, pairs.points[column]] * (pairs.opponents[column] >= 0)
-                at += 1
+                spread[index] = weights[fold, pairs.points[column]] * (pairs.opponents[column] >= 0)
+                index += 1
     return spread
 
 
 @kernel
-def _start_all(pairs: _Pairs, batches: _Batches, seeds: _Batches) -> None:
+def _warm_start_pairs(pairs: _PairLayout, batches: _PairBatches, previous: _PairBatches) -> None:
+    """Warm-start the batch of every pair of classes from its solution in `previous`."""
     for pair in range(len(batches.tops)):
-        start_from(_batch(pairs, batches, pair), _batch(pairs, seeds, pair))
+        warm_start(_pair_batch(pairs, batches, pair), _pair_batch(pairs, previous, pair))
 
 
 @kernel
 def _advance(
-    pairs: _Pairs, batches: _Batches, scratch: Float32Array, tolerance: float, limit: int
+    pairs: _PairLayout,
+    batches: _PairBatches,
+    scratch: Float32Array,
+    tolerance: float,
+    max_steps: int,
 ) -> bool:
-    """Work for a while. True means that every problem is solved, or has taken `limit` steps."""
+    """Optimize every pair and fold for about a tenth of a second, and return whether all are done.
+
+    A problem is done when it has converged or has taken `max_steps`.
+    """
     work = 0
     for pair in range(len(batches.tops)):
-        batch, values = _batch(pairs, batches, pair), _kernel(pairs, pair)
-        for fold in range(len(batch.tops)):
-            worst_pair(batch, fold)
-            while batch.tops[fold] - batch.bottoms[fold] >= tolerance and batch.steps[fold] < limit:
-                if work > _WORK_A_CALL:
+        batch, values = _pair_batch(pairs, batches, pair), _pair_kernel(pairs, pair)
+        tops, bottoms = batch.tops, batch.bottoms
+        for fold in range(len(tops)):
+            find_worst_pair(batch, fold)
+            while tops[fold] - bottoms[fold] >= tolerance and batch.steps[fold] < max_steps:
+                if work > _WORK_PER_CALL:
                     return False
-                work += _round(batch, fold, values, scratch, tolerance)
-                worst_pair(batch, fold)
+                work += _run_round(batch, fold, values, scratch, tolerance)
+                find_worst_pair(batch, fold)
     return True
 
 
 @inline
-def _round(
-    batch: Batch, fold: int, values: Float32Array, scratch: Float32Array, tolerance: float
+def _run_round(
+    batch: DualBatch, fold: int, values: Float32Array, scratch: Float32Array, tolerance: float
 ) -> int:
-    """Returns the work done."""
-    before = batch.steps[fold]
-    columns, block = shrink(batch, fold), values
-    if before == 0 or len(columns) > _WORTH_SHRINKING * len(values):
+    """Run one round of SMO on a fold's active rows, then a Newton step if SMO was slow.
+
+    Returns the work done, as steps times rows.
+    """
+    steps_before = batch.steps[fold]
+    columns, block = active_columns(batch, fold), values
+    if steps_before == 0 or len(columns) > _SHRINK_FRACTION * len(values):
         columns = np.arange(len(values), dtype=np.int32)
     else:
         size = -(-len(columns) // LANES) * LANES
@@ -275,64 +299,57 @@ def _round(
         gather(values, columns, columns, block)
         block[:, len(columns) :] = 0
     # SMO gets about as long as Newton's step would take, and mostly needs less.
-    free = free_columns(batch, fold)
-    steps = (
-        _LEAST_STEPS + len(block) + int(_NEWTON_COST * min(len(free), _MOST_FREE) ** 3 / len(block))
-    )
-    _apply(
-        batch, fold, values, columns, improve(batch, fold, columns, block, 0.9 * tolerance, steps)
-    )
-    if before > 0 and batch.steps[fold] - before > steps:
+    n_free = min(len(free_columns(batch, fold)), _MAX_FREE)
+    steps = _MIN_STEPS + len(block) + int(_NEWTON_COST * n_free**3 / len(block))
+    moves = optimize_columns(batch, fold, columns, block, 0.9 * tolerance, steps)
+    _update_gradients(batch, fold, values, columns, moves)
+    if steps_before > 0 and batch.steps[fold] - steps_before > steps:
         free = free_columns(batch, fold)
-        if 2 < len(free) <= _MOST_FREE:
-            _apply(batch, fold, values, free, newton_step(batch, fold, free, values))
+        if 2 < len(free) <= _MAX_FREE:
+            _update_gradients(batch, fold, values, free, newton_step(batch, fold, free, values))
             batch.steps[fold] += steps  # for the time that it took
-    return int(batch.steps[fold] - before) * len(block)
+    return int(batch.steps[fold] - steps_before) * len(block)
 
 
 @inline
-def _apply(
-    batch: Batch, fold: int, values: Float32Array, columns: Int32Array, moves: Float64Array
+def _update_gradients(
+    batch: DualBatch, fold: int, values: Float32Array, columns: Int32Array, moves: Float64Array
 ) -> None:
-    """Bring the gradients up to date with the `moves` of the coefficients `columns`."""
-    for place, column in enumerate(columns):
-        if moves[place] != 0:
-            _add_row(batch.gradients, fold, values, column, -moves[place])
-
-
-@inline_without_refcounts
-def _add_row(
-    sums: Float64Array, target: int, values: Float32Array, row: int, factor: float
-) -> None:
-    """`sums[target] += factor * values[row]`."""
-    width = values.shape[1]
-    for at in range(0, width, LANES):
-        value = convert(load(values, row * width + at), np.float64)
-        store(sums, target * width + at, fma(value, factor, load(sums, target * width + at)))
+    """Update one fold's gradients after the coefficients at `columns` have changed by `moves`."""
+    for index, column in enumerate(columns):
+        if moves[index] != 0:
+            add_scaled_row(batch.gradients, fold, values, column, -moves[index], values.shape[1])
 
 
 @kernel
-def _collect(
-    pairs: _Pairs, batches: _Batches, coefficients: Float64Array, offsets: Float64Array
+def _export_solutions(
+    pairs: _PairLayout, batches: _PairBatches, coefficients: Float64Array, offsets: Float64Array
 ) -> float:
-    """Write each fold's machine, and return the least C that holds them all."""
-    least = 0.0
+    """Copy each fold's solution into `coefficients` and `offsets`, in LIBSVM's layout.
+
+    Returns the smallest C whose bounds hold every coefficient.
+    """
+    required_C = 0.0
     for pair in range(len(batches.tops)):
-        batch, start = _batch(pairs, batches, pair), pairs.edges[pair]
-        least = max(least, least_C(batch))
-        for fold, intercept in enumerate(intercepts(batch)):
+        batch, start = _pair_batch(pairs, batches, pair), pairs.edges[pair]
+        required_C = max(required_C, min_C(batch))
+        for fold, intercept in enumerate(compute_intercepts(batch)):
             offsets[fold, pair] = intercept
             for column, value in enumerate(batch.coefficients[fold], start):
                 if value != 0:
                     coefficients[fold, pairs.opponents[column], pairs.points[column]] = value
-    return least
+    return required_C
 
 
 @kernel
-def _weigh_rows(
+def _sum_kernel_rows(
     values: Float32Array, coefficients: Float64Array, starts: Int64Array
 ) -> Float64Array:
-    """For each pair, the sum of its support vectors' rows of `values` times their coefficients."""
+    """Return decision values without intercepts, of shape (pairs of classes, columns of `values`).
+
+    `values` has a row of kernel values for each training point, and `starts` gives each class's
+    first row.
+    """
     classes = len(starts) - 1
     sums = np.zeros((classes * (classes - 1) // 2, values.shape[1]))
     pair = 0
@@ -340,7 +357,8 @@ def _weigh_rows(
         for second in range(first + 1, classes):
             for label, opponent in (first, second - 1), (second, first):
                 for point in range(starts[label], starts[label + 1]):
-                    if coefficients[opponent, point] != 0:
-                        _add_row(sums, pair, values, point, coefficients[opponent, point])
+                    factor = coefficients[opponent, point]
+                    if factor != 0:
+                        add_scaled_row(sums, pair, values, point, factor, values.shape[1])
             pair += 1
     return sums

@@ -1,6 +1,6 @@
 """Kernel values from squared distances.
 
-A machine's coefficients sum to zero, so no decision changes if K(x, z) gives up half of K(x, x) and
+An SVM's coefficients sum to zero, so no decision changes if K(x, z) gives up half of K(x, x) and
 half of K(z, z). Every value here is so shifted. The RBF kernel becomes K - 1, which under a small
 gamma keeps the digits that float32 would spend on the leading 1. Any other kernel becomes minus
 half the squared distance in its feature space, which is what the gamma `LINEAR` gives.
@@ -13,8 +13,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from facefront.base.arrays import Float32Array, Float64Array, Int32Array
-from facefront.compute.jit import inline, intrinsic, kernel
+from facefront.base.arrays import Array, Float32Array, Float64Array, Int32Array
+from facefront.compute.jit import inline, inline_without_refcounts, intrinsic, kernel
 from facefront.compute.simd import (
     LANES,
     Vector,
@@ -27,11 +27,11 @@ from facefront.compute.simd import (
     store,
 )
 
-LINEAR = 0.0
-GROUP = 16  # rows that `subtract_rows` holds in registers at once
+LINEAR = 0.0  # in place of gamma: use the distances as they are, with no exponential
+ROW_GROUP = 16  # rows that `subtract_rows` holds in registers at once
 _TILE = 512  # vectors of columns whose gradients stay in cache while the rows stream by
 
-_READ_AHEAD = 8 * LANES
+_READ_AHEAD = 8 * LANES  # elements
 _LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a float32 exponent in the lowest bits
 _HALF = LANES // 2
@@ -40,13 +40,16 @@ _zip_high = shuffler([lane + side for lane in range(_HALF, LANES) for side in (0
 
 
 def padded(count: int) -> int:
-    """Room for `count` elements in whole vectors."""
+    """Round `count` up to a whole number of SIMD vectors."""
     return -(-count // LANES) * LANES
 
 
 @intrinsic
 def _power_of_two(_: Any, rounded: Any) -> Any:
+    """Compute 2 ** n in each lane, from float32 lanes that hold the integer n plus `_ROUNDER`."""
+
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        """Emit the shift of the lowest bits into the exponent."""
         integers = ir.VectorType(ir.IntType(32), LANES)
         shifted = builder.shl(builder.bitcast(values[0], integers), ir.Constant(integers, 23))
         return builder.bitcast(shifted, values[0].type)
@@ -56,7 +59,10 @@ def _power_of_two(_: Any, rounded: Any) -> Any:
 
 @intrinsic
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to load the element at a flat `index` of `array` into its L2 cache."""
+
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        """Emit the call of LLVM's prefetch intrinsic."""
         start = emit_address(context, builder, array, values[0], values[1], span=0)  # anywhere
         address = builder.bitcast(start, cgutils.voidptr_t)
         flag = ir.IntType(32)
@@ -69,7 +75,10 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @inline
 def shifted_kernel(distances: Vector, gamma: float) -> Vector:
-    """exp(-gamma * distances) - 1, within float32's rounding; if `LINEAR`, -distances / 2."""
+    """Return exp(-gamma * distances) - 1 for a vector of squared distances.
+
+    If gamma is `LINEAR`, return -distances / 2.
+    """
     doublings = max(distances * (-gamma * _LOG2_E), -40.0)  # equation 4
     rounded = doublings + _ROUNDER
     rest = doublings - (rounded - _ROUNDER)
@@ -82,25 +91,42 @@ def shifted_kernel(distances: Vector, gamma: float) -> Vector:
 
 @kernel
 def exponentiate(distances: Float32Array, gamma: float) -> None:
-    """Turn whole vectors of distances into kernel values, in place."""
-    for at in range(0, distances.size, LANES):
-        store(distances, at, shifted_kernel(load(distances, at), gamma))
+    """Replace squared distances by shifted kernel values in place. The size must be `padded`."""
+    for start in range(0, distances.size, LANES):
+        store(distances, start, shifted_kernel(load(distances, start), gamma))
 
 
 @kernel
 def gather(
     distances: Float32Array, slots: Int32Array, columns: Int32Array, out: Float32Array
 ) -> None:
-    """`distances[np.ix_(slots, columns)]`, into the top left of `out`."""
+    """Copy `distances[np.ix_(slots, columns)]` into the top left of `out`."""
     for row, slot in enumerate(slots):
         source, target = distances[slot], out[row]
-        for place in range(len(columns)):
-            target[place] = source[np.uint32(columns[place])]
+        for index in range(len(columns)):
+            target[index] = source[np.uint32(columns[index])]
+
+
+@inline_without_refcounts
+def add_scaled_row(
+    sums: Float64Array, row: int, terms: Array, term: int, factor: float, count: int
+) -> None:
+    """Add `factor * terms[term]` to `sums[row]`, over the vectors that hold `count` elements.
+
+    The two matrices must have the same number of columns.
+    """
+    width = sums.shape[1]
+    for start in range(0, count, LANES):
+        values = convert(load(terms, term * width + start), np.float64)
+        store(sums, row * width + start, fma(values, factor, load(sums, row * width + start)))
 
 
 @kernel
 def mirror(matrix: Float32Array, top: int, bottom: int, left: int, right: int) -> None:
-    """Copy a rectangle across the diagonal, in squares of whole vectors."""
+    """Copy the transpose of `matrix[top:bottom, left:right]` to the other side of the diagonal.
+
+    It works in whole squares of `LANES` rows and columns.
+    """
     stride = matrix.shape[1]
     scratch = np.empty((LANES, LANES), np.float32), np.empty((LANES, LANES), np.float32)
     for row in range(top, bottom, LANES):
@@ -113,12 +139,18 @@ def mirror(matrix: Float32Array, top: int, bottom: int, left: int, right: int) -
 
 
 @inline
-def _interleave(source: Float32Array, source_at: int, target: Float32Array, target_at: int) -> None:
+def _interleave(
+    source: Float32Array, source_offset: int, target: Float32Array, target_offset: int
+) -> None:
+    """Copy a `LANES` x `LANES` square, interleaving the elements of its upper and lower halves.
+
+    The offsets are the flat indices of the squares' top left corners.
+    """
     for row in range(_HALF):
-        upper = load(source, source_at + row * source.shape[1])
-        lower = load(source, source_at + (row + _HALF) * source.shape[1])
-        store(target, target_at + 2 * row * target.shape[1], _zip_low(upper, lower))
-        store(target, target_at + (2 * row + 1) * target.shape[1], _zip_high(upper, lower))
+        upper = load(source, source_offset + row * source.shape[1])
+        lower = load(source, source_offset + (row + _HALF) * source.shape[1])
+        store(target, target_offset + 2 * row * target.shape[1], _zip_low(upper, lower))
+        store(target, target_offset + (2 * row + 1) * target.shape[1], _zip_high(upper, lower))
 
 
 @kernel
@@ -131,49 +163,56 @@ def fill_block(
     parts: int,
     part: int,
 ) -> None:
-    """One part of the kernel among `points`. Each value costs a cache miss, so half is mirrored."""
+    """Fill `block` with the shifted kernel among `points`, whose distances are in rows `slots`.
+
+    Each call does one `part` of `parts`, so that threads can share the work. Every value read costs
+    a cache miss, so only the lower triangle is read, and then mirrored.
+    """
     count, stride = len(points), block.shape[1]
     for top in range(part * LANES, count, parts * LANES):
         bottom = min(top + LANES, count)
         for row in range(top, bottom):
             source, target = distances[slots[row]], block[row]
             ahead = slots[min(row + 1, count - 1)] * distances.shape[1]
-            for place in range(bottom):
-                point = np.uint32(points[place])
+            for index in range(bottom):
+                point = np.uint32(points[index])
                 _prefetch(distances, ahead + point)
-                target[place] = source[point]
+                target[index] = source[point]
             target[bottom : top + LANES] = 0
-            for at in range(row * stride, row * stride + top + LANES, LANES):
-                store(block, at, shifted_kernel(load(block, at), gamma))
+            for start in range(row * stride, row * stride + top + LANES, LANES):
+                store(block, start, shifted_kernel(load(block, start), gamma))
         mirror(block, top, bottom, 0, top)
 
 
 @inline
-def _kernel_at(
+def _load_kernel(
     distances: Float32Array, slots: Int32Array, row: int, column: int, gamma: float
 ) -> Vector:
-    at = slots[np.uintp(row)] * distances.shape[1] + column
-    _prefetch(distances, at + _READ_AHEAD)
-    return shifted_kernel(load(distances, at), gamma)
+    """Return one vector of shifted kernel values, from `distances[slots[row], column:]`."""
+    start = slots[np.uintp(row)] * distances.shape[1] + column
+    _prefetch(distances, start + _READ_AHEAD)
+    return shifted_kernel(load(distances, start), gamma)
 
 
 @inline
-def _four_rows(
+def _load_four_rows(
     distances: Float32Array, slots: Int32Array, row: int, column: int, gamma: float
 ) -> Vector:
+    """Return a vector of shifted kernel values at `column` for each of four consecutive slots."""
     return (
-        _kernel_at(distances, slots, row, column, gamma),
-        _kernel_at(distances, slots, row + 1, column, gamma),
-        _kernel_at(distances, slots, row + 2, column, gamma),
-        _kernel_at(distances, slots, row + 3, column, gamma),
+        _load_kernel(distances, slots, row, column, gamma),
+        _load_kernel(distances, slots, row + 1, column, gamma),
+        _load_kernel(distances, slots, row + 2, column, gamma),
+        _load_kernel(distances, slots, row + 3, column, gamma),
     )
 
 
 @inline
-def _weigh(four: Vector, moves: Float32Array, problem: int, row: int) -> Vector:
-    total = four[0] * moves[np.uintp(problem), np.uintp(row)]
+def _dot_four(kernels: Vector, moves: Float32Array, problem: int, row: int) -> Vector:
+    """Return the sum of four kernel vectors, weighted by `moves[problem, row : row + 4]`."""
+    total = kernels[0] * moves[np.uintp(problem), np.uintp(row)]
     for offset in range(1, 4):
-        total = fma(four[offset], moves[np.uintp(problem), np.uintp(row + offset)], total)
+        total = fma(kernels[offset], moves[np.uintp(problem), np.uintp(row + offset)], total)
     return total
 
 
@@ -189,23 +228,24 @@ def subtract_rows(
     parts: int,
     part: int,
 ) -> None:
-    """`gradients[problems] -= moves @ kernel[slots]`, for one part of the columns.
+    """Update the gradients after coefficients move: `gradients[problems] -= moves @ kernel[slots]`.
 
-    The solver spends most of its time here. A row comes from memory once, for all the problems.
-    `slots` holds whole groups.
+    The solver spends most of its time here. A row is read from memory once, for all the problems.
+    The length of `slots` is a multiple of `ROW_GROUP`. `chunks` gives each vector of gradient
+    columns its first column in `distances`. Each call does one `part` of `parts` of the columns.
     """
     width = gradients.shape[1]
     start, stop = len(chunks) * part // parts, len(chunks) * (part + 1) // parts
     for tile in range(start, stop, _TILE):
-        for row in range(0, len(slots), GROUP):
+        for row in range(0, len(slots), ROW_GROUP):
             for chunk in range(tile, min(tile + _TILE, stop)):
                 column = chunks[chunk]
-                a = _four_rows(distances, slots, row, column, gamma)
-                b = _four_rows(distances, slots, row + 4, column, gamma)
-                c = _four_rows(distances, slots, row + 8, column, gamma)
-                d = _four_rows(distances, slots, row + 12, column, gamma)
+                a = _load_four_rows(distances, slots, row, column, gamma)
+                b = _load_four_rows(distances, slots, row + 4, column, gamma)
+                c = _load_four_rows(distances, slots, row + 8, column, gamma)
+                d = _load_four_rows(distances, slots, row + 12, column, gamma)
                 for p in range(len(problems)):
-                    change = _weigh(a, moves, p, row) + _weigh(b, moves, p, row + 4)
-                    change += _weigh(c, moves, p, row + 8) + _weigh(d, moves, p, row + 12)
-                    at = problems[p] * width + chunk * LANES
-                    store(gradients, at, load(gradients, at) - convert(change, np.float64))
+                    change = _dot_four(a, moves, p, row) + _dot_four(b, moves, p, row + 4)
+                    change += _dot_four(c, moves, p, row + 8) + _dot_four(d, moves, p, row + 12)
+                    start = problems[p] * width + chunk * LANES
+                    store(gradients, start, load(gradients, start) - convert(change, np.float64))

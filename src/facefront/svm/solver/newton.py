@@ -1,7 +1,7 @@
 """Newton's step for the free coefficients, which SMO moves only in many small zigzags at a large C.
 
-With the others fixed, the optimum solves a linear system. The step goes towards it until some
-coefficient meets its bound, fixes that one too, and turns towards the new optimum. One Cholesky
+With the others fixed, the optimum solves a linear system. The step goes toward it until some
+coefficient meets its bound, fixes that one too, and turns toward the new optimum. One Cholesky
 factor L serves throughout: in its coordinates each fixed coefficient is a direction to project out.
 """
 
@@ -9,72 +9,80 @@ import numpy as np
 
 from facefront.base.arrays import Float32Array, Float64Array, Int32Array
 from facefront.compute.jit import inline, inline_without_refcounts, kernel
-from facefront.compute.simd import LANES, fma, lane_sum, load, splat, store
-from facefront.svm.solver.batch import Batch, set_coefficient
+from facefront.compute.simd import LANES, fma, lane_sum, load, splat
+from facefront.svm.solver.batch import DualBatch, set_coefficient
+from facefront.svm.solver.kernel_values import add_scaled_row
 
 _RIDGE = 3e-7  # of the kernel's largest value: float32's rounding could make it indefinite
 
 
 @kernel
-def newton_step(batch: Batch, problem: int, free: Int32Array, values: Float32Array) -> Float64Array:
-    """Move the coefficients `free`, and return how far. The caller updates the gradients."""
+def newton_step(
+    batch: DualBatch, problem: int, free: Int32Array, values: Float32Array
+) -> Float64Array:
+    """Take a Newton step on the `free` columns of one problem, and return how far each moved.
+
+    `values` is the whole kernel. The moves are all zero if the step fails numerically. The caller
+    updates the gradients.
+    """
     count = len(free)
     factor = _cholesky(values, free)
     if len(factor) == 0:
         return np.zeros(count)
     width = factor.shape[1]
     fixed, work = np.zeros((count + 1, width)), np.zeros((2, width))  # work: L' step, and the step
-    lower, upper, now = np.zeros(count), np.zeros(count), np.zeros(count)
+    lower, upper, current = np.zeros(count), np.zeros(count), np.zeros(count)
     middle = (batch.tops[problem] + batch.bottoms[problem]) / 2
     for row, column in enumerate(free):
-        now[row] = batch.coefficients[problem, column]
+        current[row] = batch.coefficients[problem, column]
         limit = batch.C * batch.weights[problem, column]
-        lower[row], upper[row] = (0.0, limit) if now[row] > 0 else (-limit, 0.0)
-        cost = batch.epsilon if now[row] > 0 else -batch.epsilon
+        lower[row], upper[row] = (0.0, limit) if current[row] > 0 else (-limit, 0.0)
+        cost = batch.epsilon if current[row] > 0 else -batch.epsilon
         work[0, row] = batch.gradients[problem, column] - middle - cost
         fixed[0, row] = 1  # the coefficients' sum is fixed from the start
     _solve_lower(factor, work, 0)
 
-    for turn in range(count - 1):
-        _solve_lower(factor, fixed, turn)
-        for earlier in range(turn):
-            _project_out(fixed, turn, fixed, earlier)
-        length = np.sqrt(_dot(fixed, turn, fixed, turn, width))
+    for iteration in range(count - 1):
+        _solve_lower(factor, fixed, iteration)
+        for earlier in range(iteration):
+            _project_out(fixed, iteration, fixed, earlier)
+        length = np.sqrt(_dot(fixed, iteration, fixed, iteration, width))
         for row in range(count):
-            fixed[turn, row] /= length
-        _project_out(work, 0, fixed, turn)
+            fixed[iteration, row] /= length
+        _project_out(work, 0, fixed, iteration)
         _solve_upper(factor, work)
-        share, blocker = 1.0, -1
+        step_size, blocker = 1.0, -1
         for row in range(count):
             if lower[row] < upper[row] and work[1, row] != 0:
-                room = (upper[row] if work[1, row] > 0 else lower[row]) - now[row]
-                if room / work[1, row] < share:
-                    share, blocker = room / work[1, row], row
+                room = (upper[row] if work[1, row] > 0 else lower[row]) - current[row]
+                if room / work[1, row] < step_size:
+                    step_size, blocker = room / work[1, row], row
         for row in range(count):
-            now[row] = min(max(now[row] + share * work[1, row], lower[row]), upper[row])
-            work[0, row] *= 1 - share
+            current[row] = min(max(current[row] + step_size * work[1, row], lower[row]), upper[row])
+            work[0, row] *= 1 - step_size
         if blocker < 0:
             break
-        now[blocker] = upper[blocker] if work[1, blocker] > 0 else lower[blocker]
-        lower[blocker] = upper[blocker] = now[blocker]
-        fixed[turn + 1, blocker] = 1
+        current[blocker] = upper[blocker] if work[1, blocker] > 0 else lower[blocker]
+        lower[blocker] = upper[blocker] = current[blocker]
+        fixed[iteration + 1, blocker] = 1
 
     moves, drift, size = np.empty(count), 0.0, 0.0
     for row, column in enumerate(free):
-        moves[row] = now[row] - batch.coefficients[problem, column]
+        moves[row] = current[row] - batch.coefficients[problem, column]
         drift, size = drift + moves[row], size + abs(moves[row])
-    if not abs(drift) <= 1e-9 * size:  # rounding has spoilt it, and SMO does without
+    if not abs(drift) <= 1e-9 * size:  # rounding changed the sum: leave it to SMO
         return np.zeros(count)
     for row, column in enumerate(free):
-        set_coefficient(batch, problem, column, now[row])
+        set_coefficient(batch, problem, column, current[row])
     return moves
 
 
 @inline
 def _cholesky(values: Float32Array, free: Int32Array) -> Float64Array:
-    """Of the kernel among `free`, as if the first were the origin. Empty if that fails.
+    """Return the Cholesky factor of the kernel among `free`, or an empty array if there is none.
 
-    Moves that sum to zero see no difference between this and the shifted kernel.
+    The kernel is first centered on the first free point, which makes it positive definite and
+    changes nothing for moves that sum to zero. Rows are padded to whole SIMD vectors.
     """
     count, first = len(free), free[0]
     span = 0.0
@@ -99,48 +107,39 @@ def _cholesky(values: Float32Array, free: Int32Array) -> Float64Array:
 def _dot(
     left: Float64Array, left_row: int, right: Float64Array, right_row: int, count: int
 ) -> float:
-    """Of two rows, over the whole vectors that hold their first `count` elements."""
+    """Return the dot product of two rows, over `count` elements rounded up to whole vectors."""
     width, total = left.shape[1], splat(0.0)
-    for at in range(0, count, LANES):
-        total = fma(load(left, left_row * width + at), load(right, right_row * width + at), total)
+    for start in range(0, count, LANES):
+        values = load(left, left_row * width + start)
+        total = fma(values, load(right, right_row * width + start), total)
     return float(lane_sum(total))
 
 
 @inline_without_refcounts
-def _add(
-    sums: Float64Array, row: int, terms: Float64Array, term: int, times: float, count: int
-) -> None:
-    width = sums.shape[1]
-    for at in range(0, count, LANES):
-        total = fma(load(terms, term * width + at), times, load(sums, row * width + at))
-        store(sums, row * width + at, total)
-
-
-@inline_without_refcounts
 def _project_out(vectors: Float64Array, row: int, units: Float64Array, unit: int) -> None:
+    """Subtract from `vectors[row]` its component along the unit vector `units[unit]`."""
     width = vectors.shape[1]
-    _add(vectors, row, units, unit, -_dot(vectors, row, units, unit, width), width)
+    add_scaled_row(vectors, row, units, unit, -_dot(vectors, row, units, unit, width), width)
 
 
 @inline_without_refcounts
-def _solve_lower(factor: Float64Array, vectors: Float64Array, which: int) -> None:
-    """Multiply a row of `vectors` by the inverse of L, in place."""
-    begun = False
+def _solve_lower(factor: Float64Array, vectors: Float64Array, index: int) -> None:
+    """Solve `factor @ x = vectors[index]` by forward substitution, and store x in that row."""
+    past_zeros = False
     for row in range(len(factor)):
-        value, vectors[which, row] = vectors[which, row], 0.0
-        begun |= value != 0
-        if begun:
-            vectors[which, row] = (value - _dot(factor, row, vectors, which, row)) / factor[
-                row, row
-            ]
+        value, vectors[index, row] = vectors[index, row], 0.0
+        past_zeros |= value != 0
+        if past_zeros:
+            remainder = value - _dot(factor, row, vectors, index, row)
+            vectors[index, row] = remainder / factor[row, row]
 
 
 @inline_without_refcounts
 def _solve_upper(factor: Float64Array, work: Float64Array) -> None:
-    """Set `work[1]` to the inverse of L' times `work[0]`."""
+    """Solve `factor.T @ x = work[0]` by back substitution, and store x in `work[1]`."""
     for row in range(len(factor)):
         work[1, row] = work[0, row]
     for row in range(len(factor) - 1, -1, -1):
         value = work[1, row] / factor[row, row]
-        _add(work, 1, factor, row, -value, row)
+        add_scaled_row(work, 1, factor, row, -value, row)
         work[1, row] = value

@@ -1,4 +1,4 @@
-"""What a solver is given and what it returns."""
+"""The interface of the SVM solvers: the problem, its solution and the base class."""
 
 import time
 from abc import ABC, abstractmethod
@@ -10,14 +10,14 @@ from facefront.compute.threads import raise_if_cancelled
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class SVMProblem:
     """The folds of one data set, whose points are sorted by class.
 
     Nothing is copied for a fold: it gives weight zero to the points that it leaves out. A
     regression is a single pair of classes, of which the second is empty.
     """
 
-    class_starts: Int64Array
+    class_starts: Int64Array  # (classes + 1,): the first point of each class, then the end
     weights: Float32Array  # (folds, points): each point's multiple of C
     held_out: list[Int32Array]  # for each fold, the points whose decision values are wanted
     tolerance: float
@@ -29,34 +29,44 @@ class Problem:
 
     @property
     def classes(self) -> int:
+        """The number of classes; 2 for a regression."""
         return len(self.class_starts) - 1
 
 
 @dataclass(frozen=True)
-class Solution:
-    """A machine for each of some folds, over all the points, in the layout of `one_vs_one.py`."""
+class SVMSolution:
+    """The fitted SVM of each of some folds, in the coefficient layout of `one_vs_one.py`.
+
+    If `min_C` is below the C that was solved for, no coefficient is at its bound, and every
+    larger C has the same solution.
+    """
 
     coefficients: Float64Array  # (folds, classes - 1, points)
     intercepts: Float64Array  # (folds, pairs)
     decisions: Float64Array  # (held-out points, pairs), fold after fold
     converged: bool
-    least_C: float  # if below the C solved for, no bound binds: every C above has this solution
-    steps: int  # of SMO; 0 if it is the solution of a smaller C
+    min_C: float  # the smallest C whose bounds hold every coefficient
+    steps: int  # SMO steps taken; 0 if the solution of a smaller C was reused
 
 
-class Solver(ABC):
-    """Solves one kernel for one C after another, each from the nearest solution so far."""
+class SVMSolver(ABC):
+    """A solver for one kernel, which warm-starts each C from the nearest one solved so far."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: SVMProblem) -> None:
+        """Start with no solution of `problem`."""
         self._problem = problem
-        self._unbounded: dict[range, Solution] = {}
+        self._unbounded: dict[range, SVMSolution] = {}
         self._deadline = inf
+        self._min_failed_C = inf
 
-    def solve(self, C: float, folds: range, seconds: float = inf) -> Solution:
-        """The machines of `folds`, in the units of y. Raises `TimeoutError` after `seconds`."""
-        known = self._unbounded.get(folds)
-        if known is not None and known.least_C <= C:
-            return replace(known, steps=0)
+    def solve(self, C: float, folds: range, seconds: float = inf) -> SVMSolution:
+        """Fit the SVM of each of `folds` at this C, with results in the units of y.
+
+        Raises `TimeoutError` after `seconds`.
+        """
+        cached = self._unbounded.get(folds)
+        if cached is not None and cached.min_C <= C:
+            return replace(cached, steps=0)
         self._deadline = time.monotonic() + seconds
         problem = self._problem
         solution = self._solve(C / problem.scale, folds)
@@ -66,17 +76,25 @@ class Solver(ABC):
                 coefficients=solution.coefficients * problem.scale,
                 intercepts=solution.intercepts * problem.scale + problem.offset,
                 decisions=solution.decisions * problem.scale + problem.offset,
-                least_C=solution.least_C * problem.scale,
+                min_C=solution.min_C * problem.scale,
             )
-        if solution.converged and solution.least_C < C * (1 - 1e-9):
+        if solution.converged and solution.min_C < C * (1 - 1e-9):
             self._unbounded[folds] = solution
         return solution
 
     @abstractmethod
-    def _solve(self, C: float, folds: range) -> Solution:
-        """`solve`, in the units of the problem's targets."""
+    def _solve(self, C: float, folds: range) -> SVMSolution:
+        """Fit the SVM of each of `folds`, with C and results in the units of the scaled targets."""
+
+    def _step_limit(self, n_points: int, C: float) -> int:
+        """Return how many SMO steps a problem of `n_points` may take before it counts as failed.
+
+        The limit is lower if a smaller C, which is easier, has already failed.
+        """
+        return max(10**6, 2000 * n_points) // (20 if self._min_failed_C < C else 1)
 
     def _raise_if_stopped(self) -> None:
+        """Raise if the task was cancelled or its deadline has passed."""
         raise_if_cancelled()
         if time.monotonic() >= self._deadline:
             raise TimeoutError
