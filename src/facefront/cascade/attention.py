@@ -4,6 +4,9 @@ Each pyramid level is divided into *zones* of half a window's width and height. 
 if an object was seen there recently, or if it has contrast and enough of it has changed since its
 last scan. Change adds up, so an object that creeps into view is noticed too. Odd and even levels
 take turns to follow up on change, since an object shows in two neighboring levels.
+
+Changed cells are those of `detection.frame_changes`. Its search for scene cuts is not repeated
+here, because that would add a fifth to the time of a frame.
 """
 
 from collections import deque
@@ -14,9 +17,10 @@ import numpy as np
 from facefront.base.arrays import BoolArray, Float32Array, Float64Array, Int32Array, UInt8Array
 from facefront.cascade.pyramid import SCALE_STEP, WHOLE_IMAGE
 from facefront.compute.jit import inline, kernel
-from facefront.detection.frame_changes import CELL_SIZE, ChangeDetector, FrameChange
+from facefront.detection.frame_changes import CELL_SIZE, cell_means, changed_cells
 
 MIN_CHANGED_FRACTION = 1 / 3  # of the cells in a window
+MAX_CHANGE_RISE = 1 / 3  # of all cells, from one frame to the next; more is scanned whole
 MIN_CONTRAST = 5.0  # the standard deviation of a window's cell means, in gray levels
 BOX_MEMORY = 5  # frames for which a box's surroundings are rescanned
 MAX_SHIFT = 0.2  # how far from a recent box to look, in window sizes
@@ -28,27 +32,34 @@ class Attention:
 
     def __init__(self, window: tuple[int, int], full_scan_every: int) -> None:
         self._window, self._full_scan_every = window, full_scan_every
-        self._change_detector = ChangeDetector()
+        self._reference = np.empty((0, 0), np.uint8)  # each cell's mean when it last changed
         self._recent_boxes = deque([np.empty((0, 4))], BOX_MEMORY)
-        self._frame_index = -1
+        self._frame_index = self._n_changed = 0
         # For each zone of each level, the fraction of its window that changed since its last scan.
         self._pending = np.empty(0, np.float32)
 
     def select_regions(self, frame: UInt8Array) -> Float64Array:
         """Return the regions of the next gray frame to scan, in the form that `make_tiles` takes.
 
-        That is the whole frame at a scene cut, and once in `full_scan_every` frames.
+        That is the whole frame once in `full_scan_every` frames, and when much of it suddenly
+        changes, as at a scene cut.
         """
         if self._full_scan_every == 1:
             return WHOLE_IMAGE
-        change = self._change_detector.update(frame)
+        cells = cell_means(frame)
         self._frame_index += 1
-        if change.is_cut or self._frame_index % self._full_scan_every == 0:
-            grids = _zone_grids(change.cells.shape, self._window)
+        if cells.shape != self._reference.shape or not cells.size:
+            self._reference, self._frame_index = cells.copy(), 0
+        changed = changed_cells(cells, self._reference)
+        np.copyto(self._reference, cells, where=changed)
+        n_changed_before, self._n_changed = self._n_changed, int(np.count_nonzero(changed))
+        is_sudden = self._n_changed - n_changed_before > MAX_CHANGE_RISE * cells.size
+        if is_sudden or self._frame_index % self._full_scan_every == 0:
+            grids = _zone_grids(cells.shape, self._window)
             self._pending = np.zeros(sum(rows * columns for rows, columns in grids), np.float32)
             return WHOLE_IMAGE
         boxes, parity = np.concatenate(self._recent_boxes), self._frame_index % 2
-        regions = _select_regions(change, self._pending, boxes, self._window, parity)
+        regions = _select_regions(cells, changed, self._pending, boxes, self._window, parity)
         return np.array(regions).reshape(-1, 6)
 
     def remember_boxes(self, boxes: Float64Array) -> None:
@@ -70,7 +81,8 @@ def _zone_grids(cells_shape: tuple[int, ...], window: tuple[int, int]) -> list[t
 
 @kernel
 def _select_regions(
-    change: FrameChange,
+    cells: UInt8Array,
+    changed: BoolArray,
     pending: Float32Array,
     boxes: Float64Array,
     window: tuple[int, int],
@@ -78,16 +90,17 @@ def _select_regions(
 ) -> Sequence[Sequence[float]]:
     """List the regions to scan: those near recent `boxes`, and those that have changed enough.
 
-    `pending` holds each zone's unscanned change, and is updated in place. Only the pyramid levels
-    of the given `parity` (0 or 1) follow up on change in this frame.
+    `cells` are the frame's cell means, and `changed` is the mask of those that changed. `pending`
+    holds each zone's unscanned change, and is updated in place. Only the pyramid levels of the
+    given `parity` (0 or 1) follow up on change in this frame.
     """
-    integral = _integral_image(change.changed)
+    integral = _integral_image(changed)
     regions, first = [], 0
-    for level, (rows, columns) in enumerate(_zone_grids(change.cells.shape, window)):
+    for level, (rows, columns) in enumerate(_zone_grids(cells.shape, window)):
         step_y, step_x = window[0] * SCALE_STEP**level / 2, window[1] * SCALE_STEP**level / 2
         zones = pending[first : first + rows * columns].reshape(rows, columns)
         first += rows * columns
-        mask = _mark_changed(change.cells, integral, zones, (step_y, step_x), level % 2 == parity)
+        mask = _mark_changed(cells, integral, zones, (step_y, step_x), level % 2 == parity)
         _mark_near_boxes(boxes, mask, step_y, step_x)
         for top, bottom, left, right in _cover_with_rectangles(mask):
             zones[top:bottom, left:right] = 0
