@@ -2,6 +2,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from facefront import anonymize
 from facefront.media.video import read_frames
@@ -49,10 +50,24 @@ def test_rotations_are_scanned_twice_a_second_and_at_cuts_or_always_if_asked(fin
     assert len(scans) == 2 * 30
 
 
-def test_a_sideways_object_is_followed_in_every_frame(finder, shots, film):
-    count_sideways_scans(finder)
-    frames = shots([(20 + 4 * k, 30, 24) for k in range(6)], cut=0)
-    assert len(detected_rows(anonymize(film(Path("a.mp4"), frames), "out", model=finder))) == 6
+@pytest.mark.parametrize("sees_parts", [True, False])
+def test_a_rotated_object_is_followed_in_parts_of_frames_if_possible(
+    finder, scene, film, sees_parts
+):
+    predict, whole_scans = finder.model.predict, []
+
+    def predict_upside_down(image, limits, jobs):
+        is_whole, detections = image.size == 300 * 400 * 3, predict(image, limits)
+        whole_scans.append(is_whole)
+        is_flipped = int(image[-1, 0, 1]) - int(image[0, 0, 1]) > 10
+        return detections[: None if is_flipped and (is_whole or sees_parts) else 0]
+
+    frames = np.array([scene((20 + 4 * k, 30, 24), shape=(300, 400)) for k in range(6)])
+    frames = np.where(frames == 128, np.linspace(180, 0, 300).astype("u1")[:, None, None], frames)
+    finder.model.predict = predict_upside_down
+    rows = detected_rows(anonymize(film(Path("a.mp4"), frames), "out", model=finder))
+    np.testing.assert_allclose([float(row["x"]) for row in rows], range(20, 44, 4), atol=1)
+    assert sum(whole_scans) == 6 + 3 * (2 if sees_parts else 6)
 
 
 def test_a_sideways_object_on_one_long_frame_is_hidden(finder, shots, film):

@@ -49,17 +49,11 @@ class Motion:
         """
         weak = max(confidence_to_score(_MIN_WEAK_CONFIDENCE), _WEAK_FRACTION * limits.threshold)
         limits = limits._replace(threshold=min(limits.threshold, weak))
-        parts = []
-        for rows, columns in self._select_regions(frame):
-            part = scan(frame[_scale_region((rows, columns), BLOCK_SIZE)], limits)
-            x, y = BLOCK_SIZE * columns.start, BLOCK_SIZE * rows.start
-            landmarks = None if part.landmarks is None else np.add(part.landmarks, (x, y))
-            parts.append(replace(part, boxes=np.add(part.boxes, (x, y, 0, 0)), landmarks=landmarks))
-        if not parts:  # only `scan` knows the shape of its landmarks
-            return scan(frame[:1, :1], limits)[:0]
-        detections = concatenate(parts)
+        if not (regions := self._select_regions(frame)):
+            return scan(frame[:1, :1], limits)[:0]  # only `scan` knows the shape of its landmarks
+        detections = scan_regions(frame, regions, lambda pixels: scan(pixels, limits))
         self._recent_boxes.append(detections.boxes)
-        return detections[np.argsort(-detections.scores, kind="stable")]
+        return detections
 
     def _select_regions(self, frame: UInt8Array) -> list[Region]:
         """Return the rectangles of blocks to scan in the next frame, and mark them as scanned."""
@@ -74,13 +68,27 @@ class Motion:
         counts = self._unscanned.reshape(rows, _CELLS_PER_SIDE, columns, -1).sum(axis=(1, 3))
         # The neighbors of a changed block hold the rest of an object and its context.
         moving = ndimage.maximum_filter(counts >= _MIN_CHANGED_CELLS, 3)
-        known = _blocks_around(np.vstack(self._recent_boxes), (rows, columns))
+        known = blocks_around(np.vstack(self._recent_boxes), frame.shape)
         regions = cover_blocks(known | moving)
         if phase % 2 and _scan_cost(regions) > _MAX_ODD_FRAME_COST * known.size:
             regions = cover_blocks(known)
         for region in regions:
             self._unscanned[_scale_region(region, _CELLS_PER_SIDE)] = False
         return regions
+
+
+def scan_regions(
+    frame: UInt8Array, regions: Sequence[Region], scan: Callable[[UInt8Array], Detections]
+) -> Detections:
+    """Run `scan` on one or more regions, and return its detections best first in frame pixels."""
+    parts = []
+    for rows, columns in regions:
+        part = scan(frame[_scale_region((rows, columns), BLOCK_SIZE)])
+        x, y = BLOCK_SIZE * columns.start, BLOCK_SIZE * rows.start
+        landmarks = None if part.landmarks is None else np.add(part.landmarks, (x, y))
+        parts.append(replace(part, boxes=np.add(part.boxes, (x, y, 0, 0)), landmarks=landmarks))
+    detections = concatenate(parts)
+    return detections[np.argsort(-detections.scores, kind="stable")]
 
 
 def cover_blocks(blocks: BoolArray) -> list[Region]:
@@ -96,9 +104,9 @@ def cover_blocks(blocks: BoolArray) -> list[Region]:
     return regions if _scan_cost(regions) < blocks.size else [whole]
 
 
-def _blocks_around(boxes: Float64Array, grid_shape: tuple[int, int]) -> BoolArray:
+def blocks_around(boxes: Float64Array, frame_shape: tuple[int, ...]) -> BoolArray:
     """Mark the blocks in which the objects of these (n, 4) boxes may lie in the next frame."""
-    blocks = np.zeros(grid_shape, np.bool_)
+    blocks = np.zeros([-(-side // BLOCK_SIZE) for side in frame_shape[:2]], np.bool_)
     margins = np.maximum(_SEARCH_MARGIN * boxes[:, 2:], BLOCK_SIZE / 2)
     starts = np.floor((boxes[:, :2] - margins) / BLOCK_SIZE)
     ends = np.ceil((boxes[:, :2] + boxes[:, 2:] + margins) / BLOCK_SIZE)

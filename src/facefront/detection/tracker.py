@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from facefront.base.arrays import Float64Array, Int64Array, UInt8Array
 from facefront.base.errors import InputError
-from facefront.detection.boxes import clip_boxes
-from facefront.detection.detections import Detections
+from facefront.detection.boxes import clip_boxes, non_max_suppression
+from facefront.detection.detections import Detections, concatenate
 from facefront.detection.frame_changes import ChangeDetector
 from facefront.detection.search import Search
 from facefront.media.images import ImageLike
@@ -23,6 +24,7 @@ _MAX_DISTANCE = 1.25  # the `_track_distances` up to which a box can continue a 
 _AGE_PENALTY = 0.02  # distance for each missed frame, so that a live track wins over a lost one
 _CUT_DETECTION_SIZE = 192  # pixels along a frame's shorter side that suffice to find scene cuts
 _ROTATED_CONFIDENCE = 0.5  # from which a rotated object is looked for again in the next frame
+_ROTATED_IOU = 0.3  # above which a rotated and an upright box are one object
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +134,7 @@ class VideoScanner:
         Threads for one frame.
     rotation_interval
         With ``search.rotations``, the seconds between scans for rotated objects. Every cut is
-        scanned for them too, and every frame while one is in view. With 0 all frames are.
+        scanned for them too, and in between they are followed. With 0 all frames are scanned.
     """
 
     def __init__(
@@ -149,6 +151,7 @@ class VideoScanner:
         if rotation_interval:  # a scanner that skips parts needs to see every frame
             self._rotated = [search.model.predict for _ in self._rotated]
         self._rotation_interval, self._next_rotated_scan = rotation_interval, -math.inf
+        self._rotated_boxes: Float64Array = np.empty((0, 4))  # of the last frame
 
     def scan(self, pixels: UInt8Array, end_time: float = math.inf) -> tuple[Detections, bool]:
         """Return the detections of the next gray or RGB frame, and whether it is a scene cut.
@@ -159,13 +162,31 @@ class VideoScanner:
         samples = pixels[::step, ::step] if pixels.ndim == 2 else pixels[::step, ::step, 1]
         is_cut = self._changes.update(samples).is_cut
         upright = replace(self._search, rotations=False).find(pixels, self._jobs, [self._upright])
-        if not self._rotated or not (is_cut or end_time >= self._next_rotated_scan):
+        is_due = is_cut or end_time >= self._next_rotated_scan
+        if not self._rotated or not (is_due or len(self._rotated_boxes)):
             return upright, is_cut
-        detections = self._search.find(pixels, self._jobs, [lambda *_: upright, *self._rotated])
+        detections = None if is_due else self._follow_rotated(pixels, upright)
+        if detections is None:
+            detections = self._search.find(pixels, self._jobs, [lambda *_: upright, *self._rotated])
+            self._next_rotated_scan = end_time + self._rotation_interval
         rotated = detections[~np.isin(detections.scores, upright.scores)]
-        is_in_view = (rotated.confidences >= _ROTATED_CONFIDENCE).any()
-        self._next_rotated_scan = end_time + (0 if is_in_view else self._rotation_interval)
+        self._rotated_boxes = rotated.boxes[rotated.confidences >= _ROTATED_CONFIDENCE]
         return detections, is_cut
+
+    def _follow_rotated(self, pixels: UInt8Array, upright: Detections) -> Detections | None:
+        """Scan around the last frame's rotated objects, and merge the result with `upright`.
+
+        Returns None if all are lost, as they may be by a model that resizes whatever it is given.
+        """
+        from facefront.detection import motion  # SciPy is slow to import.
+
+        regions = motion.cover_blocks(motion.blocks_around(self._rotated_boxes, pixels.shape))
+        scanners = [lambda *_: upright[:0], *self._rotated]
+        scan = partial(self._search.find, jobs=self._jobs, scanners=scanners)
+        if not (rotated := motion.scan_regions(pixels, regions, scan)):
+            return None
+        both = concatenate([upright, rotated])
+        return both[non_max_suppression(both.boxes, both.scores, _ROTATED_IOU, both.classes)]
 
 
 class _TrackState(NamedTuple):
