@@ -18,7 +18,7 @@ DEFACE = .venv-deface
 QUICK = svm gabor evolution evolution_cores detector faces video detect anonymize anonymize_video startup cluster
 LONG = objects svm_tables raw_tables classify detector_training svm_table1 small_models cortex_m patches overfitting paper_size
 
-.PHONY: demo test test-checked test-lowest lint docs faces bench bench-long
+.PHONY: demo test test-quick test-checked test-lowest lint docs faces bench bench-long
 .NOTPARALLEL:
 
 demo: $(VENV)/.installed
@@ -26,6 +26,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(TESTS)
+
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -m "not slow" $(TESTS)
 
 # The kernels' own tests, with every index and vector checked. Less optimisation compiles sooner.
 test-checked: $(VENV)/.installed-dev
@@ -47,8 +50,9 @@ docs: $(VENV)/.installed
 	$(BIN)/python docs/write_api.py
 
 faces: $(VENV)/.installed-dev
+	$(BIN)/python $(INSTALL) --no-deps deface==1.5.0
 	$(BIN)/python -m recipes.teacher --data $(DATA)
-	$(BIN)/python recipes/faces.py --data $(DATA) $(OPTIONS)
+	$(BIN)/python -m recipes.faces --data $(DATA) $(OPTIONS)
 
 bench: $(QUICK:%=bench-%)
 bench-long: $(LONG:%=bench-%)

@@ -1,7 +1,6 @@
 """The face detectors that are compared, and a store of what each has found."""
 
 import hashlib
-import pickle
 import sqlite3
 import sys
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from facefront.detection.detector import load_model
 STORE = Path("runs/faces/detections.sqlite")
 YUNET_THRESHOLD = 0.6
 YUNET_LEAST = 0.02  # its AP rises as this falls, by under 0.001 from 0.05 to here
-RECHECKED = 3  # stored pictures, for each entrant and run
+RECHECKED = 3  # stored images, for each entrant and run
 
 
 class Entrant(NamedTuple):
@@ -42,8 +41,7 @@ def ours(model):
         return np.column_stack(tuple(detector.detect(rgb, threshold=0, jobs=1)))
 
     calls = {"facefront": lambda rgb: partial(detector.detect, rgb, jobs=1)}
-    key = digest(pickle.dumps(detector))  # not the file's, which several names may share
-    return Entrant(f"`{Path(model).stem}`", key, detector.threshold, candidates, calls)
+    return Entrant(f"`{Path(model).stem}`", detector.fingerprint, detector.threshold, candidates, calls)
 
 
 def peer(path, scale):
@@ -64,17 +62,17 @@ def peer(path, scale):
     return Entrant(name, key, YUNET_THRESHOLD, candidates, calls)
 
 
-def all_candidates(entrants, pictures):
-    """For each entrant, its candidates in each picture. `pictures` maps names to RGB readers.
+def all_candidates(entrants, images):
+    """For each entrant, its candidates in each image. `images` maps names to RGB readers.
 
-    Only what the store lacks is computed, and each picture is stored as soon as it is done.
+    Only what the store lacks is computed, and each image is stored as soon as it is done.
     """
     STORE.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(STORE, isolation_level=None)) as store:
         store.execute("PRAGMA synchronous = OFF")
         store.execute("CREATE TABLE IF NOT EXISTS found (key, name, rows, PRIMARY KEY (key, name))")
-        results = [stored(store, entrant, pictures) for entrant in entrants]
-        for name, read in pictures.items():
+        results = [stored(store, entrant, images) for entrant in entrants]
+        for name, read in images.items():
             rgb = None
             for entrant, found in zip(entrants, results, strict=True):
                 if name not in found:
@@ -86,16 +84,16 @@ def all_candidates(entrants, pictures):
     return results
 
 
-def stored(store, entrant, pictures):
-    """What the store has of these pictures, unless the code or the data now give something else."""
+def stored(store, entrant, images):
+    """What the store has of these images, unless the code or the data now give something else."""
     query = store.execute("SELECT name, rows FROM found WHERE key = ?", [entrant.key])
     found = {
         name: np.frombuffer(rows, np.float32).reshape(-1, 5).astype(float)
         for name, rows in query
-        if name in pictures
+        if name in images
     }
-    for name in [name for name in pictures if len(found.get(name, ()))][:RECHECKED]:
-        now = entrant.candidates(pictures[name]())
+    for name in [name for name in images if len(found.get(name, ()))][:RECHECKED]:
+        now = entrant.candidates(images[name]())
         if now.shape != found[name].shape or not np.allclose(now, found[name], atol=0.01):
             print(f"{entrant.name} has changed on {name}: starting it anew", file=sys.stderr)
             store.execute("DELETE FROM found WHERE key = ?", [entrant.key])

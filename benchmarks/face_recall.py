@@ -22,11 +22,11 @@ SIDES = (24, 20, 17, 14, 10)  # pixels
 SAMPLE = 400  # near-frontal faces, for tilt and size
 
 
-def accepted(entrants, pictures):
-    """For each entrant and picture, the candidates that reach the entrant's threshold."""
+def accepted(entrants, images):
+    """For each entrant and image, the candidates that reach the entrant's threshold."""
     return [
-        [found[name][found[name][:, 4] >= entrant.threshold] for name in pictures]
-        for entrant, found in zip(entrants, all_candidates(entrants, pictures), strict=True)
+        [found[name][found[name][:, 4] >= entrant.threshold] for name in images]
+        for entrant, found in zip(entrants, all_candidates(entrants, images), strict=True)
     ]
 
 
@@ -40,27 +40,27 @@ def recall_rows(groups, is_found):
 
 
 def held_out_rows(entrants, path):
-    """By size, pose and occlusion, on a CSV of WIDER's training pictures that trained nothing."""
-    pictures = read_boxes(path).pictures
-    readers = {f"wider/{one.path.name}": partial(read_rgb, one.path) for one in pictures}
+    """By size, pose and occlusion, on a CSV of WIDER's training images that trained nothing."""
+    images = read_boxes(path).pictures
+    readers = {f"wider/{one.path.name}": partial(read_rgb, one.path) for one in images}
     is_found, false = [], []
     for found in accepted(entrants, readers):
         detections = [Detections(r[:, :4], r[:, 4], np.zeros(len(r), int)) for r in found]
-        matches = match(pictures, detections, np.array([0.5]), [AREAS["all"]])
+        matches = match(images, detections, np.array([0.5]), [AREAS["all"]])
         faces = np.arange(len(matches.true_classes))
         is_found.append(np.isin(faces, matches.claimed[matches.true]))
         false.append(f"{matches.false.sum():,}")
 
-    counted = ~np.concatenate([one.ignored for one in pictures])
-    ranges = np.digitize(np.concatenate([one.boxes[:, 2] for one in pictures]), WIDTHS[1:])
+    counted = ~np.concatenate([one.ignored for one in images])
+    ranges = np.digitize(np.concatenate([one.boxes[:, 2] for one in images]), WIDTHS[1:])
     groups = {"All": counted}
     for index, (least, end) in enumerate(zip(WIDTHS, [*WIDTHS[1:], None], strict=True)):
         name = f"{least} to {end - 1} pixels wide" if end else f"{least} pixels or wider"
         groups[name] = counted & (ranges == index)
     for column, names in WIDER_LABELS.items():
-        cells = np.concatenate([one.columns.get(column, []) for one in pictures])
+        cells = np.concatenate([one.columns.get(column, []) for one in images])
         groups |= {name: counted & (cells == value) for value, name in names.items()}
-    last = [f"False detections in {len(pictures):,} pictures", "", *false]
+    last = [f"False detections in {len(images):,} images", "", *false]
     return [*recall_rows(groups, np.array(is_found)), last]
 
 

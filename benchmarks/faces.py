@@ -32,7 +32,7 @@ CHART = DOCS / "images" / "faces-against-yunet.svg"
 MODELS = ("fast", "default", "accurate", "cascade")
 PARTS = ("wider", "cmu", "recall", "costs")
 SCALES = (1, 0.7, 0.5, 0.35, 0.25)
-TIMED = 60  # pictures
+TIMED = 60  # images
 LARGE = (5800, 8700)  # pixels: 50 million
 
 # Linux counts a parent's memory in its child's peak, so a small process starts the command.
@@ -67,24 +67,24 @@ def measure_wider(entrants, labels, every, rounds):
         ]
         for (name, runtime), (first, again) in times.items()
     ]
-    header = ["Detector", "Runs in", f"AP on {len(truth):,} pictures: easy", "Medium", "Hard"]
+    header = ["Detector", "Runs in", f"AP on {len(truth):,} images: easy", "Medium", "Hard"]
     write_table(PAGE, "wider", [*header, "ms", "ms at a new size", "Speed"], rows)
     draw(precisions, {key: again for key, (_, again) in times.items()})
 
 
-def milliseconds(entrants, pictures, rounds):
-    """For each (entrant, runtime), the mean processor time of a picture's first and second call.
+def milliseconds(entrants, images, rounds):
+    """For each (entrant, runtime), the mean processor time of an image's first and second call.
 
-    All take turns on each picture, so that a shared machine's moods fall on all alike.
+    All take turns on each image, so that a shared machine's moods fall on all alike.
     """
     calls = {(one.name, runtime): call for one in entrants for runtime, call in one.calls.items()}
-    times = np.zeros((rounds, len(pictures), len(calls), 2))
+    times = np.zeros((rounds, len(images), len(calls), 2))
     for prepare in calls.values():
-        prepare(pictures[-1])()  # compiles, or makes a session
-    for turn, picture in np.ndindex(rounds, len(pictures)):
+        prepare(images[-1])()  # compiles, or makes a session
+    for turn, image in np.ndindex(rounds, len(images)):
         for column, prepare in enumerate(calls.values()):
-            find = prepare(pictures[picture])
-            times[turn, picture, column] = processor_seconds(find), processor_seconds(find)
+            find = prepare(images[image])
+            times[turn, image, column] = processor_seconds(find), processor_seconds(find)
     return dict(zip(calls, 1e3 * times.min(axis=0).mean(axis=0), strict=True))
 
 
@@ -117,25 +117,25 @@ def draw(precisions, times):
             axes.minorticks_off()
             axes.margins(y=0.1)
         panels[0].set_ylabel("Average precision on WIDER FACE val")
-        panels[1].set_xlabel("Milliseconds a picture, on one thread")
+        panels[1].set_xlabel("Milliseconds an image, on one thread")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
         figure.savefig(CHART, metadata={"Date": None})
 
 
 def draw_line(axes, family, points):
     spent, names, figures = zip(*points, strict=True)
-    colour = {"facefront": BLUE, "cascade": GRAY}.get(family)
-    colour = colour or (ORANGE if "OpenCV" in family else GREEN)
+    color = {"facefront": BLUE, "cascade": GRAY}.get(family)
+    color = color or (ORANGE if "OpenCV" in family else GREEN)
     label = None if family == "cascade" else family
-    axes.plot(spent, figures, "o-", color=colour, label=label, ms=6 if names[0] else 3.5)
+    axes.plot(spent, figures, "o-", color=color, label=label, ms=6 if names[0] else 3.5)
     for x, name, y in points:
         side = "center" if x == spent[-1] else "right"  # keeps close neighbours apart
-        axes.annotate(name, (x, y), (2, 6), textcoords="offset points", color=colour, ha=side)
+        axes.annotate(name, (x, y), (2, 6), textcoords="offset points", color=color, ha=side)
 
 
 def measure_cmu(entrants, data):
     scenes, truth = cmu.read_scenes(data)
-    readers = {f"cmu/{name}": partial(to_rgb, grey) for name, grey in scenes.items()}
+    readers = {f"cmu/{name}": partial(to_rgb, gray) for name, gray in scenes.items()}
     truth = {f"cmu/{name}": faces for name, faces in truth.items()}
     rows = []
     for entrant, found in zip(entrants, all_candidates(entrants, readers), strict=True):

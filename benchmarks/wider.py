@@ -13,7 +13,7 @@ INCLUSIVE = np.array([0, 0, 1, 1])  # the benchmark counts a box's last pixel as
 
 
 def read_faces(path):
-    """For each picture's path, rows of x, y, width, height, and a flag for each of `LEVELS`.
+    """For each image's path, rows of x, y, width, height, and a flag for each of `LEVELS`.
 
     `read_boxes` would skip the few boxes with no area, which the benchmark keeps.
     """
@@ -40,7 +40,7 @@ def outcomes(found, faces):
 
 
 def average_precisions(found, faces):
-    """AP for each of `LEVELS`. `found` has each picture's boxes and scores, best first."""
+    """AP for each of `LEVELS`. `found` has each image's boxes and scores, best first."""
     results = np.vstack([outcomes(found[path], faces[path]) for path in faces])
     scores = np.concatenate([found[path][:, 4] for path in faces])
     totals = np.vstack(list(faces.values()))[:, 4:].sum(axis=0)

@@ -1,7 +1,7 @@
 """YuNet (face_detection_yunet_2023mar), the peer of the face detectors, in two runtimes.
 
-Both take a BGR picture and a least score, run on one thread, and give rows of x, y, width, height
-and score in the picture's pixels.
+Both take a BGR image and a least score, run on one thread, and give rows of x, y, width, height
+and score in the image's pixels.
 """
 
 import cv2
@@ -13,7 +13,7 @@ STRIDES = (8, 16, 32)
 
 
 class YuNet:
-    """Resizes a picture by `scale` for a subclass's `find`."""
+    """Resizes an image by `scale` for a subclass's `find`."""
 
     def __init__(self, scale):
         cv2.setNumThreads(1)
