@@ -56,7 +56,7 @@ def test_damaged_ranges_are_refused(count, top, cause):
     whole = network(6, 4)
     ranges = tuple(np.full(layer.channels, float(top)) for layer in whole.layers[:count])
     with pytest.raises(InputError, match=cause):
-        replace(whole, ranges=ranges)
+        replace(whole, activation_ranges=ranges)
 
 
 def test_onnx_reads_the_runtime_model_with_its_weights():

@@ -23,7 +23,7 @@ def test_the_levels_leave_no_size_out(seed):
     levels = pyramid_levels(FACES, height, width, min_size)
     for size in np.geomspace(min_size or 10, 1.4 * max(height, width, min_size or 0), 50):
         assert any(
-            max(level.min_size, FACES.smallest) - 1e-9 <= size * level.scale <= level.max_size
+            max(level.min_size, FACES.min_size) - 1e-9 <= size * level.scale <= level.max_size
             for level in levels
         )
 

@@ -38,7 +38,7 @@ def scene(rng):
 
 def embolden(model, image):
     """Raise all odds until the best is 0.6, since seconds of training leave it sure of nothing."""
-    network = replace(load(model).model, threshold=np.log(2), least_confidence=1e-9)
+    network = replace(load(model).model, threshold=np.log(2), min_confidence=1e-9)
     best = Detector(network).detect(image, threshold=0).confidences[0]
     rise = np.log(1.5 * (1 - best) / best) * np.array([0, 0, 0, 0, 1, 1], np.float32)
     layers = [
@@ -47,7 +47,7 @@ def embolden(model, image):
         else layer
         for layer in network.layers
     ]
-    save(Detector(replace(network, layers=tuple(layers), least_confidence=0.4)), model)
+    save(Detector(replace(network, layers=tuple(layers), min_confidence=0.4)), model)
 
 
 @pytest.mark.slow

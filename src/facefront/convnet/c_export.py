@@ -34,7 +34,7 @@ def convnet_to_c(network: ConvNet, *, int8: bool = False) -> CProgram:
 
     With `int8` the weights are quantized to a byte each; the arithmetic stays in floats.
     """
-    scaling, layers, min_confidence = network.scaling, network.layers, network.least_confidence
+    scaling, layers, min_confidence = network.scaling, network.layers, network.min_confidence
     names = {"class": network.class_names, "landmark": network.landmark_names}
     counts = {
         "FACEFRONT_CLASSES": len(network.class_names),
@@ -46,7 +46,7 @@ def convnet_to_c(network: ConvNet, *, int8: bool = False) -> CProgram:
         "NMS_IOU": network.nms_iou,
         "INPUT_SIZE": scaling.input_size or 0,
         "ZOOM": float(scaling.zoom),
-        "MAX_OBJECT_SIZE": float(scaling.largest),
+        "MAX_OBJECT_SIZE": float(scaling.max_size),
         "LEVELS": scaling.levels,
         "LEVEL_STEP": scaling.step,
         "LEVEL_OVERLAP": LEVEL_OVERLAP,

@@ -80,9 +80,9 @@ class ConvNetFinder:
         detections, *second = (self._scan_pyramid(scan, image, pyramid, limits) for scan in scans)
         if second:
             detections = merge_by_voting(detections, second[0], network.nms_iou)
-        if network.close_ups:
+        if network.max_rescored:
             images = [image, *(resized for level, resized in pyramid if level.scale < 1)]
-            detections = rescore_on_crops(detections, network.close_ups, images, scans[0])
+            detections = rescore_on_crops(detections, network.max_rescored, images, scans[0])
             detections = suppress_duplicates(detections, network.nms_iou)
         return detections
 
@@ -90,8 +90,8 @@ class ConvNetFinder:
         """Return the score that a cell needs, given that voting may yet lift it to `threshold`."""
         if self.network.second_stride:
             return MIN_VOTE_SCORE
-        min_score = min(threshold, MIN_RESCORED_SCORE) if self.network.close_ups else threshold
-        return max(min_score, confidence_to_score(self.network.least_confidence))
+        min_score = min(threshold, MIN_RESCORED_SCORE) if self.network.max_rescored else threshold
+        return max(min_score, confidence_to_score(self.network.min_confidence))
 
     def _scan_pyramid(
         self,
@@ -184,7 +184,7 @@ class TileScanner:
 
     def _tile_spans(self, length: int) -> Iterator[tuple[int, slice]]:
         """Yield each tile's first pixel along one axis, and its pixels with a margin around."""
-        size, margin = self._round_up(_TILE_SIZE), self._round_up(self._network.scaling.largest)
+        size, margin = self._round_up(_TILE_SIZE), self._round_up(self._network.scaling.max_size)
         for start in range(0, length, size):
             yield start, slice(max(0, start - margin), start + size + margin)
 
@@ -218,7 +218,7 @@ class TileScanner:
             options.enable_mem_pattern = False  # it would be planned anew for each image size
             options.log_severity_level = _LOG_ERRORS_ONLY
             options.add_session_config_entry("session.force_spinning_stop", "1")
-            model = build_runtime_model([stem, *others], self._network.ranges)
+            model = build_runtime_model([stem, *others], self._network.activation_ranges)
             session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
             _SESSIONS.add(session)
             self._sessions[key] = session

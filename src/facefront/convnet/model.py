@@ -11,7 +11,7 @@ landmark is also given in strides from the cell's center.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -103,7 +103,7 @@ class Scaling:
     ----------
     input_size : int or None
         If given, the image's longer side is first resized to this many pixels.
-    smallest, largest : float
+    min_size, max_size : float
         The range of object sizes that one forward pass detects, in the network's input pixels.
         A size is the square root of a box's area.
     zoom : float
@@ -114,15 +114,15 @@ class Scaling:
     """
 
     input_size: int | None
-    smallest: float
-    largest: float
+    min_size: float = field(metadata={"stored_as": "smallest"})
+    max_size: float = field(metadata={"stored_as": "largest"})
     zoom: float = 1.0
     levels: int = 1
     step: int = 4
 
     def __post_init__(self) -> None:
         fits = self.input_size is None or 1 <= self.input_size <= 16_384
-        if not (fits and 1 <= self.smallest <= self.largest <= 4096 and 0 < self.zoom <= 8):
+        if not (fits and 1 <= self.min_size <= self.max_size <= 4096 and 0 < self.zoom <= 8):
             raise InputError("a detector's sizes are out of range")
         if not (1 <= self.levels <= 16 and 2 <= self.step <= 8):
             raise InputError("a detector's pyramid is out of range")
@@ -140,16 +140,16 @@ class ConvNet:
     ----------
     threshold : float
         The score that a detection needs by default.
-    least_confidence : float
+    min_confidence : float
         The confidence below which a cell is never a candidate.
     nms_iou : float
         The IoU threshold of non-maximum suppression, within each class.
-    ranges : tuple of ndarray
+    activation_ranges : tuple of ndarray
         For int8 inference, the maximum activation of each channel of each layer. Empty for float.
     second_stride : int or None
         If given, a second scan runs with this smaller stride in the first layer, and the two
         scans' boxes are merged by box voting.
-    close_ups : int
+    max_rescored : int
         The maximum number of uncertain detections that are rescored in a second pass on crops.
     """
 
@@ -158,11 +158,11 @@ class ConvNet:
     class_names: tuple[str, ...]
     landmark_names: tuple[str, ...] = ()
     threshold: float = math.log(2)  # a confidence of 0.5
-    least_confidence: float = 0.005
+    min_confidence: float = field(default=0.005, metadata={"stored_as": "least_confidence"})
     nms_iou: float = 0.5
-    ranges: tuple[Weights, ...] = ()
+    activation_ranges: tuple[Weights, ...] = field(default=(), metadata={"stored_as": "ranges"})
     second_stride: int | None = None
-    close_ups: int = 0
+    max_rescored: int = field(default=0, metadata={"stored_as": "close_ups"})
 
     color = True
     default_min_size = 1.0
@@ -172,13 +172,16 @@ class ConvNet:
         wanted = BOX_CHANNELS + len(self.class_names) + 2 * len(self.landmark_names)
         if not self.class_names or {self.layers[head].channels for head in self.heads} != {wanted}:
             raise InputError("a detector's heads do not match its classes and landmarks")
-        fractions = (self.least_confidence, self.nms_iou)
+        fractions = (self.min_confidence, self.nms_iou)
         if not (0 <= self.threshold < math.inf and all(0 < value < 1 for value in fractions)):
             raise InputError("a detector's thresholds are out of range")
-        if self.second_stride not in (None, *range(1, self.layers[0].stride)) or self.close_ups < 0:
+        if (
+            self.second_stride not in (None, *range(1, self.layers[0].stride))
+            or self.max_rescored < 0
+        ):
             raise InputError("a detector's second scan or rescoring is out of range")
-        if self.ranges:
-            _check_activation_ranges(self.layers, self.ranges)
+        if self.activation_ranges:
+            _check_activation_ranges(self.layers, self.activation_ranges)
 
     @property
     def heads(self) -> list[int]:

@@ -34,18 +34,18 @@ def pyramid_levels(
 ) -> list[PyramidLevel]:
     """Choose the levels, finest first, that cover objects of `min_size` to `max_size` pixels."""
     scale, levels = scaling.scale(height, width), []
-    if min_size is not None and min_size * scale < scaling.smallest:
+    if min_size is not None and min_size * scale < scaling.min_size:
         # The usual levels still follow, so a lower limit only adds objects.
-        upscale = scaling.smallest / min_size
-        levels.append(PyramidLevel(upscale, 0, LEVEL_OVERLAP * scaling.smallest * upscale / scale))
+        upscale = scaling.min_size / min_size
+        levels.append(PyramidLevel(upscale, 0, LEVEL_OVERLAP * scaling.min_size * upscale / scale))
     elif min_size is not None and scaling.input_size is None:
         # Objects at the network's own limit are often missed, hence the margin of two.
-        scale = min(scale, 1 / max(1, min_size // (2 * scaling.smallest)))
+        scale = min(scale, 1 / max(1, min_size // (2 * scaling.min_size)))
     max_object = min(LEVEL_OVERLAP * max(height, width), 2 * max_size)
     for index in range(scaling.levels):
-        lower = scaling.largest / scaling.step / LEVEL_OVERLAP if index else 0
-        is_last = index == scaling.levels - 1 or max_object * scale <= scaling.largest
-        levels.append(PyramidLevel(scale, lower, math.inf if is_last else scaling.largest))
+        lower = scaling.max_size / scaling.step / LEVEL_OVERLAP if index else 0
+        is_last = index == scaling.levels - 1 or max_object * scale <= scaling.max_size
+        levels.append(PyramidLevel(scale, lower, math.inf if is_last else scaling.max_size))
         if is_last:
             break
         scale /= scaling.step
