@@ -5,6 +5,7 @@ Those in pickles/ were written by commit 63c1050, and those in second/ by 744b7d
 
 import copy
 import pickle
+import pickletools
 from pathlib import Path
 
 import joblib
@@ -43,6 +44,8 @@ def answers(name, model):
 def repickled(model):
     """Pickle and unpickle a model, checking that the pickle names no module below `facefront`."""
     data = pickle.dumps(model)
+    texts = [argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)]
+    assert not [text for text in texts if text.startswith("facefront.")]
     return pickle.loads(data)
 
 

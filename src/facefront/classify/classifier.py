@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Int64Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.names import format_names, normalize_name
@@ -123,7 +124,7 @@ class InputSchema:
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Classifier(PortablePickle):
     """A fitted model from `tune` or `evolve`, which takes raw rows or images.
 
     Get one from `facefront.load`. Each method takes the path of data like that of training, or:

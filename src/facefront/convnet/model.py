@@ -193,7 +193,7 @@ class ConvNet:
         """The largest cumulative stride. The input is padded to multiples of it."""
         return max(output_strides(self.layers))
 
-    @property
+    @cached_property
     def box_style(self) -> str:
         """A hash of the weights, since a convnet draws boxes as its training data did."""
         return weights_digest(self)

@@ -16,11 +16,11 @@ from facefront.runs.models import load
 StoredModel: TypeAlias = Cascade | SingleNetwork | ConvNet  # the schema of a model file
 
 # One network, from recipes/faces.py, with three settings that were chosen on its held-out images.
-_FACE_SCALING = Scaling(None, smallest=10, largest=96, levels=7, step=3)
+_FACE_SCALING = Scaling(None, min_size=10, max_size=96, levels=7, step=3)
 _FACE_PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"scaling": _FACE_SCALING, "close_ups": 96},
-    "fast": {"scaling": replace(_FACE_SCALING, zoom=0.5), "close_ups": 12},
-    "accurate": {"scaling": _FACE_SCALING, "close_ups": 256, "second_stride": 3},
+    "default": {"scaling": _FACE_SCALING, "max_rescored": 96},
+    "fast": {"scaling": replace(_FACE_SCALING, zoom=0.5), "max_rescored": 12},
+    "accurate": {"scaling": _FACE_SCALING, "max_rescored": 256, "second_stride": 3},
 }
 SHIPPED = (*_FACE_PRESETS, "cascade")
 _MODELS_FOLDER = Path(__file__).parent / "models"

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Float64Array
 from facefront.base.checks import check_features
 from facefront.network.experiment import LabeledRows, make_experiment
@@ -24,7 +25,7 @@ from facefront.vision.transformers import as_images
 _VALIDATION = {"accept_sparse": "csr", "ensure_all_finite": False}
 
 
-class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class ParetoNetClassifier(PortablePickle, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Evolve small neural networks, and keep their front of cost against error.
 
     `X` is a table, or grayscale images as (n, height, width), with any number of classes. `fit`
@@ -211,9 +212,6 @@ class ParetoNetClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def chosen_(self) -> RatedNetwork:
         """The network of `front_` that predicts."""
         return self._fitted.front[self._fitted.chosen]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"paper": True} | state)  # format 1 had no other method
 
     def __sklearn_is_fitted__(self) -> bool:
         """Tell scikit-learn whether `fit` has been called."""

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer
 from sklearn.utils.validation import validate_data
 
+from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.checks import check_features
 from facefront.svm.folds import check_targets
@@ -26,7 +27,7 @@ from facefront.svm.tuning import OnStep, tune
 _FORMATS = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
 
 
-class NestedDE(SVMParameters, BaseEstimator):  # type: ignore[misc]
+class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[misc]
     """The base class of `NestedDESVC` and `NestedDESVR`: fitting, and the search's results."""
 
     _fitted: FittedSVM

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Float32Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
@@ -21,7 +22,7 @@ from facefront.vision.normalization import normalize_windows
 _IMAGES_PER_TASK = 128
 
 
-class ImageTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class ImageTransformer(PortablePickle, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """The base of transformers of gray images. `fit` stores their shape in `_fitted`."""
 
     @property

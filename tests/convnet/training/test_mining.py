@@ -26,7 +26,7 @@ def red_and_blue(network, image):
 @pytest.mark.parametrize("rotations", range(4))
 def test_hard_examples_are_false_positives_and_upright_misses(untrained, monkeypatch, rotations):
     network, data = untrained
-    network = replace(network, scaling=replace(network.scaling, smallest=8))
+    network = replace(network, scaling=replace(network.scaling, min_size=8))
     monkeypatch.setattr(ConvNet, "predict", red_things)
     red, blue = red_and_blue(network, data.cache.load(0)[0].labels)
     assert find_hard_examples(network, red, rotations) == []

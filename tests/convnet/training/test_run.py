@@ -87,9 +87,9 @@ def test_an_interrupted_run_leaves_a_model_and_resumes(squares, tmp_path, clock)
 def test_a_finished_run_can_be_converted_to_int8(squares, tmp_path):
     options = {"minutes": 4, "input_size": 96, "jobs": 1}
     in_floats = train_detector(squares, tmp_path, **options)
-    assert not load(tmp_path).model.ranges
+    assert not load(tmp_path).model.activation_ranges
     in_int8 = train_detector(squares, tmp_path, resume=True, int8=True, **options)
-    assert load(tmp_path).model.ranges
+    assert load(tmp_path).model.activation_ranges
     assert in_floats.map50 > 0.5  # or any two models would score alike
     assert in_int8.map50 == pytest.approx(in_floats.map50, abs=0.1)
 

@@ -43,7 +43,7 @@ class HardExampleMiner:
         images = sorted(newest_first, key=lambda im: self._last_scan[im.path])[:_IMAGES_PER_SCAN]
         zoom = scaling.zoom * rng.uniform(0.7 if scaling.levels == 1 else 0.35, 1.2)
         model = replace(
-            network, scaling=replace(scaling, zoom=zoom), least_confidence=_MIN_CONFIDENCE
+            network, scaling=replace(scaling, zoom=zoom), min_confidence=_MIN_CONFIDENCE
         )
         is_rotated = rng.random(len(images)) < self._data.augmentation.rotated
         rotations = np.where(is_rotated, rng.integers(1, 4, len(images)), 0).tolist()
@@ -72,7 +72,7 @@ def find_hard_examples(network: ConvNet, image: LabeledImage, rotations: int) ->
     ]
     missed = missed[np.argsort(-box_sizes(missed))]
 
-    scale, min_size = network.scaling.scale(image.height, image.width), network.scaling.smallest
+    scale, min_size = network.scaling.scale(image.height, image.width), network.scaling.min_size
     # A tiny false positive is too often an unlabeled object, and a tiny miss is hopeless.
     false = false[box_sizes(false) * scale >= min_size][:_MAX_FALSE_POSITIVES]
     missed = missed[box_sizes(missed) * scale >= 2 * min_size][:_MAX_MISSES]

@@ -107,7 +107,7 @@ class MosaicLoader:
         weights: Float64Array = self._class_weights[labels.classes] * ~labels.ignored
         if scaling.input_size is None:  # a large object can be shown at any size, a tiny one cannot
             sizes = box_sizes(labels.boxes) * mipmap.scale
-            weights *= np.minimum(sizes / (3 * scaling.smallest), 1)
+            weights *= np.minimum(sizes / (3 * scaling.min_size), 1)
         return weights
 
     def _image_weight(self, mipmap: Mipmap) -> float:
@@ -144,10 +144,10 @@ class MosaicLoader:
         scale = scaling.scale(labels.height, labels.width) * self._log_uniform(0.65, 1.5)
         if scaling.input_size is None and (size * scale > tile_side or rng.random() < 0.5):
             # A detector without a fixed input size meets any object at any size.
-            shown_size = self._log_uniform(tile_side / 7, min(0.9 * tile_side, scaling.largest))
+            shown_size = self._log_uniform(tile_side / 7, min(0.9 * tile_side, scaling.max_size))
             scale = min(shown_size / size, 1.6)
-        scale = self._pyramid_scale(size, scale, 1.2 * scaling.largest)
-        scale = max(scale, min(2 * scale, 0.7 * scaling.smallest / size))
+        scale = self._pyramid_scale(size, scale, 1.2 * scaling.max_size)
+        scale = max(scale, min(2 * scale, 0.7 * scaling.min_size / size))
         return _TileView(mipmap, scale, labels.boxes[index], index)
 
     def _view_hard_example(self, mipmaps: list[Mipmap], tile_side: float) -> _TileView:
@@ -156,7 +156,7 @@ class MosaicLoader:
         for index in self._rng.integers(len(mipmaps), size=_HARD_EXAMPLE_CANDIDATES):
             examples = self.hard_examples[mipmaps[index].labels.path]
             box, scale, rotations = examples[self._rng.integers(len(examples))]
-            scale = self._pyramid_scale(math.sqrt(box[2] * box[3]), scale, self._scaling.largest)
+            scale = self._pyramid_scale(math.sqrt(box[2] * box[3]), scale, self._scaling.max_size)
             scale *= self._log_uniform(0.85, 1.15)
             views.append(_TileView(mipmaps[index], scale, box, rotations=rotations))
         best = min(views, key=lambda v: abs(math.log(2.5 * v.scale * v.box[2:].max() / tile_side)))
@@ -200,8 +200,8 @@ class MosaicLoader:
 
         clipped = boxes.clip(0, [*tile_size, *tile_size])
         area, visible_area = ((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1) for xyxy in (boxes, clipped))
-        classes = np.where(area > (1.2 * self._scaling.largest) ** 2, _TOO_LARGE, labels.classes)
-        is_tiny = area < (0.55 * self._scaling.smallest) ** 2
+        classes = np.where(area > (1.2 * self._scaling.max_size) ** 2, _TOO_LARGE, labels.classes)
+        is_tiny = area < (0.55 * self._scaling.min_size) ** 2
         is_cut_off = (visible_area < _MIN_VISIBLE_FRACTION * area) & (classes != _TOO_LARGE)
         classes[labels.ignored | is_tiny | is_cut_off | (view.rotations > 0)] = IGNORED
         visible = visible_area > 0

@@ -202,7 +202,7 @@ def _calibrate_int8(network: ConvNet, loader: MosaicLoader) -> ConvNet:
         peaks.append([outputs[index].abs().amax((0, 2, 3)) for index in range(len(network.layers))])
     ranges = [_RANGE_HEADROOM * torch.stack(p).mean(0).numpy() for p in zip(*peaks, strict=True)]
     floors = [max(_MIN_RANGE_FRACTION * layer_ranges.max(), 1e-6) for layer_ranges in ranges]
-    return replace(network, ranges=tuple(map(np.maximum, ranges, floors)))
+    return replace(network, activation_ranges=tuple(map(np.maximum, ranges, floors)))
 
 
 def _time_detection(detector: Detector, image: UInt8Array) -> float:

@@ -55,7 +55,7 @@ class ConvNetIndividual:
             self.network,
             layers=tuple(layer.astype(np.float16) for layer in layers),
             threshold=confidence_to_score(_DEFAULT_CONFIDENCE),
-            least_confidence=float(np.clip(min_confidence, 1e-4, 0.02)),
+            min_confidence=float(np.clip(min_confidence, 1e-4, 0.02)),
         )
 
 
@@ -81,7 +81,7 @@ class ValidationSet:
 
     def evaluate(self, network: ConvNet, threads: ThreadGroup) -> ConvNetIndividual:
         """Run `network` on the images, and return it with its cost, mAP50 and calibration."""
-        model = replace(network, least_confidence=_MIN_RAW_CONFIDENCE)
+        model = replace(network, min_confidence=_MIN_RAW_CONFIDENCE)
         detections = threads.map(lambda image: model.predict(image, Limits()), self._images)
         map50 = mean_average_precision(self._labels, detections, network.class_names).map50 or 0.0
         calibration = _fit_platt_scaling(self._labels, detections)

@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.svm import SVC, SVR
 from sklearn.utils import indexable
 
+from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
@@ -47,7 +48,7 @@ class _UnsupportedSearch(Exception):
     """Only `GridSearchCV` can run this search. The message is the cause."""
 
 
-class SVMSearchCV(GridSearchCV):  # type: ignore[misc]
+class SVMSearchCV(PortablePickle, GridSearchCV):  # type: ignore[misc]
     """`GridSearchCV` for an `SVC`, an `SVR` or a pipeline that ends in one, many times as fast.
 
     Earlier steps are fitted inside each fold, once for each of their own settings. The SVMs of a
