@@ -103,7 +103,7 @@ def main():
             truth, own = write_clip(clip, frames(arguments.data, camera == "Panning")), None
             for tool, command in commands(clip, out, arguments.deface, arguments.model).items():
                 wall, processor, peak = run_on_one_core(command)
-                masks = (frame.grey < BLACK for frame in read_frames(out))
+                masks = (frame.gray < BLACK for frame in read_frames(out))
                 covered, total = sum(count(*pair) for pair in zip(truth, masks, strict=True))
                 out.unlink()
                 own = own or processor

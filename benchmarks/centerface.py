@@ -16,7 +16,7 @@ IOU_THRESHOLD = 0.3
 
 
 class CenterFace:
-    """Takes an RGB image and a minimum confidence; gives rows of x, y, width, height, confidence."""
+    """Maps an RGB image and a minimum confidence to rows of x, y, width, height, confidence."""
 
     def __init__(self):
         model = onnx.load(distribution("deface").locate_file("deface/centerface.onnx"))

@@ -11,7 +11,7 @@ FALSE_DETECTIONS = (10, 31, 95)
 
 def read_scenes(data):
     """Return each image's pixels, and its true boxes, by file name."""
-    boxes = read_data(data / "cmu_mit" / "faces.csv").boxes_by_picture()
+    boxes = read_data(data / "cmu_mit" / "faces.csv").boxes_by_image()
     images = {path.name: read_gray(path) for path in boxes}
     return images, {path.name: faces for path, faces in boxes.items()}
 
@@ -46,6 +46,3 @@ def recalls(detections, truth):
     false = np.append(np.sort(scores[~matches])[::-1], np.full(max(FALSE_DETECTIONS) + 1, -1))
     faces = sum(map(len, truth.values()))
     return [f"{np.sum(scores[matches] > false[k]) / faces:.1%}" for k in FALSE_DETECTIONS]
-
-
-judge = match_detections  # TEMP-ALIAS

@@ -76,7 +76,9 @@ def measure(task, folder):
     chosen, rows = model.chosen_, task.part("extern")[0]
     rows = inputs = rows[:: -(-len(rows) // MAX_ROWS)]
     if task.shape is None:
-        quantized = Int8Network.of(chosen.network, *model._fitted.preprocessing.standardising())
+        quantized = Int8Network.quantize(
+            chosen.network, *model._fitted.preprocessing.mean_and_scale()
+        )
         inputs = quantized.inputs(rows)
     agreement = np.mean(emulate_predictions(folder, inputs) == model.predict(rows))
     sizes = [chosen.inputs, chosen.hidden, chosen.bytes]

@@ -41,7 +41,9 @@ def ours(model):
         return np.column_stack(tuple(detector.detect(rgb, threshold=0, jobs=1)))
 
     calls = {"facefront": lambda rgb: partial(detector.detect, rgb, jobs=1)}
-    return Entrant(f"`{Path(model).stem}`", detector.fingerprint, detector.threshold, candidates, calls)
+    return Entrant(
+        f"`{Path(model).stem}`", detector.fingerprint, detector.threshold, candidates, calls
+    )
 
 
 def peer(path, scale):

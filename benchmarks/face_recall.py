@@ -9,7 +9,7 @@ from benchmarks.face_entrants import all_candidates
 from facefront.data.boxes import read_boxes
 from facefront.data.reading import read_data
 from facefront.detection.detections import Detections
-from facefront.detection.metrics import AREAS, match
+from facefront.detection.metrics import AREAS, match_detections
 from facefront.media.images import read_rgb, to_rgb
 
 WIDTHS = (0, 10, 16, 32, 64, 128, 256)  # the lower ends of the ranges, in pixels
@@ -41,12 +41,12 @@ def recall_rows(groups, is_found):
 
 def held_out_rows(entrants, path):
     """By size, pose and occlusion, on a CSV of WIDER's training images that trained nothing."""
-    images = read_boxes(path).pictures
+    images = read_boxes(path).images
     readers = {f"wider/{one.path.name}": partial(read_rgb, one.path) for one in images}
     is_found, false = [], []
     for found in accepted(entrants, readers):
         detections = [Detections(r[:, :4], r[:, 4], np.zeros(len(r), int)) for r in found]
-        matches = match(images, detections, np.array([0.5]), [AREAS["all"]])
+        matches = match_detections(images, detections, np.array([0.5]), [AREAS["all"]])
         faces = np.arange(len(matches.true_classes))
         is_found.append(np.isin(faces, matches.claimed[matches.true]))
         false.append(f"{matches.false.sum():,}")
@@ -67,7 +67,7 @@ def held_out_rows(entrants, path):
 def fairface_rows(entrants, path):
     """Two tables: by the data set's subgroups; and by turn, tilt and size."""
     faces = read_data(path)
-    crops = [Image.fromarray(padded(faces.picture(row))) for row in range(len(faces))]
+    crops = [Image.fromarray(padded(faces.load_image(row))) for row in range(len(faces))]
     is_found = centres_found(entrants, "as it is", crops)
 
     groups = {"All": np.ones(len(faces), bool)}

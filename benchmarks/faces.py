@@ -139,7 +139,7 @@ def measure_cmu(entrants, data):
     truth = {f"cmu/{name}": faces for name, faces in truth.items()}
     rows = []
     for entrant, found in zip(entrants, all_candidates(entrants, readers), strict=True):
-        scores, claims = cmu.judge(found, truth)
+        scores, claims = cmu.match_detections(found, truth)
         claims = claims[scores >= entrant.threshold]
         recall = claims.sum() / sum(map(len, truth.values()))
         rows.append([entrant.name, *cmu.recalls(found, truth), f"{recall:.1%}", np.sum(~claims)])

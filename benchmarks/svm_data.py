@@ -5,7 +5,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.preprocessing import StandardScaler
 
 from facefront import GaborFeatures
-from facefront.classify.framing import AsGiven, learn_alignment, read_windows
+from facefront.classify.framing import BoxFraming, learn_alignment, read_windows
 from facefront.classify.tune.run import DEFAULT_WINDOW
 
 
@@ -16,11 +16,11 @@ def sample(dataset, rows):
 def features(training, *others):
     """Each data set's features as `tune` makes them, aligned if there are landmarks."""
     datasets = [training, *others]
-    if not training.has_pictures:
+    if not training.has_images:
         scaler = StandardScaler().fit(training.features)
         return [scaler.transform(dataset.features) for dataset in datasets]
     if training.landmarks is None:
-        framing = AsGiven(DEFAULT_WINDOW)
+        framing = BoxFraming(DEFAULT_WINDOW)
     else:
         framing = learn_alignment(training, DEFAULT_WINDOW)
     return [

@@ -21,7 +21,7 @@ def follow(detector, frames, **options):
 
 def compare(detector, clip):
     """Frames, faces of the full scan, those kept, others, tracks, and both times."""
-    frames = [frame.rgb if detector.colour else frame.grey for frame in read_frames(clip)]
+    frames = [frame.rgb if detector.colour else frame.gray for frame in read_frames(clip)]
     ways = [partial(follow, detector, frames, full_scan_every=every) for every in (1, INTERVAL)]
     whole, attended = (way() for way in ways)
     pairs = zip(attended, whole, strict=True)

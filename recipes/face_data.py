@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from facefront.data.boxes import read_boxes, upright_size
-from facefront.media.images import list_images
+from facefront.data.boxes import read_boxes
+from facefront.media.images import list_images, read_upright_size
 from recipes.teacher import LABELS_FOLDER, TEACHERS, UNLABELED_SETS, is_held_out
 
 # On the held-out WIDER images, 91% of the candidates just above this mean vote are faces.
@@ -25,11 +25,11 @@ def read_faces(data):
     """Return a data set whose "val" split is the held-out sixteenth of WIDER's training images."""
     root = data / "wider"
     wider = read_boxes(root / "train.csv")
-    template = wider.pictures[0]
-    train = [image for image in wider.pictures if not is_held_out(image.path)] * WIDER_COPIES
+    template = wider.images[0]
+    train = [image for image in wider.images if not is_held_out(image.path)] * WIDER_COPIES
     train += [
         labeled_image(template, image.path, image.boxes, image.ignored)
-        for image in read_boxes(root / "mafa.csv").pictures
+        for image in read_boxes(root / "mafa.csv").images
     ]
     objects = pd.read_csv(root / "voc2007.csv")
     without_people = set(objects.file) - set(objects.file[objects.label == "person"])
@@ -38,7 +38,7 @@ def read_faces(data):
     train += [labeled_image(template, path) for path in backgrounds[::BACKGROUND_STEP]]
     for name in UNLABELED_SETS:
         train += model_labeled_images(template, root, name)
-    held_out = tuple(image for image in wider.pictures if is_held_out(image.path))
+    held_out = tuple(image for image in wider.images if is_held_out(image.path))
     return replace(wider, class_names=("face",), splits={"train": tuple(train), "val": held_out})
 
 
@@ -62,7 +62,7 @@ def model_labeled_images(template, root, name):
 
 def labeled_image(template, path, boxes=(), ignored=()):
     """Return a copy of `template` for the image at `path`, with these boxes and no landmarks."""
-    (width, height), _ = upright_size(path)
+    (width, height), _ = read_upright_size(path)
     return replace(
         template,
         path=path,

@@ -4,16 +4,12 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from facefront import load
 from facefront.cli.progress import show_progress
 from facefront.convnet.model import Scaling
 from facefront.convnet.training.dataset import Augmentation
 from facefront.convnet.training.plan import TrainSettings
 from facefront.convnet.training.run import train_convnet
-from facefront.data.boxes import read_boxes, upright_size
-from facefront.media.images import list_images
 from recipes.face_data import read_faces
 
 SETTINGS = TrainSettings(

@@ -59,7 +59,6 @@ def imported_names(tree):
 IMPORTS = [(path, name) for path, tree in MODULES.items() for name in imported_names(tree)]
 
 
-@pytest.mark.xfail(reason="the restructuring is under way")
 def test_imports_only_run_down_the_layers():
     depths = {layer: depth for depth, line in enumerate(LAYERS) for layer in line}
     assert set(map(layer_of, MODULES)) <= set(depths)
@@ -74,7 +73,6 @@ def test_imports_only_run_down_the_layers():
     assert not upward, sorted(upward)
 
 
-@pytest.mark.xfail(reason="the restructuring is under way")
 def test_only_the_registry_imports_a_models_package():
     outside = {
         f"{path} imports {layer}"
@@ -99,7 +97,6 @@ def test_no_module_can_take_the_place_of_a_public_name():
     assert not set(map(layer_of, MODULES)) & set(facefront.__all__)
 
 
-@pytest.mark.xfail(reason="the restructuring is under way")
 def test_every_class_has_a_name_of_its_own():
     names = Counter(
         node.name for tree in MODULES.values() for node in tree.body if type(node) is ast.ClassDef
@@ -118,11 +115,10 @@ def run_python(code, folder, environment=None):
     "code",
     [
         "from facefront import SVMSearchCV",
-        "import facefront; facefront.tune({'x': range(20), 'y': ['a', 'b'] * 10}, 'run', label='y')",
+        "from facefront import tune; tune({'x': range(20), 'y': [0, 1] * 10}, 'run', label='y')",
     ],
     ids=["SVMSearchCV", "tune"],
 )
-@pytest.mark.xfail(reason="the restructuring is under way")
 def test_work_on_tables_loads_no_video_or_detection_library(code, tmp_path):
     loaded = run_python(f"{code}; import sys; print(*sys.modules)", tmp_path)
     faces = ("av", "onnx", "onnxruntime", "pillow_heif", "torch", "facefront.detection.detector")

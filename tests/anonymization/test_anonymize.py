@@ -95,7 +95,7 @@ def test_a_turned_video_of_wide_pixels_is_hidden_in_the_right_place(scene, film,
     anonymize("a.mp4", "out", model=finder, style="solid", padding=0.1)
     *_, frame = read_frames(Path("out/a.mp4"))
     assert (red(frame.rgb), frame.rgb.shape) == (0, (320, 96, 3))
-    assert 24 * 48 < (frame.grey < 30).sum() < 2 * 24 * 48
+    assert 24 * 48 < (frame.gray < 30).sum() < 2 * 24 * 48
 
 
 def test_an_animation_is_hidden_through_a_frame_that_the_detector_misses(scene, finder):
@@ -223,7 +223,7 @@ def test_corrections_saved_by_a_spreadsheet_are_applied_and_never_lost(album, fi
     assert BOXES.read_text(encoding="utf-8-sig") == edited
     assert read_rgb(Path("out/a.png"))[35, [25, 105], 0].tolist() == [255, 0]
     frames = read_frames(Path("out/clip.mp4"))
-    assert [frame.number for frame in frames if frame.grey[70, 130] < 30] == [2, 3]
+    assert [frame.number for frame in frames if frame.gray[70, 130] < 30] == [2, 3]
 
 
 @pytest.mark.parametrize(

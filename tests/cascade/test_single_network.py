@@ -11,7 +11,7 @@ from facefront.cascade.single_network import (
     score_windows,
 )
 from facefront.compute.threads import shared_threads
-from facefront.network.passes import scores
+from facefront.network.passes import predict_scores
 from facefront.network.topologies import dense_network
 from facefront.vision.normalization import normalize_windows
 
@@ -45,7 +45,7 @@ def test_the_scan_equals_scoring_each_window():
     boxes, window_scores = score_windows(model, image, WHOLE_IMAGE, shared_threads(1))
 
     windows = windows_of(np.pad(image, 4, "edge"), shape, 2)
-    expected = scores(network, normalize_windows(windows))
+    expected = predict_scores(network, normalize_windows(windows))
     voting = (expected > 0) & (np.ptp(windows, axis=(1, 2)) >= MIN_GRAY_RANGE)
     corners = np.array([(x, y) for y in range(-4, 7, 2) for x in range(-4, 57, 2)])
     assert 10 < voting.sum() < len(voting) - 10
@@ -58,7 +58,7 @@ def test_negating_flips_every_score():
     network, rows = dense_network(30, 4, rng), rng.normal(size=(20, 30))
     network = network.with_parameters(rng.normal(size=network.connections).astype(np.float32))
     np.testing.assert_allclose(
-        scores(scale_output(network, -1), rows), -scores(network, rows), atol=1e-6
+        predict_scores(scale_output(network, -1), rows), -predict_scores(network, rows), atol=1e-6
     )
 
 

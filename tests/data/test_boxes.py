@@ -39,7 +39,7 @@ def contents(dataset):
             (dataset.class_names[index], box.round().tolist())
             for index, box in zip(image.classes, image.boxes, strict=True)
         ]
-        for image in dataset.pictures
+        for image in dataset.images
     }
 
 
@@ -102,8 +102,8 @@ def test_a_csv_has_classes_splits_landmarks_and_backgrounds(make):
     dataset = read_boxes(make("a.jpg", "b.jpg", {"boxes.csv": text}))
     assert splits(dataset) == {"train": ["a"], "val": ["b"]}
     assert contents(dataset) == {"a": [("cat", BOX), ("dog", BOX)], "b": []}
-    assert dataset.pictures[0].ignored.tolist() == [False, True]
-    np.testing.assert_equal(dataset.pictures[0].landmarks, [[[50, 40]], [[np.nan, np.nan]]])
+    assert dataset.images[0].ignored.tolist() == [False, True]
+    np.testing.assert_equal(dataset.images[0].landmarks, [[[50, 40]], [[np.nan, np.nan]]])
     assert contents(dataset.select(["DOG"]))["a"] == [("dog", BOX)]
 
 
@@ -131,7 +131,7 @@ def test_voc_is_read_by_its_own_name_and_the_images_own_size(make):
         dataset = read_boxes(make("JPEGImages/a.jpg", "JPEGImages/b.jpg", labels))
     assert len(caught) == 1
     assert contents(dataset) == {"a": [("cat", BOX)] * 2, "b": []}
-    assert dataset.pictures[0].ignored.tolist() == [False, True]
+    assert dataset.images[0].ignored.tolist() == [False, True]
     assert splits(dataset) == {"train": ["a"], "test": ["b"]}
 
 
@@ -197,7 +197,7 @@ def test_coco_ids_may_be_anything_and_crowds_are_ignored(make):
     assert dataset.class_names == ("cat", "dog")
     assert splits(dataset) == {"train": ["a", "b"], "val": ["c"]}
     assert contents(dataset) == {"a": [("dog", BOX)], "b": [("cat", BOX)], "c": [("cat", BOX)]}
-    assert [bool(item.ignored[0]) for item in dataset.pictures] == [False, True, False]
+    assert [bool(item.ignored[0]) for item in dataset.images] == [False, True, False]
     assert list(contents(read_boxes(folder / "annotations/instances_val.json"))) == ["c"]
 
 

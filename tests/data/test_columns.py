@@ -162,7 +162,7 @@ def test_the_encoding_is_scikit_learns(seed):
     table["c"] = generator.choice([*"pqrs"], 90)
     table = table.mask(generator.random(table.shape) < 0.25).assign(label=1)
     training, new = table[:60], table[60:].replace("s", "unseen")
-    encoding = Encoding.learn(read_data(training))
+    encoding = Encoding.fit(read_data(training))
     with pytest.warns(UserWarning, match="missing values in 'a', 'b'.*'c=unseen'") as caught:
         ours = pd.DataFrame(encoding.encode(read_data(new)), columns=encoding.names("abc"))
     assert len(caught) == 1
@@ -177,7 +177,7 @@ def test_the_encoding_is_scikit_learns(seed):
 def test_spellings_of_a_category_are_one(tmp_path):
     data = read(tmp_path, "sex,label\nmale,a\nMale,a\nmale.,a\n female,a\nmale,a\n")
     assert data.categories == {0: ("male", "female")}
-    assert Encoding.learn(data).encode(data).ravel().tolist() == [0, 0, 0, 1, 0]
+    assert Encoding.fit(data).encode(data).ravel().tolist() == [0, 0, 0, 1, 0]
 
 
 def test_an_npz_that_declares_a_huge_shape_is_refused_before_any_allocation(tmp_path):

@@ -30,7 +30,7 @@ def test_class_folders(tmp_path):
     assert data.names.tolist() == ["car/a.png", "car/old/b.JPG", "train/照片 é.png"]
     assert data.labels().tolist() == ["car", "car", "train"]
     assert data.splits is None
-    np.testing.assert_array_equal(data.picture(2), np.full((4, 6), 2))
+    np.testing.assert_array_equal(data.load_image(2), np.full((4, 6), 2))
 
 
 def test_split_folders(tmp_path):
@@ -46,7 +46,7 @@ def test_split_folders(tmp_path):
 def test_bare_images_have_no_labels(tmp_path):
     make_images(tmp_path, "a.png", "b.png")
     assert len(read_data(tmp_path)) == 2
-    assert read_data(tmp_path / "b.png").picture(0).max() == 1
+    assert read_data(tmp_path / "b.png").load_image(0).max() == 1
     with pytest.raises(ValueError, match="has no labels"):
         read_data(tmp_path).labels()
     make_images(tmp_path, "cat/c.png")
@@ -66,7 +66,7 @@ def test_a_list_of_images(tmp_path):
     assert data.landmark_names == ("eye",)
     np.testing.assert_array_equal(data.landmarks, [[[1.5, 2]], [[np.nan, np.nan]]])
     last = data.take([False, True])
-    assert (len(last), last.column("AGE").tolist(), last.picture(0).max()) == (1, ["4"], 1)
+    assert (len(last), last.column("AGE").tolist(), last.load_image(0).max()) == (1, ["4"], 1)
     assert last.place(0).endswith("line 3")
 
 
@@ -74,7 +74,7 @@ def test_boxes_are_gathered_by_image(tmp_path):
     text = "file,x,y,width,height\na.png,1,2,3,4\nb.png,,,,\nc.png\na.png,5,6,7,8\n"
     data = read_data(write(tmp_path / "l.csv", text))
     assert data.roles.label is None
-    boxes = {path.name: found.tolist() for path, found in data.boxes_by_picture().items()}
+    boxes = {path.name: found.tolist() for path, found in data.boxes_by_image().items()}
     assert boxes == {"a.png": [[1, 2, 3, 4], [5, 6, 7, 8]], "b.png": [], "c.png": []}
 
 
@@ -89,7 +89,7 @@ def test_broken_files_are_named_and_the_rest_go_on(tmp_path):
     (tmp_path / "b.png").write_bytes((tmp_path / "a.png").read_bytes()[:30])
     errors = []
     data = read_data(write(tmp_path / "l.csv", "file\na.png\nb.png\nc.png\nd.png\n"))
-    assert [row for row, _ in data.pictures(errors.append)] == [0, 3]
+    assert [row for row, _ in data.iter_images(errors.append)] == [0, 3]
     assert "b.png" in str(errors[0])
     assert "c.png" in str(errors[1])
 
@@ -175,7 +175,7 @@ def test_npz_of_images_and_of_features(tmp_path):
     extras = {"y": [1.0, 0.0], "split": [b"train", b"extern"], "groups": [7, 8], "age": [3, 4]}
     np.savez(tmp_path / "d.npz", X=X / 255, **extras)
     data = read_data(tmp_path / "d.npz")
-    np.testing.assert_array_equal(data.picture(1), X[1], strict=True)
+    np.testing.assert_array_equal(data.load_image(1), X[1], strict=True)
     assert data.labels().tolist() == [1, 0]
     assert data.splits.tolist() == ["train", "extern"]
     assert (data.groups.tolist(), data.column("age").tolist()) == (["7", "8"], ["3", "4"])

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits, load_wine
 from facefront import Detector, InputError, ParetoNetClassifier, export
 from facefront.network.genome import Network
 from facefront.network.int8 import SUM_ONE, Int8Network
-from facefront.network.passes import scores
+from facefront.network.passes import predict_scores
 
 pytestmark = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ is not installed")
 
@@ -72,7 +72,9 @@ def test_int8_c_does_the_sums_whose_errors_and_bytes_the_front_states(wine, tmp_
     X, _, model = wine
     model = model.select(max_cost=max_cost)
     library = compiled(model, tmp_path / "wine.c", int8=True)
-    rounded = Int8Network.of(model.chosen_.network, *model._fitted.preprocessing.standardising())
+    rounded = Int8Network.quantize(
+        model.chosen_.network, *model._fitted.preprocessing.mean_and_scale()
+    )
     extremes = np.random.default_rng(0).choice([-1e30, 1e30], (20, 13))
     inputs = np.ascontiguousarray(rounded.inputs(np.vstack([X, extremes])))
     actual = np.empty((len(inputs), 3), np.int32)
@@ -93,8 +95,10 @@ def test_int8_c_does_the_sums_whose_errors_and_bytes_the_front_states(wine, tmp_
 def test_weights_too_steep_for_int8_keep_their_decisions():
     rng = np.random.default_rng(0)
     network = Network.from_matrix(rng.normal(0, 5000, (3, 4)), rng.normal(0, 5000, 3), 4)
-    rounded, X = Int8Network.of(network, np.zeros(4), np.ones(4)), rng.normal(size=(500, 4))
-    same = rounded.scores(rounded.inputs(X)).argmax(axis=1) == scores(network, X).argmax(axis=1)
+    rounded, X = Int8Network.quantize(network, np.zeros(4), np.ones(4)), rng.normal(size=(500, 4))
+    same = rounded.scores(rounded.inputs(X)).argmax(axis=1) == predict_scores(network, X).argmax(
+        axis=1
+    )
     assert same.mean() > 0.98
 
 

@@ -96,7 +96,7 @@ def test_what_was_left_in_freed_memory_does_not_reach_the_file(film, suffix):
 
 def test_an_odd_size_is_kept(film):
     source = film(Path("odd.avi"), [marked((47, 63))] * 2, codec="ffv1")
-    assert [frame.grey.shape for frame in read_frames(rewritten(source))] == [(47, 63)] * 2
+    assert [frame.gray.shape for frame in read_frames(rewritten(source))] == [(47, 63)] * 2
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -116,7 +116,7 @@ def test_frames_come_as_a_player_shows_them_and_are_written_so(film, turns, mirr
         assert is_near(frame.rgb, marked())
         assert (frame.orientation == Orientation()) == (not turns and not mirrored)
     *_, frame = read_frames(rewritten(source, edit=blacken_the_corner))
-    assert frame.grey.max() < 60
+    assert frame.gray.max() < 60
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
@@ -128,7 +128,7 @@ def test_pixels_that_are_not_square_are_stretched_and_stay_so(film, name, aspect
     source = film(Path(name), [marked()], prepare=tag)
     for path in (source, rewritten(source)):
         [frame] = read_frames(path)
-        assert (frame.grey.shape, frame.shape) == (shape, (48, 64))
+        assert (frame.gray.shape, frame.shape) == (shape, (48, 64))
 
 
 @pytest.mark.parametrize("as_rgb", [False, True])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from facefront import load
-from facefront.network.guided_evolution import GuidedState
+from facefront.network.guided_search import GuidedState
 from facefront.runs.folder import CHECKPOINT_FILE, Checkpoint
 from facefront.runs.plain import from_plain
 from facefront.runs.records import read_record

@@ -38,10 +38,10 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
     return next((name for name in names if normalize_name(name) == key), None)
 
 
-def format_names(names: Collection[str], most: int = 8) -> str:
-    """Quote the first `most` names for a message, and count the rest."""
-    shown = ", ".join(map(repr, islice(names, most)))
-    remaining = len(names) - most
+def format_names(names: Collection[str], max_names: int = 8) -> str:
+    """Quote the first `max_names` names for a message, and count the rest."""
+    shown = ", ".join(map(repr, islice(names, max_names)))
+    remaining = len(names) - max_names
     return f"{shown} and {remaining:,} more" if remaining > 0 else shown
 
 

@@ -6,8 +6,15 @@ from facefront.cascade import inference, pyramid, scan, suppression
 from facefront.cascade.model import VERIFIER_CONTEXT, Cascade, SingleNetwork, Verifier
 from facefront.cascade.single_network import MIN_GRAY_RANGE, VOTING_RADIUS
 from facefront.cascade.verifier import MAX_BOX_DELTA, STD_FLOOR
-from facefront.codegen.c_source import Program, array, defines, literal, part, structs
-from facefront.network.c_export import network_arrays, window_normalizing
+from facefront.codegen.c_source import (
+    CProgram,
+    c_array,
+    c_defines,
+    c_literal,
+    c_struct_array,
+    read_template,
+)
+from facefront.network.c_export import networks_c, window_normalizer_c
 
 _CONVOLUTION_STRUCT = """\
 typedef struct {
@@ -17,7 +24,7 @@ typedef struct {
 """
 
 
-def cascade_source(cascade: Cascade) -> Program:
+def cascade_source(cascade: Cascade) -> CProgram:
     """Generate C that finds the same boxes as the cascade, to within rounding."""
     constants = {
         "SYMMETRIC": int(cascade.symmetric),
@@ -31,28 +38,31 @@ def cascade_source(cascade: Cascade) -> Program:
     }
     rows, columns = np.indices(cascade.window).reshape(2, -1)
     input_offsets = columns * (cascade.height + cascade.height % 2) + rows
-    return Program(
-        [part("finder.h")],
+    return CProgram(
+        [read_template("finder.h")],
         [
-            defines(_scan_constants(cascade) | constants),
-            network_arrays([stage.network for stage in cascade.stages], input_offsets),
-            array("float", "thresholds", [stage.threshold for stage in cascade.stages]),
+            c_defines(_scan_constants(cascade) | constants),
+            networks_c([stage.network for stage in cascade.stages], input_offsets),
+            c_array("float", "thresholds", [stage.threshold for stage in cascade.stages]),
             _verifier_source(cascade.verifier),
-            *map(part, ["pyramid.c", "boxes.c", "maths.c", "cascade.c", "verifier.c", "finder.c"]),
+            *map(
+                read_template,
+                ["pyramid.c", "boxes.c", "maths.c", "cascade.c", "verifier.c", "finder.c"],
+            ),
         ],
     )
 
 
-def single_source(model: SingleNetwork) -> Program:
+def single_source(model: SingleNetwork) -> CProgram:
     """Generate C that scores one window with the network, and C that scans an image with it."""
     constants = {"MIN_GRAY_RANGE": MIN_GRAY_RANGE, "VOTING_RADIUS": VOTING_RADIUS}
-    return Program(
-        [part("finder.h"), part("window.h")],
+    return CProgram(
+        [read_template("finder.h"), read_template("window.h")],
         [
-            defines(_scan_constants(model) | constants),
-            network_arrays([model.network], np.arange(model.network.inputs)),
-            window_normalizing(model.window),
-            *map(part, ["window_score.c", "pyramid.c", "boxes.c", "single.c", "finder.c"]),
+            c_defines(_scan_constants(model) | constants),
+            networks_c([model.network], np.arange(model.network.inputs)),
+            window_normalizer_c(model.window),
+            *map(read_template, ["window_score.c", "pyramid.c", "boxes.c", "single.c", "finder.c"]),
         ],
     )
 
@@ -62,7 +72,7 @@ def _scan_constants(model: Cascade | SingleNetwork) -> dict[str, object]:
     return {
         "WINDOW_HEIGHT": model.height,
         "WINDOW_WIDTH": model.width,
-        "DEFAULT_THRESHOLD": literal(np.float32(model.threshold)),
+        "DEFAULT_THRESHOLD": c_literal(np.float32(model.threshold)),
         "SCALE_STEP": pyramid.SCALE_STEP,
         "OVERHANG": pyramid.OVERHANG,
         "IOU_THRESHOLD": suppression.IOU_THRESHOLD,
@@ -76,7 +86,7 @@ def _verifier_source(verifier: Verifier) -> str:
     shape, max_size = (verifier.height, verifier.width), verifier.height * verifier.width
     for number, layer in enumerate(verifier.layers):
         tables = {f"filters{number}": layer.weights.ravel(), f"filter_bias{number}": layer.bias}
-        pieces += [array("float", name, values) for name, values in tables.items()]
+        pieces += [c_array("float", name, values) for name, values in tables.items()]
         input_width, shape = shape[1], layer.output_shape(*shape)
         entries.append([*layer.weights.shape, layer.stride, input_width, *shape, *tables])
         max_size = max(max_size, shape[0] * shape[1] * len(layer.bias))
@@ -87,4 +97,6 @@ def _verifier_source(verifier: Verifier) -> str:
         "MAX_LAYER_SIZE": max_size,
         "MERGE_FLOATS": 2 * max_size,
     }
-    return "\n".join([*pieces, structs("convolution", "layers", entries), defines(constants)])
+    return "\n".join(
+        [*pieces, c_struct_array("convolution", "layers", entries), c_defines(constants)]
+    )

@@ -20,7 +20,7 @@ from facefront.network.genome import Network
 
 if TYPE_CHECKING:
     from facefront.cascade.inference import CompiledCascade
-    from facefront.codegen.c_source import Program
+    from facefront.codegen.c_source import CProgram
 
 DEFAULT_FULL_SCAN_EVERY = 15  # frames
 MIN_WINDOW_SIDE = 8  # pixels
@@ -64,7 +64,7 @@ class WindowModel(ABC):
 
         return WindowPredictor(self, full_scan_every or DEFAULT_FULL_SCAN_EVERY)
 
-    def export_c(self, *, int8: bool = False) -> "Program":
+    def export_c(self, *, int8: bool = False) -> "CProgram":
         """Generate C source that finds the same boxes. `int8` is refused with `InputError`."""
         if int8:
             raise InputError("`int8` is for a classifier's network, and this is a detector")
@@ -82,7 +82,7 @@ class WindowModel(ABC):
         """
 
     @abstractmethod
-    def _generate_c(self) -> "Program":
+    def _generate_c(self) -> "CProgram":
         """Generate the model's C source and header."""
 
 
@@ -175,7 +175,7 @@ class Cascade(WindowModel):
 
         return CompiledCascade(self)
 
-    def _generate_c(self) -> "Program":
+    def _generate_c(self) -> "CProgram":
         """Generate the cascade's C source and header."""
         from facefront.cascade.c_export import cascade_source
 
@@ -200,7 +200,7 @@ class SingleNetwork(WindowModel):
 
         return merge_windows(*score_windows(self, image, regions, threads))
 
-    def _generate_c(self) -> "Program":
+    def _generate_c(self) -> "CProgram":
         """Generate the network's C source and header."""
         from facefront.cascade.c_export import single_source
 

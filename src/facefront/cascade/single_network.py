@@ -76,7 +76,7 @@ def score_windows(
         indices = np.arange(first, min(first + batch_size, count))
         positions = pyramids.window_positions(tiles, indices)
         kept, windows = _copy_textured_windows(*pyramid.locate_windows(positions), *model.window)
-        scores = passes.scores(model.network, equalize_windows(windows)).astype(np.float64)
+        scores = passes.predict_scores(model.network, equalize_windows(windows)).astype(np.float64)
         return positions[kept[scores > 0]], scores[scores > 0]
 
     batches = threads.map(score_batch, range(0, max(count, 1), batch_size))

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Int64Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.names import format_names, normalize_name
@@ -17,6 +16,7 @@ from facefront.data.dataset import Dataset, Roles
 from facefront.data.encoding import Encoding
 from facefront.data.reading import IN_MEMORY, Data, read_data
 from facefront.media.images import to_uint8
+from facefront.runs.pickles import PortablePickle
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class InputSchema:
             raise InputError("the encoding does not match the features")
 
     @classmethod
-    def of_table(cls, training: Dataset, positive: str | None = None) -> Self:
+    def from_table(cls, training: Dataset, positive: str | None = None) -> Self:
         """Learn from the training rows of a table how to encode its text and fill its blanks."""
-        encoding = Encoding.learn(training)
+        encoding = Encoding.fit(training)
         return cls(
             training.roles, training.feature_names, None, positive, encoding, training.header
         )
@@ -87,10 +87,10 @@ class InputSchema:
         dataset = read_data(
             data, roles, features=self.feature_names or None, layouts=layouts, training=False
         )
-        given.among(dataset.columns, dataset.source, required=True)
-        if self.framing is None and dataset.has_pictures:
+        given.resolve(dataset.columns, dataset.source, required=True)
+        if self.framing is None and dataset.has_images:
             raise InputError(f"{dataset.source} holds images, and the model takes a table")
-        if self.framing is not None and not dataset.has_pictures:
+        if self.framing is not None and not dataset.has_images:
             raise InputError(f"{dataset.source} is a table of numbers, and images are needed")
         if isinstance(self.framing, LandmarkFraming) and self.framing.detector is None:
             missing = [name for name in self.framing.names if name not in dataset.landmark_names]
@@ -212,6 +212,3 @@ def _drop_unknown_names(table: Any, features: tuple[str, ...]) -> Any:
             stacklevel=4,
         )
     return np.asarray(table)
-
-
-Inputs = InputSchema  # TEMP-ALIAS

@@ -190,7 +190,7 @@ def read_windows(
         """Return a row's window and its augmented copies, or the error of reading its image."""
         raise_if_cancelled()
         try:
-            image = dataset.picture(row)
+            image = dataset.load_image(row)
         except (ValueError, OSError) as error:
             return error
         transforms, face_missed = framing.locate(dataset, row, image)
@@ -319,7 +319,7 @@ def _detect_main_face(detector: StoredModel, image: UInt8Array, region: Float64A
 
 def _row_face(detector: StoredModel, dataset: Dataset, row: int, gray: UInt8Array) -> Detections:
     """Detect the main face in a row's box or image, rereading it in color if the detector asks."""
-    image = dataset.picture(row, colour=True) if detector.color else gray
+    image = dataset.load_image(row, color=True) if detector.color else gray
     return find_main_face(detector, image, _row_box(dataset, row, gray))
 
 
@@ -355,7 +355,7 @@ def _sample_images(
     """Yield the index, gray image and box of about `size` evenly spaced, readable rows."""
     rows = np.arange(0, len(dataset), max(1, len(dataset) // size))
     errors = list[Exception]()
-    for index, image in dataset.take(rows).pictures(errors.append):
+    for index, image in dataset.take(rows).iter_images(errors.append):
         yield rows[index], image, _row_box(dataset, rows[index], image)
     if len(errors) == len(rows):
         raise errors[0]
@@ -381,8 +381,3 @@ def _check_shape(shape: tuple[int, int]) -> None:
     if min(shape) < 1:
         raise InputError(f"a window cannot have the shape {shape}")
     check_limit(shape[0] * shape[1], MAX_WINDOW_PIXELS, "pixels", "the window", "make it smaller")
-
-
-AsGiven = BoxFraming  # TEMP-ALIAS
-OnLandmarks = LandmarkFraming  # TEMP-ALIAS
-OnFaces = FaceBoxFraming  # TEMP-ALIAS

@@ -79,7 +79,7 @@ def predict_columns(
     names = [f"probability_{name}" for name in classifier.classes_] if probabilities else []
     cells = np.full((len(dataset), 1 + len(names)), None)
     readable = np.zeros(len(dataset), bool)
-    batch_size = _IMAGES_PER_BATCH if dataset.has_pictures else len(dataset)
+    batch_size = _IMAGES_PER_BATCH if dataset.has_images else len(dataset)
     for start in range(0, len(dataset), batch_size):
         options.progress("Predicting", start, len(dataset))
         batch = dataset.take(np.arange(start, min(start + batch_size, len(dataset))))

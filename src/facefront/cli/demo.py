@@ -18,13 +18,13 @@ Out = Annotated[Path, Option(metavar="DIR", help="Where to put the data and the 
 
 
 def demo(out: Out = Path("facefront-demo")) -> None:
-    """Run both searches on 200 small pictures, and find a face in a photograph, all offline."""
+    """Run both searches on 200 small images, and find a face in a photograph, all offline."""
     from PIL import Image  # Slow to import.
 
     crops, networks, svm = out / "crops", out / "evolve", out / "tune"
-    for number, (picture, label) in enumerate(zip(*facefront.sample_crops(), strict=True)):
+    for number, (image, label) in enumerate(zip(*facefront.sample_crops(), strict=True)):
         (crops / label).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture).save(crops / label / f"{number % 100:02}.png")
+        Image.fromarray(image).save(crops / label / f"{number % 100:02}.png")
     print(f"100 faces and 100 backgrounds are in {crops}.")
 
     _announce(

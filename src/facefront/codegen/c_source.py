@@ -123,11 +123,3 @@ def _c_comment(lines: Sequence[str]) -> str:
     safe = (re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", line) for line in printable)
     body = "".join(f" * {line}".rstrip() + "\n" for line in safe)
     return f"/*\n{body} */\n" if lines else ""
-
-
-Program = CProgram  # TEMP-ALIAS
-array = c_array  # TEMP-ALIAS
-defines = c_defines  # TEMP-ALIAS
-literal = c_literal  # TEMP-ALIAS
-part = read_template  # TEMP-ALIAS
-structs = c_struct_array  # TEMP-ALIAS

@@ -263,7 +263,3 @@ def _check_connections(layers: Sequence[Layer]) -> None:
             raise InputError("a layer's first source must be its finest")
     if max(strides) > MAX_STRIDE:
         raise InputError(f"a detector's stride cannot pass {MAX_STRIDE}")
-
-
-PICTURE = IMAGE  # TEMP-ALIAS
-strides_of = output_strides  # TEMP-ALIAS

@@ -88,7 +88,7 @@ def resize_image(image: UInt8Array, height: int, width: int) -> UInt8Array:
     """Resize an RGB image: to 1/n of its size by average pooling, else by Pillow's bilinear."""
     if (height, width) == image.shape[:2]:
         return image
-    check_limit(height * width, MAX_PIXELS, "pixels", "the enlarged picture", "raise `min_size`")
+    check_limit(height * width, MAX_PIXELS, "pixels", "the enlarged image", "raise `min_size`")
     output = np.empty((height, width, 3), np.uint8)
     if factor := pooling_factor(image.shape, height, width):
         _average_pool(image, factor, output)
@@ -146,6 +146,3 @@ def _write_block_means(
     means = sums.astype(np.uint8)
     for channel in range(3):
         out[..., channel] = means[channel :: 3 * block_width].reshape(height, width)
-
-
-resized = resize_image  # TEMP-ALIAS

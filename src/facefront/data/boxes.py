@@ -63,7 +63,7 @@ class BoxDataset:
     skipped: Mapping[str, Sequence[str]] = field(default_factory=dict)  # locations, by reason
 
     @property
-    def pictures(self) -> tuple[LabeledImage, ...]:
+    def images(self) -> tuple[LabeledImage, ...]:
         """The images of all splits."""
         return tuple(image for split in self.splits.values() for image in split)
 
@@ -75,9 +75,9 @@ class BoxDataset:
                 known_names = format_names(self.class_names, 30)
                 raise InputError(f"{self.source} has no class {name!r}; it has {known_names}")
             kept.setdefault(known, len(kept))
-        return self.relabelled(list(kept), np.array([kept.get(n, -1) for n in self.class_names]))
+        return self.remap_classes(list(kept), np.array([kept.get(n, -1) for n in self.class_names]))
 
-    def relabelled(self, names: Sequence[str], indices: Int64Array) -> "BoxDataset":
+    def remap_classes(self, names: Sequence[str], indices: Int64Array) -> "BoxDataset":
         """Return a copy with the classes `names`, in which old class i becomes `indices[i]`.
 
         Boxes whose class maps to -1 are dropped.
@@ -96,7 +96,7 @@ class BoxDataset:
 
         Moving the data changes no hash. Checkpoints store them, so keys and hashes must not change.
         """
-        images = self.pictures
+        images = self.images
         parts: dict[str, Iterable[bytes]] = {
             "pictures": (image.path.read_bytes() for image in images),
             "boxes": (image.boxes.tobytes() + image.ignored.tobytes() + b"\n" for image in images),
@@ -111,7 +111,7 @@ class BoxDataset:
 
         A box's size is the square root of its area, in pixels.
         """
-        images = self.pictures
+        images = self.images
         boxes = np.vstack([image.boxes[~image.ignored] for image in images])
         box_sizes = np.sqrt(boxes[:, 2] * boxes[:, 3])
         percentiles = {"p5": 5, "median": 50, "p95": 95} if len(boxes) else {}
@@ -196,9 +196,9 @@ def read_boxes(
     )
     _check_usable(dataset)
     if labels.format == "CSV" and all(file.full_scale is None for file in files):
-        boxes = np.vstack([image.boxes for image in dataset.pictures])
-        check_not_percentages(boxes, [max(i.width, i.height) for i in dataset.pictures], source)
-    _warn_if_resized(files, dataset.pictures)
+        boxes = np.vstack([image.boxes for image in dataset.images])
+        check_not_percentages(boxes, [max(i.width, i.height) for i in dataset.images], source)
+    _warn_if_resized(files, dataset.images)
     for reason, locations in skipped.items():
         if on_error and (verb := {MISSING_IMAGES: "find", _UNREADABLE_IMAGES: "read"}.get(reason)):
             for location in locations:
@@ -361,14 +361,14 @@ def _to_labeled_image(
 def _check_usable(dataset: BoxDataset) -> None:
     """Raise InputError if no image could be read, or if over a fifth of the boxes lie outside."""
     source, skipped = dataset.source, dataset.skipped
-    if not dataset.pictures:
+    if not dataset.images:
         if locations := skipped.get(MISSING_IMAGES):
             raise InputError(f"{source}: none of its images is there, such as {locations[0]}")
         if locations := skipped.get(_UNREADABLE_IMAGES):
             raise InputError(f"{source}: none of its images can be read, such as {locations[0]}")
         raise InputError(f"{source} lists no images")
     outside = skipped.get(_OUTSIDE_BOXES, ())
-    if 4 * len(outside) > sum(len(image.boxes) for image in dataset.pictures):
+    if 4 * len(outside) > sum(len(image.boxes) for image in dataset.images):
         raise InputError(
             f"{outside[0]}: the box lies outside its image, as {len(outside):,} do in all; give "
             "pixels from the top left corner. Were the images resized after they were labeled?"
@@ -390,6 +390,3 @@ def _warn_if_resized(files: Sequence[AnnotatedFile], images: Sequence[LabeledIma
             "the image as it is, which is wrong if it was resized since",
             stacklevel=3,
         )
-
-
-upright_size = read_upright_size  # TEMP-ALIAS

@@ -87,7 +87,3 @@ def natural_sort_key(name: str) -> tuple[bool, float, list[object]]:
     parts = re.split(r"([0-9]+)", normalize_name(name))
     runs: list[object] = [float(part) if index % 2 else part for index, part in enumerate(parts)]
     return math.isnan(number), 0.0 if math.isnan(number) else number, runs
-
-
-BLANKS = MISSING_VALUES  # TEMP-ALIAS
-natural_order = natural_sort_key  # TEMP-ALIAS

@@ -45,7 +45,7 @@ class Roles:
         """Build roles from user arguments, in which a list of columns may be one name or None."""
         return Roles(ignore=_to_tuple(ignore), categorical=_to_tuple(categorical), **rest)
 
-    def among(self, columns: Collection[str], source: Path, *, required: bool) -> "Roles":
+    def resolve(self, columns: Collection[str], source: Path, *, required: bool) -> "Roles":
         """Match these roles to a table's `columns`, and return them spelled as the table does.
 
         Case and extra spaces are ignored, "a,b" may name two columns, and a default label column is
@@ -102,7 +102,7 @@ class Dataset:
         return next(len(a) for a in (self.features, self.files, self.stack) if a is not None)
 
     @property
-    def has_pictures(self) -> bool:
+    def has_images(self) -> bool:
         """Whether the rows are images rather than features."""
         return self.features is None
 
@@ -185,26 +185,26 @@ class Dataset:
         codes = np.nan_to_num(self.features[:, index], nan=-1).astype(np.int64)
         return np.array([*self.categories[index], ""], dtype=object)[codes]
 
-    def picture(self, row: int, *, colour: bool = False) -> UInt8Array:
-        """Load a row's upright image as (height, width), or as (height, width, 3) if `colour`."""
+    def load_image(self, row: int, *, color: bool = False) -> UInt8Array:
+        """Load a row's upright image as (height, width), or as (height, width, 3) if `color`."""
         images = self.stack if self.files is None else self.files
         if images is None:
             raise InputError(f"{self.source} is a table of numbers, and images are needed here")
-        return to_rgb(images[row]) if colour else to_gray(images[row])
+        return to_rgb(images[row]) if color else to_gray(images[row])
 
-    def pictures(self, on_error: OnError) -> Iterator[tuple[int, UInt8Array]]:
+    def iter_images(self, on_error: OnError) -> Iterator[tuple[int, UInt8Array]]:
         """Yield each row's index and grayscale image. Unreadable files go to `on_error` instead."""
         for row in range(len(self)):
             try:
-                image = self.picture(row)
+                image = self.load_image(row)
             except (ValueError, OSError) as error:
-                if not self.has_pictures:
+                if not self.has_images:
                     raise
                 on_error(error)
             else:
                 yield row, image
 
-    def boxes_by_picture(self) -> dict[Path, Float64Array]:
+    def boxes_by_image(self) -> dict[Path, Float64Array]:
         """Group the boxes by image file, as (n, 4) arrays. An image listed without any has n=0."""
         if self.files is None or self.boxes is None:
             advice = "give a CSV with the columns file,x,y,width,height"

@@ -60,7 +60,7 @@ class Encoding:
             raise InputError("the encoding names a column twice, or one that does not exist")
 
     @staticmethod
-    def learn(training: Dataset) -> "Encoding":
+    def fit(training: Dataset) -> "Encoding":
         """Fit an encoding to the medians, missing values and categories of the training rows."""
         assert training.features is not None
         X = training.features

@@ -59,7 +59,7 @@ def read_data(
         table = tables.table_from_memory(IN_MEMORY, data, layouts)
         dataset = _read_table(table, roles, features, training)
     elif (non_table := _read_if_not_table(path := Path(data), features)) is not None:
-        roles = roles.among(non_table.columns, path, required=training)
+        roles = roles.resolve(non_table.columns, path, required=training)
         group = roles.group or match_name("groups", non_table.columns)  # an .npz file's array
         dataset = replace(non_table, roles=replace(roles, group=group))
     elif path.suffix.lower() in (".parquet", ".pq"):
@@ -143,7 +143,7 @@ def _read_table(
             f"{table.path} starts with a row of data, {format_names(table.header)}: "
             f"{tables.NO_HEADER_ADVICE}, or add a first row that names the columns"
         )
-    roles = roles.among(table.header, table.path, required=training)
+    roles = roles.resolve(table.header, table.path, required=training)
     if training and roles.label is None and table.label_is_last:
         roles = replace(roles, label=table.header[-1])
     file_column = match_name("file", table.header)
@@ -177,7 +177,7 @@ def _read_image_list(table: tables.RawTable, roles: Roles, file_column: str) -> 
         )
     return Dataset(
         path,
-        roles.among(parsed.text, path, required=True),
+        roles.resolve(parsed.text, path, required=True),
         parsed.text,
         files=np.array([path.parent / name.replace("\\", "/") for name in names], dtype=object),
         landmarks=landmarks.reshape(len(lines), -1, 2) if points else None,
@@ -185,6 +185,3 @@ def _read_image_list(table: tables.RawTable, roles: Roles, file_column: str) -> 
         boxes=boxes if has_boxes else None,
         lines=lines if table.has_lines else None,
     )
-
-
-screen_labels = handle_missing_labels  # TEMP-ALIAS

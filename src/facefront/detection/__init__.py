@@ -1,1 +1,1 @@
-"""Finding objects in pictures, and learning to."""
+"""Detectors, their results, tracking and metrics: all that does not depend on a kind of model."""

@@ -145,7 +145,7 @@ def _recall_by(
 
 def _find_column(dataset: BoxDataset, name: str) -> str:
     """Return the data set's own spelling of the column `name`, or raise `InputError`."""
-    columns = dict.fromkeys(key for image in dataset.pictures for key in image.columns)
+    columns = dict.fromkeys(key for image in dataset.images for key in image.columns)
     if column := match_name(name, columns):
         return column
     if dataset.format != "CSV":
@@ -173,7 +173,7 @@ def _choose_split(
             advice = f"`split='{unseen}'` leaves them out"
             warnings.warn(f"{dataset.source} includes its training images: {advice}", stacklevel=4)
     if split is None or normalize_name(split) == "all":
-        return "all", dataset.pictures
+        return "all", dataset.images
     name = SPLITS.get(normalize_name(split), "").replace("extern", "test")
     if len(splits) == 1 or name not in splits:
         present = format_names(splits) if len(splits) > 1 else "only one part: leave it out"
@@ -197,7 +197,7 @@ def _align_classes(dataset: BoxDataset, names: Sequence[str], positive: str | No
                 f"{names[0]!r}, so all count as the object; `positive` picks one",
                 stacklevel=4,
             )
-        return dataset.relabelled(names, np.zeros(len(labels), np.int64))
+        return dataset.remap_classes(names, np.zeros(len(labels), np.int64))
     if positive is not None:
         raise InputError("`positive` is for a detector of one class; this one's match by name")
     matched = [label if label in names else match_name(label, names) for label in labels]
@@ -214,4 +214,4 @@ def _align_classes(dataset: BoxDataset, names: Sequence[str], positive: str | No
         message = f"the detector does not know {format_names(unknown)} of {source}"
         warnings.warn(f"{message}, which count as background", stacklevel=4)
     indices = [-1 if name is None else names.index(name) for name in matched]
-    return dataset.relabelled(names, np.array(indices, np.int64))
+    return dataset.remap_classes(names, np.array(indices, np.int64))

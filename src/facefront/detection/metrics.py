@@ -135,9 +135,6 @@ def match_detections(
     )
 
 
-match = match_detections  # TEMP-ALIAS
-
-
 def _top_per_class(detections: Detections, max_count: int | None) -> Detections:
     """Keep the `max_count` highest-scoring detections of each class, sorted best first."""
     order = np.argsort(-detections.scores, kind="stable")

@@ -11,7 +11,7 @@ from facefront.detection.detections import Detections
 from facefront.runs.plain import to_plain
 
 if TYPE_CHECKING:
-    from facefront.codegen.c_source import Program
+    from facefront.codegen.c_source import CProgram
 
 # The `box_style` of models that draw a square around the five landmarks of a face.
 LANDMARK_SQUARE = "landmark square"
@@ -72,7 +72,7 @@ class DetectorModel(Protocol):
         One frame in `full_scan_every` is scanned whole. None leaves that number to the model.
         """
 
-    def export_c(self, *, int8: bool = False) -> "Program":
+    def export_c(self, *, int8: bool = False) -> "CProgram":
         """Generate C source that finds the same boxes, or raise `InputError`."""
 
     def export_onnx(self, size: tuple[int, int] | None = None) -> tuple[bytes, str]:

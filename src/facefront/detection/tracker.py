@@ -115,7 +115,7 @@ class Tracker:
         from facefront.media.video import read_frames  # PyAV is slow to import.
 
         for frame in read_frames(Path(str(video) if isinstance(video, int) else video)):
-            pixels = frame.rgb if self._search.model.color else frame.grey
+            pixels = frame.rgb if self._search.model.color else frame.gray
             image = (pixels if pixels.ndim == 3 else frame.rgb) if images else None
             detections = self.update(pixels)
             yield replace(detections, frame=frame.number, time=float(frame.time), image=image)

@@ -10,8 +10,7 @@ from facefront.codegen.c_source import CProgram, c_array, c_defines, read_templa
 from facefront.exporters.pipeline import FlatPipeline, NormalizeStep, ScaleStep
 from facefront.network import int8 as fixed_point
 from facefront.network.c_export import networks_c, window_normalizer_c
-from facefront.network.costs import int8_bytes
-from facefront.network.genome import Network
+from facefront.network.genome import Network, int8_bytes
 from facefront.network.int8 import Int8Network
 from facefront.vision.normalization import oval_mask, plane_basis
 
@@ -100,7 +99,7 @@ def _float_image_code(network: Network, shape: tuple[int, int]) -> _InputCode:
 
 def _int8_table_code(network: Network, scaling: ScaleStep, names: list[str]) -> _InputCode:
     """Generate C for an int8 network, with formulas that convert the features `names` to int16."""
-    quantized = Int8Network.of(network, scaling.mean, scaling.scale)
+    quantized = Int8Network.quantize(network, scaling.mean, scaling.scale)
     origins, factors = quantized.origins, quantized.factors
     lists: dict[str, Array] = {"COLUMNS": quantized.used, "ORIGINS": origins, "FACTORS": factors}
     header = [
@@ -119,7 +118,7 @@ def _int8_table_code(network: Network, scaling: ScaleStep, names: list[str]) -> 
 
 def _int8_image_code(network: Network, shape: tuple[int, int]) -> _InputCode:
     """Generate C for an int8 network, and for normalizing a (height, width) window in integers."""
-    quantized = Int8Network.of(network, np.zeros(network.inputs), np.ones(network.inputs))
+    quantized = Int8Network.quantize(network, np.zeros(network.inputs), np.ones(network.inputs))
     oval, (rows, columns) = oval_mask(*shape), np.divmod(quantized.used, shape[1])
     spreads = (2 * plane_basis(*shape)[1:]) ** 2 @ oval.ravel()
     y_gain, x_gain = (round(_GRAY_STEPS * 2**32 / spread) if spread else 0 for spread in spreads)

@@ -9,14 +9,14 @@ from numpy.typing import DTypeLike
 
 from facefront.base.names import format_names
 from facefront.codegen.onnx_graph import OnnxGraph
-from facefront.data.cells import BLANKS
+from facefront.data.cells import MISSING_VALUES
 from facefront.data.encoding import Categories
 from facefront.exporters.onnx_predictors import add_network, add_svc, add_svm_decisions
 from facefront.exporters.pipeline import FlatPipeline, NormalizeStep, ProjectStep, ScaleStep, Step
 from facefront.network.genome import Network
 from facefront.svm.model import SVMModel
-from facefront.vision.gabor import QUIET, TINY, GaborBank, GaborDesign, GaborScale
-from facefront.vision.normalization import TIE, oval_mask, plane_basis
+from facefront.vision.gabor import CONTRAST_FLOOR, EPSILON, GaborBank, GaborDesign, GaborScale
+from facefront.vision.normalization import TIE_TOLERANCE, oval_mask, plane_basis
 
 _MAX_FLOAT32_OFFSET = 2**13  # standard deviations from 0; there float32 resolves 0.001 of one
 _IMAGE_AXES = [2, 3]
@@ -99,7 +99,7 @@ def _add_one_hot(op: OnnxGraph, column: str, categories: Categories) -> str:
     codes = {
         spelling: code
         for code, category in enumerate(categories.indicated)
-        for name in ([category] if category else BLANKS)
+        for name in ([category] if category else MISSING_VALUES)
         for spelling in (name, name.lower(), name.upper(), name.title(), name.capitalize())
     }
     mapping = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
@@ -128,7 +128,7 @@ def _add_window_normalization(op: OnnxGraph, rows: str, shape: tuple[int, int]) 
     lighting = op("MatMul", slopes, op.constant(basis, np.float64))
     values = op.cast(op("Sub", pixels, lighting), np.float32)
     ascending = op("TopK", op("Gather", values, np.flatnonzero(mask), axis=1), [size], largest=0)
-    tolerance = op("Mul", op("ReduceMax", op("Abs", rows), axes=[1]), TIE)
+    tolerance = op("Mul", op("ReduceMax", op("Abs", rows), axes=[1]), TIE_TOLERANCE)
     left = _add_searchsorted(op, ascending, size, "Less", op("Sub", values, tolerance))
     right = _add_searchsorted(op, ascending, size, "LessOrEqual", op("Add", values, tolerance))
     ranks = op.cast(op("Sub", op("Add", left, right), size), np.float32)
@@ -159,7 +159,7 @@ def _add_gabor_features(op: OnnxGraph, rows: str, design: GaborDesign) -> str:
     pooled = op("Concat", *(_add_gabor_scale(op, images, scale) for scale in bank.scales), axis=1)
     contrast = op("MatMul", op("MatMul", bank.near, op("ReduceSum", pooled, [1])), bank.near.T)
     channels = sum(scale.channels for scale in bank.scales)
-    gain = op("Div", bank.fade[:, :, 0], op("Add", contrast, QUIET * channels))
+    gain = op("Div", bank.fade[:, :, 0], op("Add", contrast, CONTRAST_FLOOR * channels))
     return op("Flatten", op("Sqrt", op("Mul", pooled, gain)))
 
 
@@ -186,4 +186,4 @@ def _add_gabor_scale(op: OnnxGraph, images: str, scale: GaborScale) -> str:
         channels.append(op("MatMul", pooled_rows, scale.pools[1].matrix.T))
     pooled = op("Concat", *channels, axis=1)
     mean = op("ReduceMean", pooled, axes=[1, *_IMAGE_AXES])
-    return op("Div", pooled, op("Add", mean, TINY / scale.channels))
+    return op("Div", pooled, op("Add", mean, EPSILON / scale.channels))

@@ -11,8 +11,8 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 from facefront.base.arrays import Array, Float64Array
 from facefront.base.errors import InputError
 from facefront.base.names import format_names
-from facefront.classify.classifier import Classifier, Inputs
-from facefront.classify.framing import AsGiven
+from facefront.classify.classifier import Classifier, InputSchema
+from facefront.classify.framing import BoxFraming
 from facefront.detection.detector import Detector
 from facefront.network.estimator import ParetoNetClassifier
 from facefront.network.front import RatedNetwork
@@ -59,7 +59,7 @@ class FlatPipeline:
     steps: tuple[Step, ...]
     predictor: Network | SVMModel
     classes: Array  # empty for a regressor
-    inputs: Inputs | None = None  # how a `Classifier` reads its table or images
+    inputs: InputSchema | None = None  # how a `Classifier` reads its table or images
     rated: RatedNetwork | None = None  # a network's error rates, if no transformer precedes it
 
     @property
@@ -69,7 +69,7 @@ class FlatPipeline:
             return f"the unscaled columns in the order of training, {format_names(names)}"
         if len(self.shape) == 1:
             return "the unscaled features in the order of training"
-        if self.inputs is None or isinstance(self.inputs.framing, AsGiven):
+        if self.inputs is None or isinstance(self.inputs.framing, BoxFraming):
             return "gray pixels, row by row, of images resized to that shape"
         return "gray pixels, row by row, of windows that you have cut and aligned as in training"
 

@@ -154,6 +154,3 @@ def _read_header(file: BinaryIO, offset: int) -> bytes:
     """Read the 16 bytes at `offset`, which hold the header of any chunk, box or element."""
     file.seek(offset)
     return file.read(16)
-
-
-check_whole = check_not_truncated  # TEMP-ALIAS

@@ -75,7 +75,7 @@ class Page:
         return np.ascontiguousarray(self.orientation.upright(stored))
 
     @property
-    def grey(self) -> UInt8Array:
+    def gray(self) -> UInt8Array:
         """The upright grayscale pixels, of shape (height, width)."""
         return images.to_gray(self.rgb)
 

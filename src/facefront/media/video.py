@@ -34,7 +34,7 @@ _thread_scalers = local()
 
 @dataclass(frozen=True)
 class Frame:
-    """A decoded video frame. `grey` and `rgb` convert it each time that they are read."""
+    """A decoded video frame. `gray` and `rgb` convert it each time that they are read."""
 
     stored: av.VideoFrame
     number: int  # from 0
@@ -46,7 +46,7 @@ class Frame:
     video_duration: float | None  # in seconds, if the file tells
 
     @property
-    def grey(self) -> UInt8Array:
+    def gray(self) -> UInt8Array:
         """The (height, width) pixels as displayed: upright, and square."""
         return self.upright("gray", *self._displayed_size)
 
@@ -117,9 +117,6 @@ def reformat_frame(
     scaler = vars(_thread_scalers).setdefault(pixel_format, VideoReformatter())
     result: av.VideoFrame = scaler.reformat(frame, width, height, pixel_format, threads=1)
     return result
-
-
-reformatted = reformat_frame  # TEMP-ALIAS
 
 
 def _open_stream(name: str) -> InputContainer:

@@ -20,7 +20,7 @@ from facefront.base.arrays import UInt8Array
 from facefront.base.atomic import atomic_write
 from facefront.media.containers import demux, open_container, video_stream, video_streams
 from facefront.media.images import Edit, Orientation, Plane
-from facefront.media.video import Frame, reformatted
+from facefront.media.video import Frame, reformat_frame
 
 _MAX_QUEUED_FRAMES = 4
 _PLANAR_YUV = re.compile(r"yuvj?4[0-4][0-4]p(1[02]le)?")
@@ -141,7 +141,7 @@ class VideoWriter:
         if pixels.format.is_rgb or pixels.format.has_palette:
             for tag in _COLOR_TAGS:  # the scaler converts to what the frame is tagged with
                 setattr(pixels, tag, getattr(context, tag))
-        pixels = reformatted(pixels, context.width, context.height, context.pix_fmt)
+        pixels = reformat_frame(pixels, context.width, context.height, context.pix_fmt)
         if edit is not None:
             pixels.make_writable()
             edit(_yuv_planes(pixels, frame.orientation))

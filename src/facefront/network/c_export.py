@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from facefront.base.arrays import Array
 from facefront.codegen.c_source import c_array, c_defines, c_struct_array, read_template
 from facefront.network.genome import Network
-from facefront.vision.normalization import TIE, oval_mask, plane_basis
+from facefront.vision.normalization import TIE_TOLERANCE, oval_mask, plane_basis
 
 
 def window_normalizer_c(shape: tuple[int, int]) -> str:
@@ -19,7 +19,7 @@ def window_normalizer_c(shape: tuple[int, int]) -> str:
         "OVAL_PIXELS": mask.sum(),
         "SLOPE_GAIN_X": 1 / spread_x if spread_x else 0,
         "SLOPE_GAIN_Y": 1 / spread_y if spread_y else 0,
-        "TIE": TIE,
+        "TIE_TOLERANCE": TIE_TOLERANCE,
     }
     pieces = [c_defines(constants), c_array("uint8_t", "oval", mask), read_template("window.c")]
     return "\n".join(pieces)
@@ -45,7 +45,3 @@ def networks_c(networks: Sequence[Network], offsets: Array, template: str = "one
         entries.append([network.hidden, *arrays])
     count, table = {"NETWORKS": len(networks)}, c_struct_array("network", "networks", entries)
     return "\n".join([*pieces, c_defines(count), table, read_template(template)])
-
-
-network_arrays = networks_c  # TEMP-ALIAS
-window_normalizing = window_normalizer_c  # TEMP-ALIAS

@@ -12,13 +12,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Float64Array
 from facefront.base.checks import check_features
 from facefront.network.experiment import LabeledRows, make_experiment
 from facefront.network.front import FittedFront, RatedNetwork, choose_network
 from facefront.network.options import Cost, NetworkSettings, Selection, check_limits
 from facefront.network.passes import class_probabilities, predict_classes
+from facefront.runs.pickles import PortablePickle
 from facefront.vision.transformers import as_images
 
 # `check_features` finds what is not finite, and says where.

@@ -38,8 +38,7 @@ from facefront.network.splits import (
     stratified_group_split,
 )
 from facefront.network.topologies import dense_network, reference_network
-from facefront.vision.augmentation import Jitter, sample_jitter_transforms
-from facefront.vision.warping import cut_windows
+from facefront.vision.windows import AugmentationRanges, sample_jitter_transforms, warp_windows
 
 MAX_CONNECTIONS = 10_000_000  # of a starting network, counted as if it were dense
 
@@ -138,8 +137,8 @@ class NetworkExperiment(ABC):
 
     def evaluate(self, network: Network) -> RatedNetwork:
         """Measure a network's cost and its float and int8 errors on fit, test and extern."""
-        mean, deviation = self.preprocessing.standardising()
-        rounded = Int8Network.of(network, mean, deviation)
+        mean, deviation = self.preprocessing.mean_and_scale()
+        rounded = Int8Network.quantize(network, mean, deviation)
         error, int8_error = {}, {}
         for name, (rows, labels) in self._evaluation_sets.items():
             error[name] = float(np.mean(predict_classes(predict_scores(network, rows)) != labels))
@@ -187,10 +186,10 @@ class NetworkExperiment(ABC):
                 raise InputError(
                     "`augment` makes jittered copies of images, and this data is a table"
                 )
-            jitter = Jitter(mirror=self.settings.mirror)
+            jitter = AugmentationRanges(mirror=self.settings.mirror)
             rng = np.random.default_rng([self.seed, _AUGMENTATION])
             transforms = partial(sample_jitter_transforms, jitter, copies, shape, rng)
-            moved = [cut_windows(row.reshape(shape), transforms(), shape) for row in rows]
+            moved = [warp_windows(row.reshape(shape), transforms(), shape) for row in rows]
             rows = np.concatenate([rows, np.reshape(moved, (-1, rows.shape[1]))])
         return self.preprocessing.apply(rows), np.append(indices, indices.repeat(copies))
 
@@ -282,7 +281,7 @@ class GuidedExperiment(NetworkExperiment):
 
     def front(self, state: GuidedState) -> list[RatedNetwork]:
         """Thin the archive, round its weights to int8, and evaluate it, cheapest first."""
-        scaling, rounded = self.preprocessing.standardising(), []
+        scaling, rounded = self.preprocessing.mean_and_scale(), []
         with single_threaded_blas():
             for each in thin_front(state.archive):
                 network = round_to_int8(

@@ -45,7 +45,9 @@ class Int8Network:
     biases: NDArray[np.int16]
 
     @classmethod
-    def of(cls, network: Network, mean: Float64Array, deviation: Float64Array) -> "Int8Network":
+    def quantize(
+        cls, network: Network, mean: Float64Array, deviation: Float64Array
+    ) -> "Int8Network":
         """Quantize a float network whose inputs are ``(value - mean) / deviation``."""
         factors, used = _input_factors(deviation), network.used_inputs
         matrix = network.matrix() * _weight_ratios(deviation, network.hidden)
@@ -105,7 +107,7 @@ def round_to_int8(
     """Return a float network with weights on the int8 grid, so that C and Python agree.
 
     A unit's weights are rounded one at a time, largest first, and the others are adjusted to
-    compensate. `Int8Network.of` then quantizes the result without further loss.
+    compensate. `Int8Network.quantize` then quantizes the result without further loss.
     """
     model, ratios = QuadraticModel(network, batch), _weight_ratios(deviation, network.hidden)
     matrix = network.matrix() * ratios

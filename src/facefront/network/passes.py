@@ -148,6 +148,3 @@ def check_inputs(inputs: int, blocks: Float32Array) -> None:
     """Raise `InputError` unless the samples in `blocks` have `inputs` features."""
     if blocks.shape[1] != inputs:
         raise InputError(f"the network has {inputs} inputs, but the data has {blocks.shape[1]}")
-
-
-scores = predict_scores  # TEMP-ALIAS

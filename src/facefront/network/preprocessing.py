@@ -54,7 +54,7 @@ class Preprocessing:
         varies = train.max(axis=0) > train.min(axis=0)
         return cls(train.shape[1], None, mean=mean, scale=np.where(varies, deviation, 1.0))
 
-    def standardising(self) -> tuple[Float64Array, Float64Array]:
+    def mean_and_scale(self) -> tuple[Float64Array, Float64Array]:
         """Return each input's mean and scale, which are 0 and 1 if nothing is standardized."""
         if self.mean is None or self.scale is None:
             return np.zeros(self.inputs), np.ones(self.inputs)

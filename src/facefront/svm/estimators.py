@@ -12,9 +12,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer
 from sklearn.utils.validation import validate_data
 
-from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.checks import check_features
+from facefront.runs.pickles import PortablePickle
 from facefront.svm.folds import check_targets
 from facefront.svm.model import FittedSVM
 from facefront.svm.one_vs_one import class_probabilities, class_scores, vote

@@ -25,7 +25,7 @@ from facefront.video.runner import FileTask
 if TYPE_CHECKING:
     from facefront.media.video import Frame
 
-# Each has a `number` from 0, `rgb` and `grey` as displayed, its upright `shape` in stored pixels,
+# Each has a `number` from 0, `rgb` and `gray` as displayed, its upright `shape` in stored pixels,
 # and the (x, y) `stretch` from stored pixels to displayed ones.
 AnyFrame: TypeAlias = "Frame | Page | StillImage"
 
@@ -36,7 +36,7 @@ class StillImage:
     number, stretch = 0, np.ones(2)
 
     def __init__(self, path: Path, color: bool) -> None:
-        self.rgb = self.grey = read_rgb(path) if color else read_gray(path)  # only one is used
+        self.rgb = self.gray = read_rgb(path) if color else read_gray(path)  # only one is used
         self.shape = self.rgb.shape[0], self.rgb.shape[1]
 
 
@@ -106,7 +106,7 @@ def scan_clip(
     if rotation_interval:  # only then, since a live frame must not wait for the next
         pairs = pairwise(chain(clip.frames, [None]))
     for frame, following in pairs:
-        pixels = frame.rgb if search.model.color else frame.grey
+        pixels = frame.rgb if search.model.color else frame.gray
         if scanner:
             end_time = float(getattr(following, "time", math.inf))
             yield ScannedFrame(frame, pixels, *scanner.scan(pixels, end_time))

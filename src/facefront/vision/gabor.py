@@ -335,7 +335,3 @@ def _complex_response(
     real = load(products, upper) - sign * load(products, lower + LANES)
     imaginary = load(products, lower) + sign * load(products, upper + LANES)
     return real, imaginary
-
-
-QUIET = CONTRAST_FLOOR  # TEMP-ALIAS
-TINY = EPSILON  # TEMP-ALIAS

@@ -82,6 +82,3 @@ def _count_below(ascending: Float32Array, limits: Float32Array, counts: Array) -
         for i in range(len(limits)):
             counts[i] += half * np.uint32(probes[counts[i]] < limits[i])
         remaining //= 2
-
-
-TIE = TIE_TOLERANCE  # TEMP-ALIAS

@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Array, Float32Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
+from facefront.runs.pickles import PortablePickle
 from facefront.vision.gabor import GaborBank, GaborDesign
 from facefront.vision.normalization import normalize_windows
 

@@ -25,7 +25,7 @@ def test_boxes_and_landmarks_follow_their_objects(untrained):
 
 
 def test_images_that_do_not_fit_take_turns(squares):
-    images, budget = read_boxes(squares).pictures, 150_000
+    images, budget = read_boxes(squares).images, 150_000
     cache, seen = ImageCache(images, Scaling(96, 16, 64), budget), set()
     for _ in images:
         cached = cache.load(96 * 96)

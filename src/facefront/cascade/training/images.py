@@ -13,15 +13,14 @@ from PIL import Image
 from facefront.base.arrays import BoolArray, Float64Array, UInt8Array
 from facefront.base.errors import InputError, OnError
 from facefront.base.names import format_names, match_name
-from facefront.data.boxes import BoxDataset, check_not_percentages, read_boxes
+from facefront.data.boxes import BoxDataset, check_not_percentages, detect_box_format, read_boxes
 from facefront.data.dataset import Dataset, Roles
-from facefront.data.formats.box_formats import box_format
-from facefront.data.formats.sheet import open_sheet
+from facefront.data.formats.tables import open_table
 from facefront.data.reading import read_data
 from facefront.detection.boxes import box_centers, boxes_from_centers
 from facefront.detection.model import BOX_OVER_RADIUS
 from facefront.media.images import read_gray
-from facefront.vision.alignment import has_usable_landmarks, mean_shape, place_on_landmarks
+from facefront.vision.windows import has_usable_landmarks, landmark_transforms, mean_shape
 
 _WINDOW_AREA = 400  # pixels, of the default window
 _CLOSE_UP_FRACTION = 0.25  # an image is a close-up if one object covers more of it
@@ -62,7 +61,7 @@ def read_positives(path: Path, label: str | None, on_error: OnError) -> Dataset 
     A CSV of `file,x,y,width,height` is read as a `Dataset`, since checkpoints of format 1 hold its
     fingerprint and depend on the order of its rows.
     """
-    label_format = box_format(path)
+    label_format = detect_box_format(path)
     if label_format == "CSV" and path.is_dir():
         warnings.warn(
             f"the images of {path} are taken whole, as crops; name its CSV to use the boxes",
@@ -92,13 +91,13 @@ def positive_images(
         return list(_images_from_landmarks(dataset, dataset.landmarks, on_error))
     return [
         _make_image(dataset, row, pixels.shape, np.array([[0.0, 0.0, *pixels.shape[::-1]]]))
-        for row, pixels in dataset.pictures(on_error)
+        for row, pixels in dataset.iter_images(on_error)
     ]
 
 
 def background_images(dataset: Dataset, on_error: OnError) -> list[TrainingImage]:
     """List a data set's readable images as training images without any object."""
-    images = dataset.pictures(on_error)
+    images = dataset.iter_images(on_error)
     return [_make_image(dataset, row, pixels.shape, np.empty((0, 4))) for row, pixels in images]
 
 
@@ -135,7 +134,7 @@ def resize_with_boxes(
 
 def _has_plain_columns(path: Path) -> bool:
     """Return whether a CSV has the columns file, x, y, width and height."""
-    with open_sheet(path) as sheet:
+    with open_table(path) as sheet:
         return all(match_name(name, sheet.header) for name in _PLAIN_COLUMNS)
 
 
@@ -190,10 +189,10 @@ def _images_from_annotations(
 
 def _images_from_box_rows(dataset: Dataset, on_error: OnError) -> Iterator[TrainingImage]:
     """Yield the images of a table with a row for each box. An impossible box is an error."""
-    boxes = list(dataset.boxes_by_picture().values())
+    boxes = list(dataset.boxes_by_image().values())
     assert dataset.files is not None
     first_rows = dataset.take(np.sort(np.unique(dataset.files, return_index=True)[1]))
-    for row, pixels in first_rows.pictures(on_error):
+    for row, pixels in first_rows.iter_images(on_error):
         if _is_centered_outside(boxes[row], pixels.shape).any():
             raise InputError(
                 f"{first_rows.place(row)}: a box of this image lies outside its "
@@ -218,7 +217,7 @@ def _images_from_landmarks(
     if len(rows) == 0:
         raise InputError(f"{dataset.source}: no row has two or more landmarks that lie apart")
     template = mean_shape(landmarks[rows])
-    matrices = place_on_landmarks(template, landmarks[rows])
+    matrices = landmark_transforms(template, landmarks[rows])
     # Each complex pose has the object's radius as its magnitude, and its rotation as its angle.
     centers, poses = matrices[:, :2, 2], matrices[:, 0, 0] + 1j * matrices[:, 1, 0]
     expected = template @ matrices[:, :2, :2].transpose(0, 2, 1) + centers[:, None]
@@ -236,7 +235,7 @@ def _images_from_landmarks(
         by_file[row if dataset.files is None else dataset.files[row]].append(index)
     groups = [np.array(group) for group in by_file.values() if fits[group].any()]
     first_rows = dataset.take(rows[[group[fits[group]][0] for group in groups]])
-    for row, pixels in first_rows.pictures(on_error):
+    for row, pixels in first_rows.iter_images(on_error):
         kept, dropped = groups[row][fits[groups[row]]], groups[row][~fits[groups[row]]]
         image = _make_image(first_rows, row, pixels.shape, boxes[kept])
         yield _mask_out(replace(image, angles=np.angle(poses[kept])), _add_context(boxes[dropped]))
@@ -273,5 +272,5 @@ def _make_image(
     dataset: Dataset, row: int, shape: tuple[int, ...], boxes: Float64Array
 ) -> TrainingImage:
     """Wrap the image in one row of a table as a `TrainingImage` with upright `boxes`."""
-    read = partial(dataset.picture, row)
+    read = partial(dataset.load_image, row)
     return TrainingImage(read, shape, boxes, np.zeros(len(boxes)), dataset.place(row))

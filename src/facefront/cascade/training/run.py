@@ -36,8 +36,7 @@ from facefront.reports.writing import write_report
 from facefront.runs.folder import Fingerprinted, open_run
 from facefront.runs.models import save
 from facefront.runs.plain import from_plain
-from facefront.vision.alignment import similarity_matrices
-from facefront.vision.warping import cut_windows
+from facefront.vision.windows import similarity_matrices, warp_windows
 
 __all__ = ["CascadeSettings", "train_cascade"]
 
@@ -152,5 +151,5 @@ def thumbnail_uri(
     crop_width = set_aspect_ratio(box[None], window)[:, 2] / (1 - 2 * _TILE_MARGIN)
     pose = crop_width / width * np.exp(1j * angle)  # scale and rotation, as a complex number
     corner = box_centers(box[None]) @ (1, 1j) - pose * complex(width, height) / 2
-    pixels = cut_windows(image.read(), similarity_matrices(pose, corner), (height, width))[0]
+    pixels = warp_windows(image.read(), similarity_matrices(pose, corner), (height, width))[0]
     return png_data_uri(np.rint(pixels).astype(np.uint8))

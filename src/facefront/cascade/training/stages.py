@@ -17,11 +17,10 @@ from facefront.cascade.training.context import CascadeContext
 from facefront.cascade.training.images import TrainingImage, resize_with_boxes
 from facefront.detection.boxes import box_centers, pairwise_iou, set_aspect_ratio
 from facefront.network import passes, topologies
-from facefront.network.evolution import evolve
 from facefront.network.genome import Network
-from facefront.network.patterns import Patterns
-from facefront.network.problem import EvolutionProblem, EvolutionSettings
-from facefront.network.training import RpropSettings
+from facefront.network.paper_search import PaperProblem, PaperSettings, evolve_paper
+from facefront.network.passes import SampleBlocks
+from facefront.network.rprop import RpropSettings
 
 _UNIT_COST = 12  # a unit's tanh takes about as long as this many connections
 _TARGET_RECALL = 0.995  # the fraction that a stage keeps of the held-out objects that reach it
@@ -97,12 +96,12 @@ class ValidationWindows(NamedTuple):
     def best_scores(self, network: Network) -> Float64Array:
         """Return the network's highest score on each object that still has a window."""
         best: Float64Array = np.full(self.n_objects, -np.inf)
-        np.maximum.at(best, self.object_ids, passes.scores(network, self.windows))
+        np.maximum.at(best, self.object_ids, passes.predict_scores(network, self.windows))
         return best[np.isfinite(best)]
 
     def filter(self, stage: Stage) -> "ValidationWindows":
         """Keep only the windows that pass `stage`."""
-        passed = passes.scores(stage.network, self.windows) >= stage.threshold
+        passed = passes.predict_scores(stage.network, self.windows) >= stage.threshold
         return ValidationWindows(self.windows[passed], self.object_ids[passed], self.n_objects)
 
     @property
@@ -180,13 +179,13 @@ def train_stage(
         # A handful of objects sets the real threshold, so stricter ones steady the comparison.
         miss_rates = (1 - _TARGET_RECALL) * np.array([1, 2, 3])
         thresholds = np.quantile(val_windows.best_scores(network), miss_rates)
-        pass_rate = np.mean(passes.scores(network, val.negatives) >= thresholds[:, None])
+        pass_rate = np.mean(passes.predict_scores(network, val.negatives) >= thresholds[:, None])
         return float(network_cost(network) + pass_rate * design.pass_cost * network.inputs)
 
     best = min(networks, key=total_cost)
     threshold = np.quantile(val_windows.best_scores(best), 1 - _TARGET_RECALL)
     stage = Stage(best, float(threshold))
-    pass_rate = float(np.mean(passes.scores(best, val.negatives) >= threshold))
+    pass_rate = float(np.mean(passes.predict_scores(best, val.negatives) >= threshold))
     return TrainedStage(stage, pass_rate, val_windows.filter(stage).recall)
 
 
@@ -200,7 +199,7 @@ def raise_threshold(
     network = trained.stage.network
     threshold = np.quantile(val_windows.best_scores(network), 1 - _TARGET_RECALL, method="lower")
     stage = Stage(network, float(threshold))
-    n_passing = np.count_nonzero(passes.scores(network, negatives) >= stage.threshold)
+    n_passing = np.count_nonzero(passes.predict_scores(network, negatives) >= stage.threshold)
     pass_rate = trained.pass_rate * (n_passing / max(1, len(negatives)))
     return TrainedStage(stage, pass_rate, val_windows.filter(stage).recall)
 
@@ -220,10 +219,10 @@ def _evolve_finalists(
     """Evolve a front of cost against error from `initial`, and pick a few networks along it."""
     size = max(200, min(_MAX_EVOLUTION_SAMPLE, len(windows.positives) // 4))
     train, val = (
-        Patterns(part.sample(count, rng), np.arange(2 * count) < count)
+        SampleBlocks(part.sample(count, rng), np.arange(2 * count) < count)
         for part, count in zip(windows.split(0.7), (size, size // 2), strict=True)
     )
-    settings = EvolutionSettings(
+    settings = PaperSettings(
         population=_POPULATION,
         generations=context.settings.generations,
         cost="connections",
@@ -231,9 +230,9 @@ def _evolve_finalists(
         learning=RpropSettings(iterations=20),
     )
     step = f"Evolving stage {index + 1}"
-    archive = evolve(
+    archive = evolve_paper(
         [scale_output(network, 0.5) for network in initial],  # evolution takes tanh(logit / 2)
-        EvolutionProblem(train, val, context.window, settings),
+        PaperProblem(train, val, context.window, settings),
         seed=int(rng.integers(2**32)),
         jobs=context.threads.size,
         on_step=lambda state: context.progress(step, state.generation, settings.generations, ""),

@@ -10,10 +10,10 @@ import numpy as np
 from facefront.base.arrays import Array
 from facefront.base.errors import InputError
 from facefront.base.names import format_names, match_name
-from facefront.classify.classifier import Classifier, Inputs
+from facefront.classify.classifier import Classifier, InputSchema
 from facefront.classify.evolve.options import NetworkRunOptions
 from facefront.classify.evolve.results import NetworkResult
-from facefront.classify.framing import AsGiven, read_windows
+from facefront.classify.framing import BoxFraming, read_windows
 from facefront.classify.holdout import write_split
 from facefront.data.dataset import Dataset, Roles, require_readable
 from facefront.data.options import ColumnOptions
@@ -85,7 +85,7 @@ class PreparedData:
         classes = check_classes(dataset.labels(), settings.network)
         positive = _positive_class(settings.positive, classes, dataset)
         if dataset.features is None:
-            framing = AsGiven(settings.window or _default_window(dataset))
+            framing = BoxFraming(settings.window or _default_window(dataset))
             rows, windows = read_windows(
                 dataset,
                 framing,
@@ -94,7 +94,7 @@ class PreparedData:
                 progress=options.progress,
             )
             require_readable(dataset, len(rows))
-            self.inputs = Inputs(dataset.roles, framing=framing, positive=positive)
+            self.inputs = InputSchema(dataset.roles, framing=framing, positive=positive)
             self.readable = read = dataset.take(rows)
             pixels = windows.reshape(len(windows), math.prod(framing.shape))
             samples = LabeledRows(pixels, read.labels(), framing.shape, read.splits, read.groups)
@@ -103,7 +103,9 @@ class PreparedData:
         else:
             labels, groups, self.readable = dataset.labels(), dataset.groups, dataset
             split = draw_split(labels, dataset.splits, groups, settings.network, settings.seed)
-            self.inputs = Inputs.of_table(dataset.take(np.isin(split, ("train", "val"))), positive)
+            self.inputs = InputSchema.from_table(
+                dataset.take(np.isin(split, ("train", "val"))), positive
+            )
             rows, table = self.inputs.prepare(dataset)
             assert self.inputs.encoding is not None
             samples = LabeledRows(table, labels, None, split, groups, self.inputs.encoding.sources)
@@ -162,7 +164,7 @@ def _positive_class(requested: str | None, classes: Array, dataset: Dataset) -> 
         return match
     if names in (["0", "1"], ["-1", "1"]):
         return "1"
-    if dataset.has_pictures:
+    if dataset.has_images:
         warnings.warn(
             "to use the model with detect, say with `positive` "
             f"which of {format_names(names)} to find",
@@ -177,7 +179,7 @@ def _default_window(dataset: Dataset) -> tuple[int, int]:
         width, height = np.nanmedian(dataset.boxes[:, 2:], axis=0)
     else:
         unreadable = list[Exception]()
-        if (first := next(dataset.pictures(unreadable.append), None)) is None:
+        if (first := next(dataset.iter_images(unreadable.append), None)) is None:
             raise unreadable[0]
         height, width = first[1].shape
     area = height * width

@@ -114,7 +114,7 @@ def tune(options: TuneOptions) -> TuneResult:
         if options.holdout is not None:
             write_split(run.folder, dataset, split)
         # A table is encoded whole, so that one warning counts its blanks.
-        table = None if dataset.has_pictures else inputs.prepare(dataset)[1]
+        table = None if dataset.has_images else inputs.prepare(dataset)[1]
         # The test data comes first, so that a fault in it shows before a long search.
         if table is not None and options.test is None:
             test_rows, X_test = np.arange(len(testing)), table[split == "test"]
@@ -147,7 +147,7 @@ def tune(options: TuneOptions) -> TuneResult:
 
 def _resolve_defaults(options: TuneOptions, dataset: Dataset) -> TuneOptions:
     """Fill in the task, scoring and C range that suit the data, and refuse options that do not."""
-    if dataset.has_pictures:
+    if dataset.has_images:
         if not options.standardize or options.categorical:
             warnings.warn(
                 f"{dataset.source} holds images: `standardize=False` and `categorical` are for "
@@ -199,8 +199,8 @@ def _positive_class(positive: object, classes: Array | None) -> str | None:
 
 def _learn_inputs(training: Dataset, options: TuneOptions, positive: str | None) -> InputSchema:
     """Learn from the training rows how to encode a table, or how to frame images."""
-    if not training.has_pictures:
-        return InputSchema.of_table(training, positive)
+    if not training.has_images:
+        return InputSchema.from_table(training, positive)
     shape = options.window or DEFAULT_WINDOW
     framing: Framing = BoxFraming(shape)
     if options.align or options.crop_faces:

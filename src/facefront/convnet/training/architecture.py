@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from facefront.base.arrays import Float32Array, Float64Array
-from facefront.convnet.model import BOX_CHANNELS, PICTURE, ConvNet, Layer, Scaling
+from facefront.convnet.model import BOX_CHANNELS, IMAGE, ConvNet, Layer, Scaling
 from facefront.data.boxes import LabeledImage
 from facefront.detection.boxes import box_sizes
 
@@ -73,12 +73,12 @@ def build_layers(
     def add(sources: tuple[int, ...], channels: int, size: int, stride: int = 1) -> int:
         """Append a randomly initialized layer that reads `sources`, and return its index."""
         channels = round_channels(channels * width)
-        inputs = sum(3 if source == PICTURE else layers[source].channels for source in sources)
+        inputs = sum(3 if source == IMAGE else layers[source].channels for source in sources)
         weights = random_filters(rng, channels, inputs, size)
         layers.append(Layer(sources, weights, np.zeros(channels, np.float32), stride))
         return len(layers) - 1
 
-    last, backbone = add((PICTURE,), _STAGES[4][0], size=6, stride=4), {}
+    last, backbone = add((IMAGE,), _STAGES[4][0], size=6, stride=4), {}
     layers[0] = replace(layers[0], weights=layers[0].weights * _PIXEL_SCALE)
     for stride, (channels, depth, _, _) in _STAGES.items():
         for index in range(depth):

@@ -15,8 +15,7 @@ from torch.nn import functional
 
 from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.compute.jit import inline_without_refcounts, kernel
-from facefront.convnet.model import BOX_CHANNELS
-from facefront.convnet.scan import LARGEST_LOG_SIZE
+from facefront.convnet.model import BOX_CHANNELS, MAX_LOG_SIZE
 from facefront.convnet.training.mosaic import IGNORED, MosaicBatch
 
 _BOX_WEIGHT = 2.0
@@ -84,7 +83,7 @@ def _grid_cells(side: int, strides: tuple[int, ...]) -> tuple[Tensor, Tensor]:
 def _decode_boxes(outputs: Tensor, centers: Tensor, strides: Tensor) -> Tensor:
     """Convert the raw outputs of cells with these centers and strides to xyxy boxes, in pixels."""
     box_centers = centers + outputs[..., :2] * strides
-    half_sizes = outputs[..., 2:BOX_CHANNELS].clamp(max=LARGEST_LOG_SIZE).exp() * strides / 2
+    half_sizes = outputs[..., 2:BOX_CHANNELS].clamp(max=MAX_LOG_SIZE).exp() * strides / 2
     return torch.cat([box_centers - half_sizes, box_centers + half_sizes], dim=-1)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from facefront.base.arrays import Float32Array
-from facefront.convnet.model import PICTURE, Layer, Weights
+from facefront.convnet.model import IMAGE, Layer, Weights
 
 _BATCH_NORM_MOMENTUM = 0.05
 
@@ -27,7 +27,7 @@ def layer_input(layer: Layer, outputs: dict[int, Tensor]) -> Tensor:
 
 def activations(layers: Sequence[Layer], images: Float32Array) -> dict[int, Tensor]:
     """Run `layers` on (n, height, width, 3) images, and return each layer's output by its index."""
-    outputs = {PICTURE: _channels_first(images)}
+    outputs = {IMAGE: _channels_first(images)}
     for index, layer in enumerate(layers):
         weights, biases = _to_tensor(layer.weights), _to_tensor(layer.biases)
         inputs = layer_input(layer, outputs)
@@ -115,7 +115,7 @@ class TrainableNetwork(nn.Module):
         super().__init__()
         is_untrained = not any(layer.biases.any() for layer in layers if not layer.is_head)
         self.blocks: list[HeadBlock | ConvBlock] = []
-        outputs = {PICTURE: _channels_first(sample)}
+        outputs = {IMAGE: _channels_first(sample)}
         for index, layer in enumerate(layers):
             inputs = layer_input(layer, outputs)
             block = HeadBlock(layer) if layer.is_head else ConvBlock(layer, inputs, is_untrained)
@@ -126,7 +126,7 @@ class TrainableNetwork(nn.Module):
 
     def forward(self, images: Float32Array) -> list[Tensor]:
         """Run the network on (n, height, width, 3) images, and return the output of each head."""
-        outputs = {PICTURE: _channels_first(images)}
+        outputs = {IMAGE: _channels_first(images)}
         for index, block in enumerate(self.blocks):
             outputs[index] = block(layer_input(block.layer, outputs))
         return [outputs[index] for index, block in enumerate(self.blocks) if block.layer.is_head]

@@ -7,7 +7,7 @@ import numpy as np
 
 from facefront.base.errors import InputError
 from facefront.compute.memory import available_memory
-from facefront.convnet.model import ConvNet, Scaling, strides_of
+from facefront.convnet.model import ConvNet, Scaling, output_strides
 from facefront.convnet.training import architecture
 from facefront.convnet.training.dataset import (
     Augmentation,
@@ -58,7 +58,7 @@ def has_fine_enough_heads(network: ConvNet, dataset: BoxDataset, settings: Train
     if not any(map(has_objects, train)):
         return False
     needed = architecture.plan_strides(train, choose_scaling(dataset, settings, network))
-    strides = strides_of(network.layers)
+    strides = output_strides(network.layers)
     return min(strides[head] for head in network.heads) <= min(needed)
 
 

@@ -20,7 +20,7 @@ from torch import Tensor
 from facefront.base.progress import Progress
 from facefront.compute.memory import keep_freed_memory
 from facefront.compute.threads import ThreadGroup, effective_n_jobs, open_threads
-from facefront.convnet.model import ConvNet, strides_of
+from facefront.convnet.model import ConvNet, output_strides
 from facefront.convnet.training.dataset import TrainingData
 from facefront.convnet.training.loss import detection_loss
 from facefront.convnet.training.mining import HardExampleMiner
@@ -142,7 +142,7 @@ class Trainer:
         layers = start.network.layers
         self._module = TrainableNetwork(layers, loaders[0].next_batch().images)
         self._ema_module = copy.deepcopy(self._module)
-        blocks, strides = self._module.blocks, strides_of(layers)
+        blocks, strides = self._module.blocks, output_strides(layers)
         head_stride = min(strides[head] for head in start.network.heads)
         self._all_parameters: list[Tensor] = list(self._module.parameters())
         self._every_step_parameters: list[Tensor] = [

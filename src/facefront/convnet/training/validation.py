@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from facefront.base.arrays import UInt8Array
 from facefront.compute.threads import ThreadGroup
 from facefront.convnet.model import BOX_CHANNELS, ConvNet, Scaling
-from facefront.convnet.pyramid import count_macs, resized
+from facefront.convnet.pyramid import count_macs, resize_image
 from facefront.data.boxes import LabeledImage
 from facefront.detection.detections import Detections, confidence_to_score, score_to_logit
 from facefront.detection.metrics import match_detections, mean_average_precision
@@ -71,7 +71,7 @@ class ValidationSet:
             scale = min(1, OVERSAMPLING * input_scale)
             shape = max(1, round(image.height * scale)), max(1, round(image.width * scale))
             self._labels.append(replace(image, boxes=image.boxes * scale))
-            self._images.append(resized(read_rgb(image.path), *shape))
+            self._images.append(resize_image(read_rgb(image.path), *shape))
             if (max_pixels := max_pixels - image.width * image.height * input_scale**2) <= 0:
                 break
 

@@ -16,11 +16,11 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.svm import SVC, SVR
 from sklearn.utils import indexable
 
-from facefront.runs.pickles import PortablePickle
 from facefront.base.arrays import Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.pool import open_pool
 from facefront.compute.threads import effective_n_jobs, open_threads
+from facefront.runs.pickles import PortablePickle
 from facefront.svm.cross_validation import CrossValidation
 from facefront.svm.distances import default_memory_gb
 from facefront.svm.folds import SVMTargets, check_targets

@@ -1,4 +1,0 @@
-# ruff: noqa
-from facefront.media.images import Orientation as Orientation
-
-Orientation = Orientation  # TEMP-ALIAS

@@ -1,5 +1,0 @@
-"""TEMP-ALIAS stub."""
-
-from facefront.network import guided_search
-
-GuidedState = guided_search.GuidedState  # TEMP-ALIAS

@@ -1,5 +1,0 @@
-"""TEMP-ALIAS stub."""
-
-from facefront.network.passes import SampleBlocks
-
-Patterns = SampleBlocks  # TEMP-ALIAS
