@@ -7,15 +7,16 @@ BIN = $(VENV)/bin
 INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 LOWEST = .venv-lowest
-KERNEL_TESTS = tests/compute/test_simd.py tests/cascade --ignore tests/cascade/training tests/vision \
-	tests/network/test_passes.py tests/network/test_training.py \
-	tests/svm/solver tests/svm/test_against_svc.py tests/svm/test_distances.py
+KERNEL_TESTS = tests/compute/test_simd.py tests/cascade tests/vision tests/svm/solver \
+	tests/network/test_passes.py tests/network/test_training.py tests/network/test_guided.py \
+	tests/svm/test_against_svc.py tests/svm/test_distances.py tests/svm/test_regression.py \
+	tests/convnet/training/test_mosaic.py tests/convnet/training/test_trainer.py
 
 # The peers have environments of their own. OpenCV 5 runs YuNet faster, and has no Haar cascades.
 PEERS = .venv-bench
 OPENCV5 = .venv-opencv5
 DEFACE = .venv-deface
-QUICK = svm gabor evolution evolution_cores detector faces video detect anonymize anonymize_video startup cluster
+QUICK = svm gabor evolution evolution_cores detector faces video detect anonymize anonymize_video startup cluster lbfgs
 LONG = objects svm_tables raw_tables classify detector_training svm_table1 small_models cortex_m patches overfitting paper_size
 
 .PHONY: demo test test-quick test-checked test-lowest lint docs faces bench bench-long

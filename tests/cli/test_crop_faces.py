@@ -61,7 +61,7 @@ def test_each_face_of_a_photograph_gets_its_label(run, data, tmp_path, film, fra
 
     film(tmp_path / "group.mp4", [np.dstack([group] * 3)] * 14)
     rows = table(run("detect", tmp_path / "group.mp4", "--classify", tmp_path / "run"))
-    assert list(rows[0])[-3:] == ["frame", "track", "label"]
+    assert list(rows[0])[-4:] == ["frame", "track", "label", "probability"]
     labels = Counter((float(row["x"]) > 200, row["label"]) for row in rows)
     assert labels == {(False, "plain"): 14, (True, "mirrored"): 14}
 
