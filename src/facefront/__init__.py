@@ -2,70 +2,43 @@
 
 import os
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from facefront.anonymization.anonymize import anonymize
-    from facefront.anonymization.crop import crop
-    from facefront.anonymization.hiding import hide
-    from facefront.base.errors import InputError
-    from facefront.base.progress import Progress
-    from facefront.classify.classifier import Classifier
-    from facefront.classify.evolve.run import evolve
-    from facefront.classify.evolve.study import study
-    from facefront.classify.predict import predict
-    from facefront.classify.tune.run import tune
-    from facefront.data.samples import sample_crops, sample_photo
-    from facefront.detection.detections import Detections
-    from facefront.detection.detector import Detector
-    from facefront.detection.tracker import Tracker
-    from facefront.detection.train import train_detector
-    from facefront.evaluation import evaluate
-    from facefront.exporters.export import export
-    from facefront.network.estimator import ParetoNetClassifier
-    from facefront.runs.models import load, save
-    from facefront.runs.pickles import load_old_pickle
-    from facefront.svm.estimators import NestedDESVC, NestedDESVR
-    from facefront.svm.search_cv.estimator import SVMSearchCV
-    from facefront.video.detect import detect
-    from facefront.video.drawing import draw
-    from facefront.vision.transformers import GaborFeatures, WindowNormalizer
+    from facefront.anonymization.anonymize import anonymize as anonymize
+    from facefront.anonymization.crop import crop as crop
+    from facefront.anonymization.hiding import hide as hide
+    from facefront.base.errors import InputError as InputError
+    from facefront.base.progress import Progress as Progress
+    from facefront.classify.classifier import Classifier as Classifier
+    from facefront.classify.evolve.run import evolve as evolve
+    from facefront.classify.evolve.study import study as study
+    from facefront.classify.predict import predict as predict
+    from facefront.classify.tune.run import tune as tune
+    from facefront.data.samples import sample_crops as sample_crops
+    from facefront.data.samples import sample_photo as sample_photo
+    from facefront.detection.detections import Detections as Detections
+    from facefront.detection.detector import Detector as Detector
+    from facefront.detection.tracker import Tracker as Tracker
+    from facefront.detection.train import train_detector as train_detector
+    from facefront.evaluation import evaluate as evaluate
+    from facefront.exporters.export import export as export
+    from facefront.network.estimator import ParetoNetClassifier as ParetoNetClassifier
+    from facefront.runs.models import load as load
+    from facefront.runs.models import save as save
+    from facefront.runs.pickles import load_old_pickle as load_old_pickle
+    from facefront.svm.estimators import NestedDESVC as NestedDESVC
+    from facefront.svm.estimators import NestedDESVR as NestedDESVR
+    from facefront.svm.search_cv.estimator import SVMSearchCV as SVMSearchCV
+    from facefront.video.detect import detect as detect
+    from facefront.video.drawing import draw as draw
+    from facefront.vision.transformers import GaborFeatures as GaborFeatures
+    from facefront.vision.transformers import WindowNormalizer as WindowNormalizer
 
 # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.2.0"
-__all__ = [
-    "Classifier",
-    "Detections",
-    "Detector",
-    "GaborFeatures",
-    "InputError",
-    "NestedDESVC",
-    "NestedDESVR",
-    "ParetoNetClassifier",
-    "Progress",
-    "SVMSearchCV",
-    "Tracker",
-    "WindowNormalizer",
-    "anonymize",
-    "crop",
-    "detect",
-    "draw",
-    "evaluate",
-    "evolve",
-    "export",
-    "hide",
-    "load",
-    "load_old_pickle",
-    "predict",
-    "sample_crops",
-    "sample_photo",
-    "save",
-    "study",
-    "train_detector",
-    "tune",
-]
 
 # Imported on first use: `--help` should not wait for Numba, nor `detect` for scikit-learn.
 _HOMES = {
@@ -101,12 +74,13 @@ _HOMES = {
     "tune": "classify.tune.run",
 }
 
+if not TYPE_CHECKING:  # type checkers take the public names from the imports above
+    __all__ = sorted(_HOMES.keys() - {"_unpickle"})
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
