@@ -44,7 +44,7 @@ def album(scene, film):
 
 def test_a_folder_keeps_its_tree_and_loses_its_faces(album, finder):
     before = contents(album)
-    result = anonymize(album, "out", model=finder, style="solid")
+    result = anonymize(album, "out", model=finder, style="solid", shape="box", padding=0.3)
     assert contents(album) == before
     assert {f"in{name[3:]}" for name in contents("out")} == set(before)
     assert (len(result.files), result.hidden, result.doubtful) == (4, 3, 1)
@@ -53,9 +53,8 @@ def test_a_folder_keeps_its_tree_and_loses_its_faces(album, finder):
     np.testing.assert_array_equal(hidden[:, 47:], read_rgb(album / "a.png")[:, 47:])
     assert [red(frame.rgb) for frame in read_frames(Path("out/clip.mp4"))] == [0] * 6
     page = result.page.read_text(encoding="utf-8")
-    assert all(part in page for part in ("shows faces", "&lt;b&gt;.JPG", "Doubtful, and left"))
-    assert "http" not in page.replace("data:image", "\0").split("\0")[0]
-    assert page.count('src="') == page.count('src="data:image/jpeg') > 8
+    assert all(part in page for part in ("&lt;b&gt;.JPG", 'src="../out/a.png"', "1 doubtful"))
+    assert [part for part in ("http", "data:image") if part in page] == []
 
 
 def test_the_command_hides_a_real_face_and_names_what_it_cannot_do(run, film):
@@ -69,7 +68,7 @@ def test_the_command_hides_a_real_face_and_names_what_it_cannot_do(run, film):
         Path("in", name).write_bytes(b"some bytes")
     result = run("anonymize", "in", "--out", "out", "--style", "solid")
     assert (result.status, result.out, list(contents("out"))) == (1, "", ["out/crew.jpg"])
-    names = ("cut.jpg", "short.mkv is cut short", "raw.CR2", "notes.txt", "bad.mp4", "shows faces")
+    names = ("cut.jpg", "short.mkv is cut short", "raw.CR2", "notes.txt", "bad.mp4", "review out")
     assert [name for name in names if name not in result.err] == []
     x, y, width, height = Detector.default().detect(portrait).boxes[0].astype(int)
     assert read_rgb(Path("out/crew.jpg"))[y : y + height, x : x + width].mean() < 2
@@ -113,7 +112,7 @@ def test_a_rerun_does_only_what_is_missing_or_has_changed(album, scene, finder):
     Path("out/été/none.png").unlink()
     save_image("in/a.png", scene((50, 50, 20)))
     finder.model.calls = 0
-    assert (anonymize(album, "out", model=finder).skipped, finder.model.calls) == (2, 2 * 4)
+    assert (anonymize(album, "out", model=finder).skipped, finder.model.calls) == (2, 4)
     assert anonymize(album, "out", model=finder, style="solid").skipped == 0
     assert read_rgb(Path("out/a.png"))[60, 60].tolist() == [0, 0, 0]
 
@@ -134,7 +133,7 @@ def test_a_run_killed_at_any_step_and_repeated_gives_the_same_files(album, finde
     shutil.rmtree("in/été")
     anonymize(album, "out", model=finder, jobs=1)
     expected = contents("out", "out-review")
-    for step in range(11):  # four for each file, two for the CSV, and the page
+    for step in range(12):  # four for each file, two for the CSV, the page and the run
         shutil.rmtree("out"), shutil.rmtree("out-review")
         if not (child := os.fork()):
             try:
@@ -174,7 +173,7 @@ def test_outputs_inside_the_input_are_not_read_and_untracked_files_are_named(sce
     for _ in range(2):
         with pytest.warns(UserWarning, match=r"not checked: 'out/unhidden\.png'$"):
             assert anonymize(".", "out", model=finder).files == [Path("out/a.png")]
-    with pytest.raises(InputError, match="the review shows faces"):
+    with pytest.raises(InputError, match="not to be published"):
         anonymize(".", "out", model=finder, review="out/check")
 
 
@@ -233,7 +232,7 @@ def test_corrections_saved_by_a_spreadsheet_are_applied_and_never_lost(album, fi
         ("a.png,.1,.1,.3,.3,,", "line 2: a box must be in pixels"),
         ("a.png,900,1,9,9,,", "line 2: the box lies outside"),
         ("a.png,1,1,9,,,", "line 2: height must be a number"),
-        ("a.png,1,1,9,9,maybe,", "line 2: hidden must be yes or no"),
+        ("a.png,1,1,9,9,maybe,", "line 2: hidden must be yes, no or keep"),
         ("a.png,1,1,9,9,,1", "line 2: the last frame is 0"),
     ],
 )

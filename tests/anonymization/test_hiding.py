@@ -10,7 +10,7 @@ STYLES = ["blur", "pixelate", "solid"]
 
 def hidden(pixels, region, style, shape=None, black=0):
     pixels = pixels.copy()
-    hide_regions([Plane(pixels, black)], np.array([region], float), shape or pixels.shape, style)
+    hide_regions([Plane(pixels, black)], np.array([region], float), shape or pixels.shape, style, "box")
     return pixels
 
 
@@ -59,7 +59,7 @@ def test_solid_is_black_and_leaves_no_shape_in_alpha():
 
 def test_padding_adds_most_above():
     np.testing.assert_allclose(
-        pad_boxes(np.array([[100.0, 100, 50, 100]]), 0.2), [[90, 65, 70, 155]]
+        pad_boxes(np.array([[100.0, 100, 50, 100]]), 0.2, (500, 500)), [[90, 65, 70, 155]]
     )
 
 
@@ -69,7 +69,7 @@ def test_hide_returns_a_new_array_of_the_same_shape_and_type(dtype, channels):
     image = np.random.default_rng(0).uniform(1, 255, (40, 60, *channels)).astype(dtype)
     image.flags.writeable = False
     detections = Detections(np.array([[10.0, 5, 20, 30]]), np.ones(1))
-    result, expected = hide(image, detections, style="solid", padding=0), image.copy()
+    result, expected = hide(image, detections, style="solid", shape="box", padding=0), image.copy()
     expected[5:35, 10:30] = 0
     if channels == (4,):
         expected[5:35, 10:30, 3] = image[5:35, 10:30, 3].max()

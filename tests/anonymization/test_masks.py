@@ -49,14 +49,14 @@ def test_a_doubtful_candidate_continues_a_track_but_starts_none():
     masks = filled(
         [detections_of((0, 0.9))] + [detections_of((k, 0.3), (300, 0.3)) for k in range(1, 40)]
     )
-    assert [(mask.box[0], mask.hidden) for mask in masks[-1]] == [(39, True), (300, False)]
+    assert [(mask.box[0], mask.hidden) for mask in masks[-1]] == [(39, "yes"), (300, "no")]
 
 
 def test_a_doubtful_candidate_inside_a_hidden_box_is_not_listed():
     masks = select_masks(
         detections_of((0, 0.9), (5, 0.3), (100, 0.3), (200, 0.2)), THRESHOLD, (300, 600)
     )
-    assert [(mask.box[0], mask.hidden) for mask in masks] == [(0, True), (100, False)]
+    assert [(mask.box[0], mask.hidden) for mask in masks] == [(0, "yes"), (100, "no")]
 
 
 def test_only_a_few_frames_wait_at_a_time():

@@ -2,8 +2,8 @@
 
 from bisect import bisect
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from facefront.detection.boxes import box_sizes, pairwise_iou
 from facefront.detection.detections import Detections
 from facefront.detection.tracker import TrackMatcher
 from facefront.video.reader import AnyFrame
+
+Hidden: TypeAlias = Literal["yes", "no", "keep"]
 
 DOUBTFUL_FRACTION = 0.5  # of the threshold: candidates from there up are listed for review
 
@@ -42,12 +44,22 @@ class ConfidenceThreshold(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """A box to hide, or a doubtful one that is left visible and listed for review."""
+    """A box to hide ("yes"), a doubtful one that is left visible ("no"), or a face to "keep"."""
 
     box: tuple[float, ...]  # x, y, width and height before padding, to a tenth of a pixel
-    hidden: bool
+    hidden: Hidden
     confidence: float | None = None  # None if no detector gave it
-    track: int | None = None
+    track: int | None = None  # in a still image each object is a track of its own
+
+    def to_row(self, frame: int | None) -> list[Any]:
+        """Return the mask's cells for the CSV of boxes, from `x` to `track`."""
+        return [*(self.box or [None] * 4), self.hidden, self.confidence, frame, self.track]
+
+    @staticmethod
+    def from_row(row: Sequence[Any]) -> tuple[int, "Mask"]:
+        """Reverse `to_row`, and return the frame's number and the mask."""
+        *box, hidden, confidence, frame, track = row
+        return frame or 0, Mask(() if box[0] is None else tuple(box), hidden, confidence, track)
 
 
 class MaskedFrame(NamedTuple):
@@ -60,7 +72,7 @@ class MaskedFrame(NamedTuple):
 
 def hidden_boxes(masks: Iterable[Mask]) -> Float64Array:
     """Return the (n, 4) boxes of those masks that are to be hidden."""
-    return np.array([mask.box for mask in masks if mask.hidden], np.float64).reshape(-1, 4)
+    return np.array([mask.box for mask in masks if mask.hidden == "yes"], np.float64).reshape(-1, 4)
 
 
 def select_masks(
@@ -69,7 +81,7 @@ def select_masks(
     """Return a still image's masks: hidden for detections that pass, doubtful for near misses."""
     is_confident = threshold.passes(detections, shape)
     is_doubtful = ~is_confident & threshold.passes(detections, shape, DOUBTFUL_FRACTION)
-    masks = _to_masks(detections[is_confident], hidden=True)
+    masks = _to_masks(detections[is_confident], hidden="yes")
     return masks + _doubtful_masks(detections[is_doubtful], masks)
 
 
@@ -101,7 +113,7 @@ def fill_track_gaps(
         for track_id in sorted(histories.keys() - {mask.track for mask in masks}):
             box = histories[track_id].estimate_box(frame.number, hold)
             if box is not None and is_in_image(box, frame.shape):
-                masks.append(Mask(tuple(box.round(1).tolist()), True, None, track_id))
+                masks.append(Mask(tuple(box.round(1).tolist()), "yes", None, track_id))
             elif histories[track_id].frames[-1] < frame.number - max_gap:
                 del histories[track_id]
         return MaskedFrame(frame, masks + _doubtful_masks(weak, masks), is_cut)
@@ -116,7 +128,7 @@ def fill_track_gaps(
             is_tracked[np.flatnonzero(is_near)[:1]] = True  # the best, as detections are sorted
         tracked = detections[is_tracked]
         track_ids = matcher.update(tracked.boxes, tracked.classes, is_cut).tolist()
-        masks = _to_masks(tracked, hidden=True)
+        masks = _to_masks(tracked, hidden="yes")
         for index, track_id in enumerate(track_ids):
             masks[index] = masks[index]._replace(track=track_id)
             history = histories.setdefault(track_id, TrackHistory(delay + _SPEED_SAMPLES))
@@ -169,7 +181,7 @@ class TrackHistory:
         return self.boxes[first] + fraction * (self.boxes[second] - self.boxes[first])
 
 
-def _to_masks(detections: Detections, hidden: bool) -> list[Mask]:
+def _to_masks(detections: Detections, hidden: Hidden) -> list[Mask]:
     """Convert detections to masks, rounded as they are in the CSV of boxes."""
     pairs = zip(detections.boxes.round(1), detections.confidences.round(3).tolist(), strict=True)
     return [Mask(tuple(box.tolist()), hidden, confidence) for box, confidence in pairs]
@@ -182,4 +194,4 @@ def _doubtful_masks(candidates: Detections, masks: list[Mask]) -> list[Mask]:
     intersections = (ends - np.maximum(boxes[..., :2], covers[..., :2])).clip(0).prod(axis=2)
     areas = candidates.boxes[:, 2:].prod(axis=1)
     is_uncovered = intersections.max(axis=1, initial=0) < _COVERED_FRACTION * areas
-    return _to_masks(candidates[is_uncovered], hidden=False)
+    return _to_masks(candidates[is_uncovered], hidden="no")

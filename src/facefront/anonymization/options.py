@@ -10,16 +10,19 @@ from facefront.base.options import Option, PathLike
 from facefront.video.options import Inputs, ScanOptions, check_full_scan_every
 
 Style: TypeAlias = Literal["blur", "pixelate", "solid"]
+Shape: TypeAlias = Literal["ellipse", "box"]
 
 PADDING = 0.3  # of a box's size
 
 _MAX_CROP_SIZE = 4096  # pixels
 
 
-def check_mask_style(style: Style, padding: float) -> None:
-    """Raise `InputError` if `style` is unknown or `padding` is out of range."""
+def check_mask_style(style: Style, shape: Shape, padding: float) -> None:
+    """Raise `InputError` if `style` or `shape` is unknown, or `padding` is out of range."""
     if style not in get_args(Style):
         raise InputError(f"`style` is one of {format_names(get_args(Style))}, not {style!r}")
+    if shape not in get_args(Shape):
+        raise InputError(f"`shape` is one of {format_names(get_args(Shape))}, not {shape!r}")
     if not 0 <= padding <= 2:
         raise InputError(f"`padding` is a share of a box, from 0 to 2, not {padding}")
 
@@ -34,6 +37,9 @@ class AnonymizeOptions(ScanOptions):
     style: Annotated[
         Style, Option("blur and pixelate leave six cells across a face; solid leaves black.")
     ] = "blur"
+    shape: Annotated[
+        Shape, Option("An ellipse has a soft outer edge. A box suits license plates and the like.")
+    ] = "ellipse"
     confidence: Annotated[
         float | None,
         Option(
@@ -64,7 +70,7 @@ class AnonymizeOptions(ScanOptions):
         PathLike | None,
         Option(
             "The folder for the page to check, the CSV of boxes and the manifest; by default "
-            "OUT-review. It shows faces, so do not publish it.",
+            "OUT-review.",
             "DIR",
             cli_type=Path | None,
         ),
@@ -72,7 +78,7 @@ class AnonymizeOptions(ScanOptions):
 
     def __post_init__(self) -> None:
         """Raise `InputError` for a value that is out of range."""
-        check_mask_style(self.style, self.padding)
+        check_mask_style(self.style, self.shape, self.padding)
         check_full_scan_every(self.full_scan_every)
         if self.confidence is not None and not 0 < self.confidence < 1:
             raise InputError(f"`confidence` must lie between 0 and 1, not {self.confidence}")

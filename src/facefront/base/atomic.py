@@ -17,7 +17,8 @@ def atomic_write(path: Path) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not an ordinary file: name a file to write")
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{target.name}.{os.getpid()}{TEMPORARY_SUFFIX}")
+    # The target's name may be as long as a name can be, and threads may write it at once.
+    temporary = target.with_name(f".{target.name[:32]}.{os.urandom(4).hex()}{TEMPORARY_SUFFIX}")
     try:
         yield temporary
         with temporary.open("rb+") as written:

@@ -1,5 +1,6 @@
 """`facefront anonymize`."""
 
+import shlex
 from typing import Any
 
 import facefront
@@ -20,4 +21,5 @@ def anonymize(**options: Any) -> None:
             f"Files in {options['out']}: {len(result.files):,}{earlier}. "
             f"Hidden: {result.hidden:,}. Doubtful, and left visible: {result.doubtful:,}."
         )
-        say(f"Check the work in a browser: {result.page}. It shows faces, so do not publish it.")
+        command = shlex.join(["facefront", "review", str(options["out"])])
+        say(f"Check and correct the work with `{command}`. A summary is in {result.page}.")

@@ -1,7 +1,7 @@
 """Working through files: images side by side on a thread each, and each video on all threads."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
 from typing import TypeVar
@@ -9,7 +9,7 @@ from typing import TypeVar
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.options import CommonOptions
 from facefront.compute.threads import ThreadGroup, open_threads
-from facefront.video.manifest import Manifest, ManifestEntry
+from facefront.video.manifest import Manifest, ManifestEntry, hash_file
 from facefront.video.sources import Source
 
 _Item = TypeVar("_Item")
@@ -27,6 +27,10 @@ class FileTask:
     advance: Callable[[float], None]  # reports the fraction of the file that is done
     on_damage: OnError = raise_error  # is called after a video that lacks some frames
     is_skipped: bool = False  # whether it took no time, and so drops out of the progress
+
+    def part(self, start: float, end: float) -> "FileTask":
+        """Return the task for one pass over the file, between two fractions of its progress."""
+        return replace(self, advance=lambda done: self.advance(start + done * (end - start)))
 
 
 def process_files(
@@ -79,10 +83,10 @@ def update_outputs(
     """
 
     def resume(task: FileTask) -> Iterator[tuple[Source, bool]]:
-        key = manifest.key(task.source)
-        task.is_skipped = manifest.is_done(task.source, key)
+        source_hash = hash_file(task.source.path)
+        task.is_skipped = manifest.is_done(task.source, manifest.key(task.source, source_hash))
         if not task.is_skipped:
-            with manifest.open_entry(task.source, key) as entry:
+            with manifest.open_entry(task.source, source_hash) as entry:
                 task.on_damage = lambda error: entry.notes.update(damage=str(error))
                 work(task, entry)
         yield task.source, task.is_skipped

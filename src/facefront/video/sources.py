@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
@@ -76,8 +77,9 @@ def make_unique(names: Sequence[Path], key: Callable[[str], str] = normalize_nam
     By default letter case does not tell names apart, since many file systems ignore it.
     """
     requested, taken, unique = {key(str(name)) for name in names}, set[str](), []
+    counters = defaultdict[str, Iterator[int]](lambda: count(2))  # so that no number is tried twice
     for name in names:
-        numbered = (name.with_stem(f"{name.stem}-{number}") for number in count(2))
+        numbered = (name.with_stem(f"{name.stem}-{n}") for n in counters[key(str(name))])
         candidates = chain([name], (path for path in numbered if key(str(path)) not in requested))
         unique.append(next(path for path in candidates if key(str(path)) not in taken))
         taken.add(key(str(unique[-1])))
@@ -95,7 +97,7 @@ def check_destination(
         raise InputError(f"`{argument}` takes a folder, and {folder} is a file")
     originals = {_file_id(source.path) for source in sources if source.path.exists()}
     for path in (folder / name for name in names):
-        if path.exists() and _file_id(path) in originals:
+        if os.access(path, os.F_OK) and _file_id(path) in originals:
             raise InputError(f"`{argument}` would overwrite the input {path}: write elsewhere")
 
 
