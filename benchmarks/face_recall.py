@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.face_entrants import all_candidates
+from benchmarks.wider import is_held_out
 from facefront.data.boxes import read_boxes
 from facefront.data.reading import read_data
 from facefront.detection.detections import Detections
@@ -40,8 +41,8 @@ def recall_rows(groups, is_found):
 
 
 def held_out_rows(entrants, path):
-    """By size, pose and occlusion, on a CSV of WIDER's training images that trained nothing."""
-    images = read_boxes(path).images
+    """By size, pose and occlusion, on the held-out images of WIDER's training CSV."""
+    images = [image for image in read_boxes(path).images if is_held_out(image.path)]
     readers = {f"wider/{one.path.name}": partial(read_rgb, one.path) for one in images}
     is_found, false = [], []
     for found in accepted(entrants, readers):

@@ -147,9 +147,9 @@ def measure_cmu(entrants, data):
     write_table(PAGE, "cmu", ["Detector", *header, "Recall by default", "False by default"], rows)
 
 
-def measure_recall(entrants, data, held_out):
+def measure_recall(entrants, data):
     header = ["Faces", "Number", *(entrant.name for entrant in entrants)]
-    write_table(PAGE, "held-out", header, held_out_rows(entrants, held_out))
+    write_table(PAGE, "held-out", header, held_out_rows(entrants, data / "wider" / "train.csv"))
     subgroups, changed = fairface_rows(entrants, data / "fairface" / "test.csv")
     write_table(PAGE, "subgroups", header, subgroups)
     write_table(PAGE, "poses", header, changed)
@@ -184,7 +184,6 @@ def main():
     options.add_argument("--scales", nargs="+", type=float, default=SCALES, help="YuNet's")
     options.add_argument("--every", type=int, default=1, help="score one in so many of WIDER val")
     options.add_argument("--rounds", type=int, default=2, help="of timing")
-    options.add_argument("--held-out", type=Path, help="by default DATA/faces/val.csv")
     arguments = options.parse_args()
     data, models = arguments.data, [ours(model) for model in arguments.models]
     yunet = partial(peer, data / "peers" / "face_detection_yunet_2023mar.onnx")
@@ -194,7 +193,7 @@ def main():
     if "cmu" in arguments.parts:
         measure_cmu([*models, yunet(1)], data)
     if "recall" in arguments.parts:
-        measure_recall([*models, yunet(1)], data, arguments.held_out or data / "faces" / "val.csv")
+        measure_recall([*models, yunet(1)], data)
     if "costs" in arguments.parts:
         measure_costs(arguments.models, data / "photos" / "Expedition 38 Crew.jpg")
 

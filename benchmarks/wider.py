@@ -1,7 +1,9 @@
 """WIDER FACE's validation set, and average precision by that benchmark's rule."""
 
 import csv
+import zlib
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +12,11 @@ from facefront.detection.boxes import pairwise_iou
 LEVELS = ("easy", "medium", "hard")
 LEAST_IOU = 0.5
 INCLUSIVE = np.array([0, 0, 1, 1])  # the benchmark counts a box's last pixel as well as its first
+
+
+def is_held_out(path):
+    """Tell whether an image is among the sixteenth of each set that never trains a network."""
+    return zlib.crc32(Path(path).name.encode()) % 16 == 0
 
 
 def read_faces(path):

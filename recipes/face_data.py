@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from benchmarks.wider import is_held_out
 from facefront.data.boxes import read_boxes
 from facefront.media.images import list_images, read_upright_size
-from recipes.teacher import LABELS_FOLDER, TEACHERS, UNLABELED_SETS, is_held_out
+from recipes.teacher import LABELS_FOLDER, TEACHERS, UNLABELED_SETS
 
 # On the held-out WIDER images, 91% of the candidates just above this mean vote are faces.
 FACE_VOTE = 0.6

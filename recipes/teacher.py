@@ -7,13 +7,13 @@ that each teacher gave it. Sets that have a table are skipped, and a stopped set
 import argparse
 import csv
 import gzip
-import zlib
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from benchmarks.centerface import CenterFace
+from benchmarks.wider import is_held_out
 from benchmarks.yunet import InOnnxRuntime
 from facefront import Detector
 from facefront.detection.boxes import non_max_suppression, pairwise_iou
@@ -98,11 +98,6 @@ def label_set(name, paths, root, teachers, max_side=MAX_SIDE):
     table.write_bytes(gzip.compress(text.encode(), mtime=0))
     partial.unlink()
     print(f"Labeled {len(paths):,} images of {name}", flush=True)
-
-
-def is_held_out(path):
-    """Tell whether an image is among the sixteenth of each set that never trains a network."""
-    return zlib.crc32(Path(path).name.encode()) % 16 == 0
 
 
 def main():

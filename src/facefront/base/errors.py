@@ -26,5 +26,5 @@ OnError: TypeAlias = Callable[[Exception], None]
 
 
 def raise_error(error: Exception) -> None:
-    """Raise `error`. The default `OnError` stops at the first unreadable file."""
+    """Raise `error`. As the default `OnError`, it stops at the first bad file."""
     raise error

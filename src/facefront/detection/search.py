@@ -64,6 +64,7 @@ class Search:
 
     @property
     def _quarter_turns(self) -> range:
+        """The rotations to scan, in steps of 90 degrees."""
         return range(4 if self.rotations else 1)
 
     def _find_rotated(
