@@ -19,7 +19,7 @@ needs_gcc = pytest.mark.skipif(shutil.which("g++") is None, reason="g++ is not i
 NAMES = ('say "*/" ??/ \\', "facefront_女性\n1")
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 ALONE = ["-ffreestanding", "-fno-stack-protector", "-nostdlib", "-Wl,--no-undefined"]
-GUARD = 0xA5
+GUARD = 0xFF  # as a float it is NaN
 THRESHOLD = 0.5
 PHOTO = data.astronaut()
 SCALINGS = {
@@ -53,9 +53,18 @@ def random_network(scaling):
     return ConvNet(tuple(layers), scaling, NAMES, ("head", "tail"), threshold=THRESHOLD)
 
 
+def quantized(network):
+    """Give each channel its own activation range, low enough that some activations saturate."""
+    rng = np.random.default_rng(2)
+    ranges = tuple(rng.uniform(2, 6, layer.channels).astype(np.float16) for layer in network.layers)
+    *layers, head = network.layers
+    head = replace(head, weights=3 * head.weights[:, :, 1:2, 1:2])  # int8 needs 1x1 heads
+    return replace(network, layers=(*layers, head), activation_ranges=ranges)
+
+
 def as_rows(actual):
     """As the C struct: box, score, confidence, class and landmarks."""
-    landmarks = actual.landmarks.reshape(-1, 4)
+    landmarks = actual.landmarks.reshape(len(actual), 2 * actual.landmarks.shape[1])
     return np.column_stack(
         [actual.boxes, actual.scores, actual.confidences, actual.classes, landmarks]
     )
@@ -63,22 +72,22 @@ def as_rows(actual):
 
 def compiled(network, folder, **options):
     export(Detector(network), "c", folder / "net.c", **options)
-    flags = ["-std=c99", *STRICT, *ALONE, "-O1", "-shared", "-fPIC"]
+    flags = ["-std=c99", *STRICT, *ALONE, "-O2", "-shared", "-fPIC"]
     subprocess.run(["gcc", *flags, folder / "net.c", "-o", folder / "net.so"], check=True)
     return ctypes.CDLL(folder / "net.so")
 
 
-def detect_in_c(library, image, capacity=5000, candidates=5000):
+def detect_in_c(library, image, network, capacity=5000, candidates=5000):
     """Call the C on a misaligned, dirty workspace, and check that it stays inside its memory."""
     height, width = image.shape[:2]
     library.facefront_workspace_size.restype = ctypes.c_size_t
     size = library.facefront_workspace_size(width, height, ctypes.c_size_t(candidates))
     workspace = np.full(size + 64, GUARD, np.uint8)
-    boxes = np.full((capacity + 1, 11), -1, np.float32)
+    boxes = np.full((capacity + 1, 7 + 2 * len(network.landmark_names)), -1, np.float32)
     function = library.facefront_detect_rgb if image.ndim == 3 else library.facefront_detect
     pixels = image.ctypes, width, height, ctypes.c_ssize_t(image.strides[0])
     room = workspace[3:].ctypes, ctypes.c_size_t(size)
-    count = function(*pixels, ctypes.c_float(THRESHOLD), *room, boxes.ctypes, capacity)
+    count = function(*pixels, ctypes.c_float(network.threshold), *room, boxes.ctypes, capacity)
     assert (np.delete(workspace, np.s_[3 : 3 + size]) == GUARD).all()
     assert (boxes[capacity] == -1).all()
     boxes[:, 6] = boxes[:, 6].view(np.int32)
@@ -93,13 +102,15 @@ def distances(rows, others):
 @needs_gcc
 @pytest.mark.slow
 @pytest.mark.parametrize("scaling", SCALINGS)
-def test_c_finds_the_same_boxes(scaling, tmp_path):
+@pytest.mark.parametrize("in_int8", [False, True])
+def test_c_finds_the_same_boxes(in_int8, scaling, tmp_path):
     network = random_network(SCALINGS[scaling])
+    network = quantized(network) if in_int8 else network
     library, total = compiled(network, tmp_path), 0
     gray = data.camera()[100:190, 200:331]
     for image in (PHOTO[:289, 150:277], PHOTO[60:110, 200:271], PHOTO[:3, :1], gray):
         expected = as_rows(Detector(network).detect(image))
-        count, actual = detect_in_c(library, image)
+        count, actual = detect_in_c(library, image, network)
         assert count == len(expected)
         assert count == 0 or distances(expected, actual).max() < 0.01
         assert (np.diff(actual[:, 4]) <= 0).all()
@@ -108,15 +119,36 @@ def test_c_finds_the_same_boxes(scaling, tmp_path):
 
 
 @needs_gcc
+def test_c_of_the_face_detector_matches_a_single_scan(tmp_path):
+    network = replace(Detector.default().model, max_rescored=0, threshold=0.02)
+    image = PHOTO[:301, 50:383]
+    expected = Detector(network).detect(image)
+    count, actual = detect_in_c(compiled(network, tmp_path), image, network)
+    assert count == len(expected) > 0
+    assert distances(as_rows(expected), actual).max() < 0.01
+
+
+@needs_gcc
+def test_c_workspace_grows_with_the_width_alone(tmp_path):
+    library = compiled(quantized(random_network(SCALINGS["pyramid"])), tmp_path)
+    library.facefront_workspace_size.restype = ctypes.c_size_t
+    short, tall = (
+        [library.facefront_workspace_size(w, h, ctypes.c_size_t(0)) for w in range(1, 700)]
+        for h in (1, 5000)
+    )
+    assert short == tall == sorted(tall)
+
+
+@needs_gcc
 def test_c_respects_capacity_and_workspace_and_int8_stays_close(tmp_path):
     network, image = random_network(SCALINGS["as it is"]), PHOTO[:150, 150:300]
     library = compiled(network, tmp_path, int8=True)
-    count, everything = detect_in_c(library, image)
+    count, everything = detect_in_c(library, image, network)
     assert np.median(distances(as_rows(Detector(network).detect(image)), everything)) < 0.5
-    counted, best = detect_in_c(library, image, capacity=2)
+    counted, best = detect_in_c(library, image, network, capacity=2)
     assert counted == count > 2
     np.testing.assert_array_equal(best, everything[:2])
-    assert detect_in_c(library, image, candidates=3)[0] == -1
+    assert detect_in_c(library, image, network, candidates=3)[0] == -1
     assert "float weights1" not in (tmp_path / "net.c").read_text()
 
 
@@ -124,7 +156,7 @@ def test_c_respects_capacity_and_workspace_and_int8_stays_close(tmp_path):
 @pytest.mark.parametrize("compiler", [["gcc", "-std=c99"], ["g++", "-std=c++11"]])
 def test_two_exports_link_into_one_cpp_program_and_names_stay_text(compiler, tmp_path):
     network = random_network(SCALINGS["as it is"])
-    plain = replace(network, class_names=tuple("abcdef"), landmark_names=())
+    plain = replace(quantized(network), class_names=tuple("abcdef"), landmark_names=())
     for prefix, item in (("pets", network), ("letters", plain)):
         export(Detector(item), "c", tmp_path / f"{prefix}.c", prefix=prefix)
     (tmp_path / "main.cpp").write_text(

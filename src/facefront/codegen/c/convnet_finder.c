@@ -1,6 +1,4 @@
-/* From the heads' rows to boxes. The workspace holds the ring buffers, then as many candidates as fit. */
-
-#define ALIGNMENT 16
+/* From the heads' rows to boxes. The workspace holds the buffers, then as many candidates as fit. */
 
 const float facefront_default_threshold = DEFAULT_THRESHOLD;
 
@@ -9,7 +7,7 @@ typedef struct {
     size_t count, capacity;
     double threshold;
     double min_size, max_size; /* the sizes that this level looks for, in its own pixels */
-    double x_scale, y_scale;      /* the image's pixels to one of the level's */
+    double x_scale, y_scale;   /* the image's pixels to one of the level's */
 } search;
 
 /* Adds the boxes that a head's cell proposes. Returns 0 if the list is full. */
@@ -47,17 +45,16 @@ static int add_cell(search *s, const float *cell, int column, int row, int strid
 }
 
 /* The heads go down the level together, so that none runs far ahead. Returns 0 as add_cell does. */
-static int search_level(search *s, const level *image, float *memory)
+static int search_level(search *s, pass *p, level *image)
 {
-    pass p;
-    begin_pass(&p, image, memory);
+    begin_pass(p, image);
     for (int top = 0; top < image->height; top++)
         for (int index = 0; index < LAYERS; index++) {
             int stride = 1 << layers[index].shift, row = top / stride;
             if (!layers[index].is_head || top % stride)
                 continue;
-            compute_rows(&p, index, row);
-            const float *cell = buffered_row(&p, index, row);
+            compute_rows(p, index, row);
+            const float *cell = (float *)buffered_row(p, index, row);
             for (int column = 0; column * stride < image->width; column++)
                 if (!add_cell(s, cell + (size_t)column * layers[index].channels, column, row, stride))
                     return 0;
@@ -65,26 +62,53 @@ static int search_level(search *s, const level *image, float *memory)
     return 1;
 }
 
-/* Scans each level of the image pyramid. Returns 0 if the candidate list is full. */
-static int search_levels(search *s, const level *original, double scale, float *memory)
+static double first_scale(int width, int height)
 {
-    level levels[LEVELS];
-    const level *finer = original;
-    double max_object = LEVEL_OVERLAP * larger(original->width, original->height);
-    for (int index = 0;; index++, scale /= LEVEL_STEP) {
-        int width = scaled_side(original->width, scale), height = scaled_side(original->height, scale);
-        int is_last = index == LEVELS - 1 || max_object * scale <= MAX_OBJECT_SIZE;
-        levels[index] = resize_level(finer, width, height);
+    return ZOOM * (INPUT_SIZE ? INPUT_SIZE / larger(width, height) : 1);
+}
+
+/* An image, its pyramid, and the buffers for scanning them. */
+typedef struct {
+    level original, resized[LEVELS], *levels[LEVELS];
+    pass forward;
+} scanner;
+
+/* Lays out the workspace for an image of this size. Levels that it is too small for get room too. */
+static void init_scanner(scanner *scan, int width, int height, arena *memory)
+{
+    level *finer = &scan->original;
+    finer->width = width;
+    finer->height = height;
+    finer->finer = NULL;
+    finer->row = (uint8_t *)allocate(memory, 3 * (size_t)width);
+    double scale = first_scale(width, height);
+    for (int index = 0; index < LEVELS; index++, scale /= LEVEL_STEP) {
+        level *image = scale == 1 ? finer : &scan->resized[index];
+        if (image != finer)
+            init_level(image, finer, scaled_side(width, scale), scaled_side(height, scale), memory);
+        scan->levels[index] = image;
+        if (scale <= 1)
+            finer = image;
+    }
+    allocate_pass(&scan->forward, scan->levels[0]->width, memory);
+}
+
+/* Scans each level of the image pyramid. Returns 0 if the candidate list is full. */
+static int search_levels(search *s, scanner *scan)
+{
+    int width = scan->original.width, height = scan->original.height, is_last = 0;
+    double scale = first_scale(width, height), max_object = LEVEL_OVERLAP * larger(width, height);
+    for (int index = 0; !is_last; index++, scale /= LEVEL_STEP) {
+        level *image = scan->levels[index];
+        is_last = index == LEVELS - 1 || max_object * scale <= MAX_OBJECT_SIZE;
         s->min_size = index ? MAX_OBJECT_SIZE / LEVEL_STEP / LEVEL_OVERLAP : 0;
         s->max_size = is_last ? 1e300 : MAX_OBJECT_SIZE;
-        s->x_scale = (double)original->width / width;
-        s->y_scale = (double)original->height / height;
-        if (!search_level(s, &levels[index], memory))
+        s->x_scale = (double)width / image->width;
+        s->y_scale = (double)height / image->height;
+        if (!search_level(s, &scan->forward, image))
             return 0;
-        if (is_last)
-            return 1;
-        finer = scale <= 1 ? &levels[index] : original;
     }
+    return 1;
 }
 
 static int are_duplicates(const facefront_box *a, const facefront_box *b)
@@ -117,33 +141,38 @@ static void clip(float *start, float *length, int side)
     *length = (float)(end - *start);
 }
 
-static double first_scale(int width, int height)
-{
-    return ZOOM * (INPUT_SIZE ? INPUT_SIZE / larger(width, height) : 1);
-}
-
 size_t facefront_workspace_size(int width, int height, size_t candidates)
 {
-    size_t floats = 0;
-    for (int index = 0; index < LAYERS && width > 0; index++)
-        floats += ring_floats(index, padded_length(scaled_side(width, first_scale(width, height))));
-    return ALIGNMENT + floats * sizeof(float) + candidates * sizeof(facefront_box);
+    scanner scan;
+    arena memory = {NULL, 0};
+    if (width > 0)
+        init_scanner(&scan, width, height, &memory);
+    return ALIGNMENT + memory.used + candidates * sizeof(facefront_box);
 }
 
-static int detect(const level *original, float threshold, void *workspace, size_t workspace_size,
-                  facefront_box *boxes, int capacity)
+static int detect(const uint8_t *pixels, int width, int height, ptrdiff_t stride, int channels,
+                  float threshold, void *workspace, size_t workspace_size, facefront_box *boxes,
+                  int capacity)
 {
-    int width = original->width, height = original->height, objects = 0;
     if (width < 1 || height < 1)
         return 0;
     size_t fixed = facefront_workspace_size(width, height, 0);
     if (workspace_size < fixed)
         return -1;
     uint8_t *start = (uint8_t *)workspace + (ALIGNMENT - (uintptr_t)workspace % ALIGNMENT);
-    facefront_box *candidates = (facefront_box *)(void *)(start + fixed - ALIGNMENT);
+    /* Loops read to the end of a chunk. What they find there counts 0 times, so it must not be NaN. */
+    FOR_EACH(k, fixed - ALIGNMENT, start[k] = 0);
+    scanner scan;
+    arena memory = {start, 0};
+    init_scanner(&scan, width, height, &memory);
+    scan.original.pixels = pixels;
+    scan.original.stride = stride;
+    scan.original.channels = channels;
+    facefront_box *candidates = (facefront_box *)allocate(&memory, 0);
     search s = {candidates, 0, (workspace_size - fixed) / sizeof *candidates, threshold, 0, 0, 0, 0};
-    if (!search_levels(&s, original, first_scale(width, height), (float *)(void *)start))
+    if (!search_levels(&s, &scan))
         return -1;
+    int objects = 0;
     while (s.count) {
         facefront_box object = take_best(&s);
         clip(&object.x, &object.width, width);
@@ -158,14 +187,14 @@ int facefront_detect_rgb(const uint8_t *pixels, int width, int height, ptrdiff_t
                          float threshold, void *workspace, size_t workspace_size,
                          facefront_box *boxes, int capacity)
 {
-    level original = {width, height, NULL, 0, pixels, stride, 3};
-    return detect(&original, threshold, workspace, workspace_size, boxes, capacity);
+    return detect(pixels, width, height, stride, 3, threshold, workspace, workspace_size, boxes,
+                  capacity);
 }
 
 int facefront_detect(const uint8_t *pixels, int width, int height, ptrdiff_t stride,
                      float threshold, void *workspace, size_t workspace_size,
                      facefront_box *boxes, int capacity)
 {
-    level original = {width, height, NULL, 0, pixels, stride, 1};
-    return detect(&original, threshold, workspace, workspace_size, boxes, capacity);
+    return detect(pixels, width, height, stride, 1, threshold, workspace, workspace_size, boxes,
+                  capacity);
 }

@@ -1,108 +1,149 @@
 /* The forward pass, a row at a time. A layer computes a row when a later one asks for it, and keeps
- * only its last few, so memory grows with the image's width and not with its area. */
-
-#define CELLS 4 /* computed at once, so that each weight is loaded once for all of them */
+ * only its last few, so memory grows with the image's width and not with its area.
+ *
+ * A row is a matrix product. The input rows under the filters are first copied to a strip, column
+ * by column. The patch of each output cell is then contiguous, and overlaps those of its neighbors. */
 
 typedef struct {
-    const level *image;
+    level *image;
     int width, height;   /* padded with black to multiples of COARSEST_STRIDE */
-    float *rows[LAYERS]; /* a ring buffer of rows for each layer; a row is cells, and a cell channels */
+    void *rows[LAYERS];  /* a ring buffer for each layer; a row is cells, and a cell is channels */
     int computed[LAYERS];
+    operand *strip, *filters; /* these four serve whichever row is being computed */
+    accumulator *sums;
+    float *values;
 } pass;
 
-static const float zero_cell[MAX_CHANNELS] = {0};
+static const activation zero_cell[WHOLE_CHUNKS(MAX_CHANNELS)] = {0};
 
-static int padded_length(int side)
+static int round_up(int count, int multiple) { return (count + multiple - 1) / multiple * multiple; }
+
+static size_t row_bytes(const layer *l, int width)
 {
-    return (side + COARSEST_STRIDE - 1) / COARSEST_STRIDE * COARSEST_STRIDE;
+    size_t values = (size_t)(width >> l->shift) * l->channels + CHUNK;
+    return values * (l->is_head ? sizeof(float) : sizeof(activation));
 }
 
-static size_t row_floats(int index, int width)
+/* Returns how many columns of input the blocks of a row of `cells` read, with the padding. */
+static int strip_columns(const layer *l, int cells)
 {
-    return (size_t)(width >> layers[index].shift) * layers[index].channels;
+    return (round_up(cells, BLOCK_CELLS) - 1) * l->stride + l->size;
 }
 
-static size_t ring_floats(int index, int width)
+/* Allocates the buffers for levels that are at most `max_width` pixels wide. */
+static void allocate_pass(pass *p, int max_width, arena *memory)
 {
-    return layers[index].buffered_rows * row_floats(index, width);
+    int width = round_up(max_width, COARSEST_STRIDE);
+    size_t strip = 0, filters = 0, sums = 0;
+    for (int index = 0; index < LAYERS; index++)
+        p->rows[index] = allocate(memory, layers[index].buffered_rows * row_bytes(&layers[index], width));
+    for (const layer *l = layers + 1; l < layers + LAYERS; l++) {
+        int cells = width >> l->shift;
+        strip = larger_size(strip, (size_t)strip_columns(l, cells) * l->size * l->inputs);
+        filters = larger_size(filters, (size_t)l->depth * BLOCK_FILTERS);
+        sums = larger_size(sums, (size_t)round_up(cells, BLOCK_CELLS) * round_up(l->channels, BLOCK_FILTERS));
+    }
+    p->strip = (operand *)allocate(memory, (strip + CHUNK) * sizeof(operand));
+    p->filters = (operand *)allocate(memory, filters * sizeof(operand));
+    p->sums = (accumulator *)allocate(memory, (sums + CHUNK) * sizeof(accumulator));
+    p->values = (float *)allocate(memory, (sums + CHUNK) * sizeof(float));
 }
 
-static void begin_pass(pass *p, const level *image, float *memory)
+static void begin_pass(pass *p, level *image)
 {
     p->image = image;
-    p->width = padded_length(image->width);
-    p->height = padded_length(image->height);
-    for (int index = 0; index < LAYERS; index++) {
-        p->rows[index] = memory;
+    p->width = round_up(image->width, COARSEST_STRIDE);
+    p->height = round_up(image->height, COARSEST_STRIDE);
+    for (int index = 0; index < LAYERS; index++)
         p->computed[index] = 0;
-        memory += ring_floats(index, p->width);
-    }
 }
 
-static float *buffered_row(const pass *p, int index, int y)
-{
-    return p->rows[index] + y % layers[index].buffered_rows * row_floats(index, p->width);
-}
-
-/* Adds what one input cell of each output cell gives to BLOCK filters. */
-static void accumulate(float sums[CELLS][BLOCK], const float *cells[CELLS], int channels,
-                       const weight *weights)
-{
-    for (int c = 0; c < channels; c++, weights += BLOCK) {
-        float a = cells[0][c], b = cells[1][c], d = cells[2][c], e = cells[3][c];
-        for (int f = 0; f < BLOCK; f++) {
-            float w = weights[f];
-            sums[0][f] += a * w;
-            sums[1][f] += b * w;
-            sums[2][f] += d * w;
-            sums[3][f] += e * w;
-        }
-    }
-}
-
-/* Writes BLOCK channels, from `block`, of the cells of row `y` from `x`. */
-static void convolve(const pass *p, int index, int x, int y, int block)
+static void *buffered_row(const pass *p, int index, int y)
 {
     const layer *l = &layers[index];
-    int shift = layers[l->sources[0]].shift, width = p->width >> shift, height = p->height >> shift;
-    const weight *weights = l->weights + (size_t)block * l->size * l->size * l->inputs;
-    float sums[CELLS][BLOCK] = {{0}};
-    for (int tap = 0; tap < l->size * l->size; tap++) {
-        int row = y * l->stride + tap / l->size - l->padding;
-        if (row < 0 || row >= height) {
-            weights += l->inputs * BLOCK;
-            continue;
+    return (uint8_t *)p->rows[index] + y % l->buffered_rows * row_bytes(l, p->width);
+}
+
+static void copy_chunk(const activation *RESTRICT from, operand *RESTRICT to)
+{
+    for (int c = 0; c < CHUNK; c++)
+        to[c] = from[c];
+}
+
+/* Fills the strip for row `y` of a layer, by column, row, source and channel. What a cell's last
+ * chunk writes too much is overwritten by the next. */
+static void fill_strip(const pass *p, const layer *l, int y)
+{
+    struct {
+        const activation *cells; /* null above and below the image */
+        int channels, coarser;
+    } lines[MAX_SIZE * MAX_SOURCES];
+    int shift = layers[l->sources[0]].shift, top = y * l->stride - l->padding, count = 0;
+    for (int row = top; row < top + l->size; row++)
+        for (int k = 0; k < l->source_count; k++, count++) {
+            int source = l->sources[k], coarser = layers[source].shift - shift;
+            int inside = 0 <= row && row < p->height >> shift;
+            lines[count].cells = inside ? (activation *)buffered_row(p, source, row >> coarser) : NULL;
+            lines[count].channels = layers[source].channels;
+            lines[count].coarser = coarser;
         }
-        for (int k = 0; k < l->source_count; k++) {
-            int channels = layers[l->sources[k]].channels;
-            int coarser = layers[l->sources[k]].shift - shift;
-            const float *line = buffered_row(p, l->sources[k], row >> coarser), *cells[CELLS];
-            for (int cell = 0; cell < CELLS; cell++) {
-                int column = (x + cell) * l->stride + tap % l->size - l->padding;
-                int inside = 0 <= column && column < width;
-                cells[cell] = inside ? line + (size_t)(column >> coarser) * channels : zero_cell;
-            }
-            accumulate(sums, cells, channels, weights);
-            weights += channels * BLOCK;
-        }
-    }
-    float *out = buffered_row(p, index, y) + (size_t)x * l->channels;
-    for (int cell = 0; cell < CELLS && x + cell < p->width >> l->shift; cell++)
-        for (int c = block; c < block + BLOCK && c < l->channels; c++) {
-            float value = sums[cell][c - block] * l->scales[c] + l->biases[c];
-            out[cell * l->channels + c] = l->is_head || value > 0 ? value : 0;
+    operand *out = p->strip;
+    int width = p->width >> shift, end = strip_columns(l, p->width >> l->shift) - l->padding;
+    for (int x = -l->padding; x < end; x++)
+        for (int k = 0; k < count; k++) {
+            size_t channels = (size_t)lines[k].channels;
+            const activation *cell = zero_cell;
+            if (lines[k].cells && 0 <= x && x < width)
+                cell = lines[k].cells + (x >> lines[k].coarser) * channels;
+            for (size_t c = 0; c < channels; c += CHUNK)
+                copy_chunk(cell + c, out + c);
+            out += channels;
         }
 }
 
-static void copy_pixels(const pass *p, int y)
+static void load_filters(const weight *RESTRICT from, size_t count, operand *RESTRICT to)
 {
-    float *out = buffered_row(p, 0, y);
-    for (int x = 0; x < p->width; x++) {
-        uint32_t rgb[3];
-        read_pixel(p->image, x, y, rgb);
-        for (int c = 0; c < 3; c++)
-            *out++ = (float)rgb[c];
+    for (size_t k = 0; k < count; k++)
+        to[k] = from[k];
+}
+
+static void scale_chunk(const accumulator *RESTRICT sums, const float *RESTRICT biases,
+                        const float *RESTRICT scales, float *RESTRICT out)
+{
+    for (int c = 0; c < CHUNK; c++)
+        out[c] = ((float)sums[c] + biases[c]) * scales[c];
+}
+
+/* Computes row `y` of a layer from the buffered rows of its sources. */
+static void convolve(const pass *p, int index, int y)
+{
+    const layer *l = &layers[index];
+    size_t cells = (size_t)(p->width >> l->shift);
+    size_t depth = WHOLE_CHUNKS((size_t)l->depth); /* GCC forgets this if it is done inside a loop */
+    size_t step = (size_t)l->stride * l->size * l->inputs;
+    size_t channels = (size_t)l->channels, padded = (size_t)round_up(l->channels, BLOCK_FILTERS);
+    fill_strip(p, l, y);
+    for (size_t c = 0; c < channels; c += BLOCK_FILTERS) {
+        load_filters(l->weights + c * depth, BLOCK_FILTERS * depth, p->filters);
+        for (size_t x = 0; x < cells; x += BLOCK_CELLS)
+            multiply(p->strip + x * step, step, p->filters, depth, p->sums + x * padded + c, padded);
     }
+    void *row = buffered_row(p, index, y);
+    float *values = l->is_head ? (float *)row : p->values;
+    for (size_t x = 0; x < cells; x++)
+        for (size_t c = 0; c < channels; c += CHUNK)
+            scale_chunk(p->sums + x * padded + c, l->biases + c, l->scales + c, values + x * channels + c);
+    if (!l->is_head)
+        activate(values, WHOLE_CHUNKS(cells * channels), (activation *)row);
+}
+
+/* Writes `count` bytes of pixels, and then black up to `padded`. */
+static void copy_pixels(const uint8_t *RESTRICT from, size_t count, size_t padded,
+                        activation *RESTRICT to)
+{
+    FOR_EACH(k, count, to[k] = from[k]);
+    for (size_t k = count; k < padded; k++)
+        to[k] = 0;
 }
 
 /* Computes a layer's rows up to `last`. The export ran this same order to size the ring buffers. */
@@ -112,15 +153,15 @@ static void compute_rows(pass *p, int index, int last)
     while (p->computed[index] <= last && p->computed[index] < p->height >> l->shift) {
         int y = p->computed[index]++, lowest = y * l->stride + l->size - 1 - l->padding;
         if (index == 0) {
-            copy_pixels(p, y);
+            const uint8_t *pixels = y < p->image->height ? read_row(p->image, y) : NULL;
+            size_t count = pixels ? 3 * (size_t)p->image->width : 0;
+            copy_pixels(pixels, count, 3 * (size_t)p->width, (activation *)buffered_row(p, 0, y));
             continue;
         }
         for (int k = 0; k < l->source_count; k++) {
             int coarser = layers[l->sources[k]].shift - layers[l->sources[0]].shift;
             compute_rows(p, l->sources[k], lowest >> coarser);
         }
-        for (int block = 0; block < l->channels; block += BLOCK)
-            for (int x = 0; x < p->width >> l->shift; x += CELLS)
-                convolve(p, index, x, y, block);
+        convolve(p, index, y);
     }
 }
