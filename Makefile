@@ -16,7 +16,7 @@ KERNEL_TESTS = tests/compute/test_simd.py tests/cascade tests/vision tests/svm/s
 PEERS = .venv-bench
 OPENCV5 = .venv-opencv5
 DEFACE = .venv-deface
-QUICK = svm gabor evolution evolution_cores detector faces video detect anonymize anonymize_video startup cluster lbfgs
+QUICK = svm gabor evolution evolution_cores detector faces video detect anonymize anonymize_video startup cluster lbfgs export_c
 LONG = objects svm_tables raw_tables classify detector_training svm_table1 small_models cortex_m patches overfitting paper_size
 
 .PHONY: demo test test-quick test-checked test-lowest lint docs faces bench bench-long

@@ -217,7 +217,7 @@ class ConvNet:
         return lambda frame, limits, jobs: find(frame, limits, partial(self.predict, jobs=jobs))
 
     def export_c(self, *, int8: bool = False) -> "CProgram":
-        """Generate C source for one floating-point scan. With `int8` a weight takes one byte."""
+        """Generate C source for one scan. With `int8`, a float network stores int8 weights."""
         from facefront.convnet.c_export import convnet_to_c
 
         return convnet_to_c(self, int8=int8)
