@@ -1,7 +1,8 @@
-"""`read_boxes`, which reads images with labeled boxes from Pascal VOC, YOLO, COCO or CSV."""
+"""`read_boxes`, which reads images with labeled boxes as labeling tools export them."""
 
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,21 +15,27 @@ from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError, OnError
 from facefront.base.limits import check_limit
 from facefront.base.names import format_names, match_name, normalize_name, unify_labels
-from facefront.data.dataset import hash_chunks
-from facefront.data.formats import box_csv, coco, voc, yolo
+from facefront.data.dataset import check_label_length, hash_chunks
+from facefront.data.formats import box_csv, coco, cvat, labelme, voc, yolo
 from facefront.data.formats.annotations import (
     MISSING_IMAGES,
     AnnotatedFile,
     AnnotationSet,
     with_suffix,
 )
+from facefront.data.formats.unsupported import find_unsupported_labels
+from facefront.data.mirroring import pair_landmarks
 from facefront.media.images import IMAGE_SUFFIXES, list_files, read_upright_size
+from facefront.media.orientation import Orientation
 
 _SPLIT_NAMES = ("train", "val", "test")
 _UNREADABLE_IMAGES = "images that cannot be read"
 _EMPTY_BOXES = "boxes with no area"
 _OUTSIDE_BOXES = "boxes that lie outside their image"
+_RESHAPED_IMAGES = "images of another shape than their labels state"
 _MIN_BOXES_TO_REFUSE_UNIT = 10
+_MAX_STRETCH = 0.02  # of the aspect ratio, which rounding changes when an image is resized
+_MAX_OVERHANG = 1.05  # times a stated size, within which the boxes must end if that size is right
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,12 @@ class BoxDataset:
     splits: dict[str, tuple[LabeledImage, ...]]
     format: str = "CSV"
     skipped: Mapping[str, Sequence[str]] = field(default_factory=dict)  # locations, by reason
+    flip_indices: tuple[int, ...] = ()  # each landmark's mirror image, if the labels state it
+
+    @property
+    def mirrored_landmarks(self) -> tuple[int, ...]:
+        """For each landmark, the index of the one in its place in a mirrored image, or UNKNOWN."""
+        return self.flip_indices or pair_landmarks(self.landmark_names)
 
     @property
     def images(self) -> tuple[LabeledImage, ...]:
@@ -173,7 +186,8 @@ def read_boxes(
     Parameters
     ----------
     path : path
-        A Pascal VOC, YOLO or COCO folder, a YOLO YAML, a COCO JSON, a CSV or a folder of CSVs.
+        A folder in the format of Pascal VOC, YOLO, COCO, LabelMe or CVAT, or of CSVs. A YAML, JSON
+        or CSV file, or CVAT's XML, may also be named itself.
     classes : sequence of str, optional
         The classes to keep, in order. By default, all.
     label : str, optional
@@ -182,23 +196,37 @@ def read_boxes(
         Receives an error for each missing or unreadable image, in place of the warning.
     """
     source = Path(path)
-    labels = _read_annotations(source, label)
+    try:
+        labels = _read_annotations(source, label)
+    except InputError as error:
+        _refuse_unsupported_format(source, error)
+        raise
     class_names, class_indices = _index_classes(labels, source)
     files = _merge_duplicates(labels)
+    boxed = [annotation for file in files for annotation in file.annotations]
+    if boxed and labels.format not in ("CSV", "YOLO"):  # whose readers know their unit
+        full_scale = box_csv.detect_full_scale(boxed, None, source)
+        files = [replace(file, full_scale=full_scale) for file in files]
     splits: dict[str, list[LabeledImage]] = {}
-    for file in files:
-        if image := _to_labeled_image(file, class_indices, labels):
-            splits.setdefault(file.split or "train", []).append(image)
+    for file, size, orientation in _read_sizes(files, labels):
+        image = _to_labeled_image(file, size, orientation, class_indices, labels)
+        splits.setdefault(file.split or "train", []).append(image)
     by_split = {name if len(splits) > 1 else "train": tuple(s) for name, s in splits.items()}
     skipped = {reason: locations for reason, locations in labels.skipped.items() if locations}
     dataset = BoxDataset(
-        source, class_names, labels.landmark_names, by_split, labels.format, skipped
+        source,
+        class_names,
+        labels.landmark_names,
+        by_split,
+        labels.format,
+        skipped,
+        labels.flip_indices,
     )
     _check_usable(dataset)
-    if labels.format == "CSV" and all(file.full_scale is None for file in files):
+    if all(file.full_scale is None for file in files):
         boxes = np.vstack([image.boxes for image in dataset.images])
-        check_not_percentages(boxes, [max(i.width, i.height) for i in dataset.images], source)
-    _warn_if_resized(files, dataset.images)
+        longer_sides = [max(image.width, image.height) for image in dataset.images]
+        check_not_percentages(boxes, longer_sides, source, is_csv=labels.format == "CSV")
     for reason, locations in skipped.items():
         if on_error and (verb := {MISSING_IMAGES: "find", _UNREADABLE_IMAGES: "read"}.get(reason)):
             for location in locations:
@@ -210,45 +238,61 @@ def read_boxes(
 
 
 def detect_box_format(path: Path) -> str | None:
-    """Return the format of the boxes at `path`: "Pascal VOC", "YOLO", "COCO", "CSV" or None."""
+    """Return the name of the format of the boxes at `path`, such as "COCO" or "CSV", or None.
+
+    The format may be one that `read_boxes` refuses.
+    """
     if path.is_dir():
-        return _detect_folder_format(list_files(path))[0]
-    by_suffix = {".json": "COCO"} | dict.fromkeys(yolo.YAML_SUFFIXES, "YOLO")
+        files = list_files(path)
+        unsupported = (name for _, name in find_unsupported_labels(files))
+        return _detect_folder_format(files)[0] or next(unsupported, None)
+    by_suffix = {".json": "COCO", ".xml": "CVAT"} | dict.fromkeys(yolo.YAML_SUFFIXES, "YOLO")
     return by_suffix.get(path.suffix.lower()) or ("CSV" if box_csv.is_box_csv(path) else None)
 
 
-def check_not_percentages(boxes: Float64Array, longer_sides: Sequence[int], source: Path) -> None:
+def check_not_percentages(
+    boxes: Float64Array, longer_sides: Sequence[int], source: Path, *, is_csv: bool = True
+) -> None:
     """Raise InputError if (n, 4) boxes that should be in pixels look like percentages.
 
     They do if all end within 100 pixels of the corner, in images whose `longer_sides` are mostly
-    200 pixels or more. A few boxes with round coordinates get only a warning.
+    200 pixels or more. Doubtful cases get only a warning.
     """
     ends = boxes[:, :2] + boxes[:, 2:]
     if len(boxes) == 0 or ends.max() > 101 or np.median(longer_sides) < 200:
         return
+    advice = "Convert them to pixels"
+    if is_csv:
+        advice = "Add the unit to the names of the four columns, as in x_percent or x_px"
     message = (
         f"{source}: every box ends within 100 pixels of the top left corner, as if in per "
-        "cent. Add the unit to the names of the four columns, as in x_percent or x_px"
+        f"cent. {advice}"
     )
-    if len(boxes) >= _MIN_BOXES_TO_REFUSE_UNIT or (boxes % 0.5).any():
+    # Only a CSV can say that such boxes are pixels. Elsewhere, whole numbers are taken to say so.
+    is_many, is_fractional = len(boxes) >= _MIN_BOXES_TO_REFUSE_UNIT, (boxes % 0.5).any()
+    if (is_many or is_fractional) if is_csv else (is_many and is_fractional):
         raise InputError(message)
     warnings.warn(message, stacklevel=3)
 
 
 def _detect_folder_format(files: Sequence[Path]) -> tuple[str | None, list[Path]]:
-    """Return the format of the labels among a folder's `files`, and its YAML, JSON or CSV files."""
+    """Return the format of the labels among a folder's `files`, and the files that decide it."""
     if configs := list(filter(yolo.is_yolo_yaml, with_suffix(files, *yolo.YAML_SUFFIXES))):
         return "YOLO", sorted(configs, key=lambda path: (len(path.parts), path.stem != "data"))
     if documents := coco.find_coco_files(with_suffix(files, ".json")):
         return "COCO", documents
     if any(map(voc.is_voc, with_suffix(files, ".xml"))):
         return "Pascal VOC", []
+    if documents := list(filter(cvat.is_cvat, with_suffix(files, ".xml"))):
+        return "CVAT", documents
     images = with_suffix(files, *IMAGE_SUFFIXES)
     stems = {image.stem for image in images}
     if any(yolo.is_yolo_labels(path) for path in with_suffix(files, ".txt") if path.stem in stems):
         return "YOLO", []
     if tables := list(filter(box_csv.is_box_csv, with_suffix(files, ".csv", ".tsv"))):
         return "CSV", tables
+    if any(map(labelme.is_labelme, with_suffix(files, ".json"))):
+        return "LabelMe", with_suffix(files, ".json")
     return "YOLO" if yolo.has_yolo_labels(images) else None, []
 
 
@@ -267,6 +311,10 @@ def _read_annotations(source: Path, label: str | None) -> AnnotationSet:
                 return coco.read_coco(source, documents)
             case "Pascal VOC", _:
                 return voc.read_voc(source, files)
+            case "CVAT", documents:
+                return cvat.read_cvat(source, documents)
+            case "LabelMe", documents:
+                return labelme.read_labelme(source, documents)
             case "CSV", tables:
                 return box_csv.read_box_csvs(source, tables, label)
         if len(tables := with_suffix(files, ".csv")) == 1:  # its reader says what is wrong with it
@@ -274,7 +322,10 @@ def _read_annotations(source: Path, label: str | None) -> AnnotationSet:
     elif suffix in yolo.YAML_SUFFIXES:
         return yolo.read_yolo(source.parent, list_files(source.parent), source)
     elif suffix == ".json":
-        return coco.read_coco(source.parent, [source])
+        read = labelme.read_labelme if labelme.is_labelme(source) else coco.read_coco
+        return read(source.parent, [source])
+    elif suffix == ".xml" and cvat.is_cvat(source):
+        return cvat.read_cvat(source.parent, [source])
     elif suffix in (".zip", ".tar", ".tgz"):
         raise InputError(f"{source} is an archive: unpack it, and name the folder")
     elif suffix in (".xml", ".names", ".data"):
@@ -282,15 +333,28 @@ def _read_annotations(source: Path, label: str | None) -> AnnotationSet:
     elif suffix not in (".npz", *IMAGE_SUFFIXES):
         return box_csv.read_box_csvs(source.parent, [source], label)
     raise InputError(
-        f"{source} has no boxes: give the whole folder of a data set, with Pascal VOC's XML files, "
-        "YOLO's text files or COCO's JSON, or a CSV with the columns file,x,y,width,height"
+        f"{source} has no boxes: give the whole folder of a data set, as Pascal VOC, YOLO, COCO, "
+        "LabelMe or CVAT, or a CSV with the columns file,x,y,width,height"
     )
+
+
+def _refuse_unsupported_format(source: Path, error: InputError) -> None:
+    """Raise an InputError that names the labels' format, if that is why `error` was raised."""
+    files = list_files(source) if source.is_dir() else [source]
+    if not str(error).startswith(f"{source} has no boxes"):
+        files = [path for path in files if path.name in str(error)]
+    for path, name in find_unsupported_labels(files):
+        raise InputError(
+            f"{path} is in {name}, which is not read: export or convert the labels to COCO, YOLO "
+            "or Pascal VOC"
+        ) from error
 
 
 def _index_classes(labels: AnnotationSet, source: Path) -> tuple[tuple[str, ...], dict[str, int]]:
     """Return the ordered class names, and the class index of each spelling in the label files."""
     used = labels.used_class_names()
     check_limit(len(set(used)), MAX_CLASSES, "classes", source, "are these the classes' names?")
+    check_label_length(max(used, key=len, default=""), source)
     unified = dict(zip(used, map(str, unify_labels(used, labels.class_names)), strict=True))
     others = sorted(
         set(unified.values()) - set(labels.class_names),
@@ -317,29 +381,86 @@ def _merge_duplicates(labels: AnnotationSet) -> list[AnnotatedFile]:
     return list(files.values())
 
 
+def _read_sizes(
+    files: Sequence[AnnotatedFile], labels: AnnotationSet
+) -> list[tuple[AnnotatedFile, tuple[int, int], Orientation]]:
+    """Return each usable file with its image's upright (width, height) and its orientation.
+
+    A stated size stays only where the boxes are pixels of it: if the image was resized since, or
+    was labeled on its side. `labels.skipped` records the files that are left out.
+    """
+    readable, mismatches = [], {}
+    for file in files:
+        try:
+            size, orientation = read_upright_size(file.path)
+        except Exception:  # decoders answer damaged files with errors of many types
+            reason = f"{file.path}: it is not an image, or is damaged"
+            labels.skipped[_UNREADABLE_IMAGES].append(reason)
+            continue
+        readable.append((file, size, orientation))
+        sizes = (None, size, size[::-1]) if orientation.swap else (None, size)
+        if file.annotations and not file.full_scale and file.stated_size not in sizes:
+            mismatches[file.path] = not _boxes_end_within(file, file.stated_size or size)
+    # If boxes overrun the stated sizes, those are wrong, and the images were not resized.
+    are_sizes_wrong = 10 * sum(mismatches.values()) > len(mismatches)
+    usable, notes = [], defaultdict(list)
+    for file, size, orientation in readable:
+        if (stated := file.stated_size) and file.path in mismatches:
+            note = "{} is {}x{}, and its labels say {:g}x{:g}".format(file.path, *size, *stated)
+            shapes = (size, size[::-1]) if orientation.swap else (size,)
+            are_sides_swapped = stated == size[::-1] and _boxes_end_within(file, size)
+            if are_sizes_wrong or mismatches[file.path] or are_sides_swapped:
+                notes["read as pixels of the image as it is"].append(note)
+                file.stated_size = None
+            elif any(_has_same_shape(stated, shape) for shape in shapes):
+                notes["scaled with the image"].append(note)
+            else:
+                labels.skipped[_RESHAPED_IMAGES].append(note)
+                continue
+        usable.append((file, size, orientation))
+    for action, (first, *others) in notes.items():
+        message = f"{first}; the boxes of {1 + len(others):,} such images are {action}"
+        warnings.warn(message, stacklevel=3)
+    return usable
+
+
+def _boxes_end_within(file: AnnotatedFile, size: tuple[float, float]) -> bool:
+    """Return whether all of a file's boxes end within an image of this (width, height)."""
+    boxes = np.array([annotation.box for annotation in file.annotations])
+    return bool((boxes[:, :2] + boxes[:, 2:] <= _MAX_OVERHANG * np.array(size)).all())
+
+
+def _has_same_shape(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    """Return whether two sizes have the same aspect ratio, apart from rounding."""
+    return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= _MAX_STRETCH
+
+
 def _to_labeled_image(
-    file: AnnotatedFile, class_indices: Mapping[str, int], labels: AnnotationSet
-) -> LabeledImage | None:
-    """Convert a file's annotations to pixels of the upright image, or return None if unreadable.
+    file: AnnotatedFile,
+    size: tuple[int, int],
+    orientation: Orientation,
+    class_indices: Mapping[str, int],
+    labels: AnnotationSet,
+) -> LabeledImage:
+    """Convert a file's annotations to pixels of the upright image, whose (width, height) is `size`.
 
     Boxes that are empty or outside the image are dropped. `labels.skipped` records what is lost.
     """
-    try:
-        size, orientation = read_upright_size(file.path)
-    except Exception:  # decoders answer damaged files with errors of many types
-        labels.skipped[_UNREADABLE_IMAGES].append(f"{file.path}: it is not an image, or is damaged")
-        return None
     annotations = file.annotations
     boxes = np.array([annotation.box for annotation in annotations], np.float64).reshape(-1, 4)
     landmarks = np.full((len(boxes), len(labels.landmark_names), 2), np.nan)
     for row, annotation in zip(landmarks, annotations, strict=True):
         if annotation.landmarks:
             row[:] = [point or (np.nan, np.nan) for point in annotation.landmarks]
-    if file.full_scale:
-        boxes *= np.tile(size, 2) / file.full_scale
-        landmarks *= np.array(size) / file.full_scale
-    elif orientation.swap and file.stated_size == size[::-1] != size:
-        # The labeling tool ignored the EXIF orientation, and showed the image on its side.
+    stated = file.stated_size or size
+    # The labeling tool may have ignored the EXIF orientation, and shown the image on its side.
+    is_sideways = orientation.swap and stated != size and _has_same_shape(stated, size[::-1])
+    is_sideways &= stated == size[::-1] or not _has_same_shape(stated, size)
+    shown = np.array(size[::-1] if is_sideways else size)
+    scale = shown / (file.full_scale or stated)
+    boxes *= np.tile(scale, 2)
+    landmarks *= scale
+    if is_sideways:
         corners = np.stack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
         corners = orientation.upright_points(corners, size)
         boxes = np.hstack([corners.min(axis=0), np.ptp(corners, axis=0)])
@@ -361,6 +482,11 @@ def _to_labeled_image(
 def _check_usable(dataset: BoxDataset) -> None:
     """Raise InputError if no image could be read, or if over a fifth of the boxes lie outside."""
     source, skipped = dataset.source, dataset.skipped
+    if 4 * len(reshaped := skipped.get(_RESHAPED_IMAGES, ())) > len(dataset.images):
+        raise InputError(
+            f"{reshaped[0]}; {len(reshaped):,} images differ so in shape. Use the images that were "
+            "labeled, or correct the labels' sizes and boxes"
+        )
     if not dataset.images:
         if locations := skipped.get(MISSING_IMAGES):
             raise InputError(f"{source}: none of its images is there, such as {locations[0]}")
@@ -372,21 +498,4 @@ def _check_usable(dataset: BoxDataset) -> None:
         raise InputError(
             f"{outside[0]}: the box lies outside its image, as {len(outside):,} do in all; give "
             "pixels from the top left corner. Were the images resized after they were labeled?"
-        )
-
-
-def _warn_if_resized(files: Sequence[AnnotatedFile], images: Sequence[LabeledImage]) -> None:
-    """Warn once if any image has another size than its label file states."""
-    stated_sizes = {file.path: file.stated_size for file in files}
-    mismatches = [
-        f"{image.path} is {image.width}x{image.height}, and its labels say {size[0]:g}x{size[1]:g}"
-        for image in images
-        if (size := stated_sizes[image.path])
-        and sorted(size) != sorted((image.width, image.height))
-    ]
-    if mismatches:
-        warnings.warn(
-            f"{mismatches[0]}; {len(mismatches):,} images differ so. Boxes are read as pixels of "
-            "the image as it is, which is wrong if it was resized since",
-            stacklevel=3,
         )

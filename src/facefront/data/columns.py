@@ -1,11 +1,14 @@
 """Parsing a table's columns, and deciding which hold numbers, categories or no usable feature."""
 
+import math
 import re
 import sys
 import warnings
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import filterfalse, islice
 from typing import Literal
 
@@ -16,17 +19,24 @@ from facefront.base.checks import MAX_FEATURES
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_ARRAY_BYTES, check_limit
 from facefront.base.names import format_names, match_name, normalize_name
-from facefront.data.cells import factorize, is_missing, parse_float, to_text_array
+from facefront.data.cells import (
+    NumberedRow,
+    category_keys,
+    factorize,
+    format_cell,
+    is_missing,
+    matched_category_keys,
+    parse_float,
+    to_text_array,
+)
 from facefront.data.dataset import Dataset, Roles
-from facefront.data.encoding import MAX_CATEGORIES
-from facefront.data.formats.tables import NO_HEADER_ADVICE, NumberedRow, RawTable, check_table_size
+from facefront.data.formats.tables import NO_HEADER_ADVICE, RawTable, check_table_size
+from facefront.data.screening import FEW_VALUES, check_single_header, drop_unusable_features
 
-_FEW_VALUES = 20  # a column with more distinct values is not obviously categorical
-_MIN_ROWS_OF_COUNTER = 10
 _MAX_REPORTED_COLUMNS = 30
+_CACHED_CELLS = 4096  # a word is slow to parse as a number, and recurs
 _TOTAL_ROW_NAMES = ("total", "totals", "grand total", "sum")
 
-_ID_NAME = re.compile(r"(.*[ _])?(id|index)|unnamed: \d+")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _AMOUNT = re.compile(r"[-+(<>~'$€£¥ ]*[0-9][0-9.,'\u2019\s]*(%|[$€£¥)-]|°?[^\W\d]{0,4})")  # "2 kg"
 _CODE = re.compile(r"[0-9]+ ?[^\W\d]+")  # such as 1st or 2B
@@ -41,6 +51,15 @@ class ParsedColumns:
     words: dict[str, dict[int, str]]  # the text found in numeric columns, by column and row index
     text: dict[str, Array]  # the other columns, by name
     lines: Int64Array  # each row's line number
+    source_names: list[str]  # the numeric columns that were parsed from text
+    source_rows: list[str]  # each row's cells of those, joined by NUL, which takes little memory
+
+    def source_text(self, names: Sequence[str]) -> dict[str, Array]:
+        """Return the cells of some numeric columns as the file has them."""
+        indices = [self.source_names.index(name) for name in names]
+        rows = (row.split("\0") for row in self.source_rows) if names else ()
+        cells = np.array([[sys.intern(row[index]) for index in indices] for row in rows], object)
+        return dict(zip(names, cells.T, strict=True))
 
 
 def parse_columns(table: RawTable, numeric: Sequence[str]) -> ParsedColumns:
@@ -56,41 +75,45 @@ def parse_columns(table: RawTable, numeric: Sequence[str]) -> ParsedColumns:
     words: dict[str, dict[int, str]] = defaultdict(dict)
     marks = _DecimalMarkCheck(table, to_parse)
     lines: list[int] = []
-    rows: list[Float64Array] = []
+    source_rows: list[str] = []
+    buffer, parse_cell = array("d"), lru_cache(_CACHED_CELLS)(parse_float)
     for line, row in islice(table.rows, MAX_ARRAY_BYTES // (8 * len(table.header)) + 1):
         cells = [row[index] for index in indices]
-        if (values := _parse_plain_numbers(cells)) is None:
-            values = np.array([parse_float(cell) for cell in cells])
-            for index in np.isnan(values).nonzero()[0].tolist():
+        source_rows.append("\0".join(cells))
+        if (values := _parse_plain_numbers(cells, source_rows[-1])) is None:
+            values = list(map(parse_cell, cells))
+            for index in (index for index, value in enumerate(values) if math.isnan(value)):
+                if "\0" in cells[index]:
+                    raise InputError(f'{table.path} is not UTF-8 text: save it as "CSV UTF-8"')
                 if not is_missing(cells[index]):
-                    words[to_parse[index]][len(rows)] = sys.intern(cells[index])
+                    words[to_parse[index]][len(lines)] = sys.intern(cells[index])
                 cells[index] = ""
         marks.update(line, cells)
-        rows.append(values)
+        buffer.fromlist(values)
         lines.append(line)
         for name, index in positions.items():
             text[name].append(row[index])
-    if not rows:
+    if not lines:
         raise InputError(f"{table.path} has no rows under its header, {format_names(table.header)}")
-    check_table_size(len(rows), len(table.header), table.path)
+    check_table_size(len(lines), len(table.header), table.path)
     marks.raise_if_ambiguous()
-    numbers = np.array(rows)
+    numbers = np.frombuffer(buffer).reshape(len(lines), len(to_parse))
     if len(to_parse) < len(numeric):
         by_name = {**table.numbers, **dict(zip(to_parse, numbers.T, strict=True))}
         numbers = np.stack([by_name[name] for name in numeric], axis=1, dtype=np.float64)
     others = filterfalse(set(numeric).__contains__, table.header)
     columns = {name: to_text_array(text.get(name) or table.numbers[name]) for name in others}
-    return ParsedColumns(numbers, words, columns, np.array(lines, np.int64))
+    return ParsedColumns(numbers, words, columns, np.array(lines, np.int64), to_parse, source_rows)
 
 
-def _parse_plain_numbers(cells: list[str]) -> Float64Array | None:
-    """Parse a whole row in one fast call. Return None unless every cell is a finite number."""
-    text = "\0".join(cells)
+def _parse_plain_numbers(cells: list[str], text: str) -> list[float] | None:
+    """Parse a row's `cells`, which `text` joins, quickly. Return None unless all are finite."""
     try:
-        values = np.array(text.replace(",", ".").split("\0") if "," in text else cells, np.float64)
+        values = list(map(float, text.replace(",", ".").split("\0") if "," in text else cells))
     except ValueError:
         return None
-    return values if "_" not in text and np.isfinite(values).all() else None
+    is_plain = "_" not in text and len(values) == len(cells) and math.isfinite(sum(values))
+    return values if is_plain else None
 
 
 class _DecimalMarkCheck:
@@ -137,7 +160,14 @@ def find_landmark_columns(header: Sequence[str]) -> dict[str, tuple[str, str]]:
     return {name: (columns[f"{name}_x"], columns[f"{name}_y"]) for name in names}
 
 
-def read_feature_table(table: RawTable, roles: Roles, features: Sequence[str] | None) -> Dataset:
+def read_feature_table(
+    table: RawTable,
+    roles: Roles,
+    features: Sequence[str] | None,
+    known: Mapping[str, Sequence[str]],
+    *,
+    keep_ids: bool,
+) -> Dataset:
     """Read all rows of `table` into a dataset of numeric and categorical features.
 
     Parameters
@@ -147,11 +177,16 @@ def read_feature_table(table: RawTable, roles: Roles, features: Sequence[str] | 
     roles : Roles
         The columns that are not plain features, spelled as in the table's header.
     features : sequence of str, or None
-        A trained model's features. Only these are read, and only those in `roles.categorical` may
-        hold text. If None, every column without another role is a feature, of an inferred type.
+        A trained model's features. Only these are read, and only the categorical ones may hold
+        text. If None, every column without another role is a feature, of an inferred type.
+    known : mapping of str to sequence of str
+        A trained model's categories, by feature.
+    keep_ids : bool
+        Whether a column that numbers the rows stays a feature.
     """
     names = _match_features(table, features) if features else _columns_without_role(table, roles)
-    declared = {*roles.categorical, *(() if features else table.categorical)}
+    known = {n: known[f] for n, f in zip(names, features or (), strict=False) if f in known}
+    declared = {*roles.categorical, *known, *(() if features else table.categorical)}
     numeric = [name for name in names if name not in declared]
     if table.has_lines and not features:
         table = replace(table, rows=_drop_footer(table))
@@ -161,10 +196,19 @@ def read_feature_table(table: RawTable, roles: Roles, features: Sequence[str] | 
     if len(numeric) < len(names):
         X = np.empty((len(X), len(names)))
         X[:, [name not in declared for name in names]] = parsed.numbers
-    categories = {}
+    categories, merged = {}, []
     for index, name in enumerate(names):
-        if name in columns:
-            X[:, index], categories[index] = factorize(columns.pop(name))
+        if (cells := columns.pop(name, None)) is None:
+            continue
+        distinct = dict.fromkeys(cells)
+        if name in known:
+            keys = matched_category_keys(distinct, known[name])
+        else:
+            keys = category_keys(distinct, verbatim=name in roles.categorical)
+        X[:, index], categories[index] = factorize(cells, keys)
+        if name not in known:
+            kept = set(categories[index])
+            merged += [(index, cell) for cell in distinct if keys[cell] and cell not in kept]
     if roles.label not in columns:  # it is one of the model's features
         roles = replace(roles, label=None)
     dataset = Dataset(
@@ -177,9 +221,16 @@ def read_feature_table(table: RawTable, roles: Roles, features: Sequence[str] | 
         categories=categories,
         header=tuple(table.header),
     )
-    if not features:
-        dataset = _drop_unusable_features(dataset)
-        _warn_of_id_features(dataset)
+    if features:
+        return dataset
+    check_single_header(dataset)
+    dataset = drop_unusable_features(dataset, keep_ids=keep_ids)
+    if strays := [f"{names[i]}={cell}" for i, cell in merged if names[i] in dataset.feature_names]:
+        warnings.warn(
+            f"{table.path}: {format_names(strays)} count as the categories that differ from them "
+            "only in case, spaces or a final period; `categorical` keeps them apart",
+            stacklevel=2,
+        )
     return dataset
 
 
@@ -196,6 +247,7 @@ def _columns_without_role(table: RawTable, roles: Roles) -> list[str]:
 def _match_features(table: RawTable, features: Sequence[str]) -> list[str]:
     """Return the table's spelling of each of a model's `features`, or raise if any is absent."""
     spellings = {normalize_name(name): name for name in table.header}
+    spellings = {key.removeprefix("# "): name for key, name in spellings.items()} | spellings
     if absent := [name for name in features if normalize_name(name) not in spellings]:
         advice = f"; if that is a row of data, {NO_HEADER_ADVICE}"
         raise InputError(
@@ -231,7 +283,7 @@ def _recover_text_columns(
     Raises one InputError that names every column whose words are errors among numbers. For a
     `trained` model, every word in a numeric column is an error.
     """
-    columns, errors = {}, []
+    text_columns, errors = [], []
     for name, values in zip(numeric, parsed.numbers.T, strict=True):
         if not (words := parsed.words.get(name)):
             continue
@@ -244,8 +296,7 @@ def _recover_text_columns(
         if kind == "mixed":
             message = f"{table.path}, {example} among numbers, so it is read as categories"
             warnings.warn(message, stacklevel=2)
-        columns[name] = to_text_array(values)
-        columns[name][list(words)] = list(words.values())
+        text_columns.append(name)
     if (unreported := len(errors) - _MAX_REPORTED_COLUMNS) > 0:
         errors[_MAX_REPORTED_COLUMNS:] = [f"and so do {unreported:,} more columns"]
     if errors:
@@ -253,7 +304,16 @@ def _recover_text_columns(
         if trained:
             advice = "The model needs a plain number or a blank there"
         raise InputError(f"{table.path}, {'; '.join(errors)}. {advice}")
-    return columns
+    return {name: _shorten_numbers(c) for name, c in parsed.source_text(text_columns).items()}
+
+
+def _shorten_numbers(cells: Array) -> Array:
+    """Write the numbers in a column of text in their shortest form, unless two would become one."""
+    numbers = {cell: parse_float(cell) for cell in set(cells)}
+    short = {cell: format_cell(number) for cell, number in numbers.items() if not np.isnan(number)}
+    if not short or len(set(short.values())) < len(short):
+        return cells
+    return np.array([short.get(cell, cell) for cell in cells], object)
 
 
 def _infer_column_kind(
@@ -272,56 +332,11 @@ def _infer_column_kind(
         return "mixed" if (numbers % 1).any() else "text"
     if not len(numbers):
         are_codes = all(_CODE.fullmatch(word) or not _AMOUNT.fullmatch(word) for word in words)
-        return "text" if are_codes and len(words) <= _FEW_VALUES else "invalid"
+        return "text" if are_codes and len(words) <= FEW_VALUES else "invalid"
     is_scale = (  # such as 2, 3, 4 and "5 or more"
         not (numbers % 1).any()
-        and len(np.unique(numbers)) + len(words) <= _FEW_VALUES
+        and len(np.unique(numbers)) + len(words) <= FEW_VALUES
         and min(words.values()) >= max(3, n_filled / 20)
     )
-    are_serial_numbers = len(words) > _FEW_VALUES and words.total() - n_amounts > n_filled / 10
+    are_serial_numbers = len(words) > FEW_VALUES and words.total() - n_amounts > n_filled / 10
     return "mixed" if is_scale or are_serial_numbers else "invalid"
-
-
-def _drop_unusable_features(dataset: Dataset) -> Dataset:
-    """Move features that are empty or hold free text to `dataset.columns`, with a warning."""
-    assert dataset.features is not None
-    X, names = dataset.features, dataset.feature_names
-    reasons = dict.fromkeys(np.flatnonzero(np.isnan(X).all(axis=0)).tolist(), "is empty")
-    for index, categories in dataset.categories.items():
-        codes = X[~np.isnan(X[:, index]), index].astype(np.int64)
-        counts = np.sort(np.bincount(codes))[-MAX_CATEGORIES:]
-        is_free_text = len(categories) > _FEW_VALUES and 2 * counts[counts > 1].sum() < len(codes)
-        if is_free_text and names[index] not in dataset.roles.categorical:
-            reasons[index] = f"has {len(categories):,} different texts, as names and dates do"
-    if not reasons:
-        return dataset
-    if len(reasons) == len(names):
-        raise InputError(
-            f"{dataset.source} has no usable feature: column {names[0]!r} {reasons[0]} "
-            "(a column of images is named 'file')"
-        )
-    summary = "; ".join(f"column {names[index]!r} {reason}" for index, reason in reasons.items())
-    warnings.warn(f"{dataset.source}: left out of the features: {summary}", stacklevel=2)
-    kept, old = [index for index in range(len(names)) if index not in reasons], dataset.categories
-    return replace(
-        dataset,
-        columns=dataset.columns | {names[index]: dataset.column(names[index]) for index in reasons},
-        features=np.ascontiguousarray(X[:, kept]),
-        feature_names=tuple(names[index] for index in kept),
-        categories={position: old[index] for position, index in enumerate(kept) if index in old},
-    )
-
-
-def _warn_of_id_features(dataset: Dataset) -> None:
-    """Warn of each numeric feature that counts the rows, or that is named like an id."""
-    assert dataset.features is not None
-    steps = np.diff(dataset.features, axis=0)
-    is_counter = (steps == 1).all(axis=0) & (len(dataset) >= _MIN_ROWS_OF_COUNTER)
-    for index, name in enumerate(dataset.feature_names):
-        is_id = is_counter[index] or _ID_NAME.fullmatch(normalize_name(name))
-        if is_id and index not in dataset.categories:
-            warnings.warn(
-                f"{dataset.source}: column {name!r} looks like an id, yet is used as a feature: "
-                "leave it out with `id` or `ignore`",
-                stacklevel=2,
-            )

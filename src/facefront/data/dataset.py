@@ -24,6 +24,7 @@ Names: TypeAlias = str | Sequence[str]
 _LABEL_COLUMNS = ("label", "class", "target")
 _ROW_ARRAYS = ("features", "files", "stack", "landmarks", "boxes", "lines")  # fields of `Dataset`
 _DROP_ADVICE = "`drop_unlabelled=True` leaves such rows out"
+_MAX_LABEL_LENGTH = 255  # characters; NumPy gives every row of labels the room of the longest
 _MAX_FRACTIONAL_CLASSES = 20
 _MAX_INTEGER_CLASSES = 100  # unless every one of them occurs more than once
 
@@ -34,11 +35,12 @@ class Roles:
 
     label: str | None = None
     group: str | None = None
-    id: str | None = None
+    id: str | None = None  # "" says that no column is one, so that a counter stays a feature
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()  # features that hold categories, even if these are numbers
     header: bool = True  # if False, the first row is data, and the columns are named 1, 2, ...
     drop_unlabelled: bool = False
+    sheet: str | None = None  # of a workbook
 
     @staticmethod
     def given(*, ignore: Names | None = (), categorical: Names | None = (), **rest: Any) -> "Roles":
@@ -55,8 +57,11 @@ class Roles:
 
         def resolve(name: str | None) -> str | None:
             """Return the table's spelling of one column name."""
-            column = None if name is None else spellings.get(normalize_name(str(name)))
-            if required and name is not None and column is None:
+            if name is None:
+                return None
+            key = normalize_name(str(name))  # a header's leading "# " may have been removed
+            column = spellings.get(key) or spellings.get(key.removeprefix("# "))
+            if required and column is None:
                 raise missing_column_error(source, name, columns)
             return column
 
@@ -65,12 +70,18 @@ class Roles:
             lists = ([n] if normalize_name(n) in spellings else n.split(",") for n in names)
             return tuple(dict.fromkeys(filter(None, map(resolve, chain(*lists)))))
 
-        group, row_id, ignore = resolve(self.group), resolve(self.id), resolve_all(self.ignore)
+        group, row_id, ignore = (
+            resolve(self.group),
+            resolve(self.id or None),
+            resolve_all(self.ignore),
+        )
         unused = [name for name in columns if name not in (group, row_id, *ignore)]
         usual_names = _LABEL_COLUMNS if "x" in spellings else (*_LABEL_COLUMNS, "y")
         default_label = next(filter(None, (match_name(name, unused) for name in usual_names)), None)
         label, categorical = resolve(self.label) or default_label, resolve_all(self.categorical)
-        return Roles(label, group, row_id, ignore, categorical, self.header, self.drop_unlabelled)
+        return replace(
+            self, label=label, group=group, id=row_id, ignore=ignore, categorical=categorical
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +157,11 @@ class Dataset:
         """
         cells = self._label_cells()
         advice = f"is {self.roles.label!r} the right column for `label`?"
+        known = [str(name) for name in np.asarray(classes).tolist()]
         check_limit(len(set(cells)), MAX_CLASSES, "classes", self.source, advice)
-        return unify_labels(cells.tolist(), [str(name) for name in np.asarray(classes).tolist()])
+        if longest := max(set(cells) - set(known), key=len, default=""):
+            check_label_length(longest, self.place(cells.tolist().index(longest)))
+        return unify_labels(cells.tolist(), known)
 
     def targets(self) -> Float64Array:
         """Return each row's label as a float, for regression. Raises InputError if one is not."""
@@ -275,6 +289,12 @@ class Dataset:
                 f"none): {advice or 'give it one, or take it out'}"
             )
         return cells
+
+
+def check_label_length(label: str, location: object) -> None:
+    """Raise InputError if a label is too long to be the name of a class."""
+    advice = f"shorten {label[:30]!r}..., or close a quote that was left open"
+    check_limit(len(label), _MAX_LABEL_LENGTH, "characters in a label", location, advice)
 
 
 def require_readable(dataset: Dataset, n_readable: int) -> None:

@@ -12,7 +12,7 @@ from facefront.base.arrays import Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_ARRAY_BYTES, check_limit
 from facefront.base.names import format_names
-from facefront.data.cells import normalize_category
+from facefront.data.cells import category_matcher
 from facefront.data.dataset import Dataset
 
 MAX_CATEGORIES = 100  # per column; rarer categories get no indicator
@@ -28,12 +28,17 @@ class Categories:
     indicated: tuple[str, ...]  # the categories that have an indicator; "" is a missing value
     baseline: str | None = None  # the more common of only two categories, which needs none
 
+    @property
+    def known(self) -> tuple[str, ...]:
+        """All the categories that the model knows, from the most common one on."""
+        return self.indicated if self.baseline is None else (self.baseline, *self.indicated)
+
     def encode(self, cells: Sequence[str]) -> tuple[Array, list[str]]:
         """Return the (n_cells, n_indicated) boolean indicators, and the cells that are unknown."""
-        indices = {normalize_category(name): index for index, name in enumerate(self.indicated)}
-        if self.baseline is not None:
-            indices[normalize_category(self.baseline)] = -1
-        codes = {cell: indices.get(normalize_category(cell)) for cell in set(cells)}
+        indices: dict[str | None, int] = {self.baseline: -1} if self.baseline is not None else {}
+        indices |= {name: index for index, name in enumerate(self.indicated)}
+        match = category_matcher(self.known)
+        codes = {cell: indices.get(match(cell)) for cell in set(cells)}
         column = np.array([codes[cell] for cell in cells], np.float64)  # None becomes NaN
         unknown = [cell for cell in cells if codes[cell] is None]
         return column[:, None] == np.arange(len(self.indicated)), unknown

@@ -19,7 +19,8 @@ class ColumnOptions:
         str | None, Option("Rows that agree in this column are never split up.", "COLUMN")
     ] = None
     id: Annotated[
-        str | None, Option("A column that names the rows and is not a feature.", "COLUMN")
+        str | None,
+        Option("A column that names the rows and is not a feature; '' if none does.", "COLUMN"),
     ] = None
     ignore: Annotated[
         str | Sequence[str] | None,
@@ -27,7 +28,11 @@ class ColumnOptions:
     ] = None
     categorical: Annotated[
         str | Sequence[str] | None,
-        Option("Columns whose numbers are categories.", "COLUMN", cli_type=list[str] | None),
+        Option(
+            "Columns whose cells are categories, exactly as written.",
+            "COLUMN",
+            cli_type=list[str] | None,
+        ),
     ] = None
     header: Annotated[
         bool,
@@ -39,3 +44,6 @@ class ColumnOptions:
     drop_unlabelled: Annotated[bool, Option("Leave out rows whose label is blank, ? or NA.")] = (
         False
     )
+    sheet: Annotated[
+        str | None, Option("A workbook's sheet; by default the first visible table.", "NAME")
+    ] = None

@@ -1,5 +1,6 @@
 """The form that every box format is parsed into, and how annotations are matched to image files."""
 
+import json
 import math
 import os
 import re
@@ -10,8 +11,10 @@ from functools import cached_property
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import unquote
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
 
 from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, normalize_name
@@ -22,6 +25,7 @@ Point: TypeAlias = tuple[float, float]  # x, y
 
 DEFAULT_CLASS = "object"
 MISSING_IMAGES = "images that are not there"  # a key of `AnnotationSet.skipped`
+NOT_BOXES = "points, lines and other shapes that give no box"  # another
 
 _LABEL_FOLDERS = {"annotations", "annotation", "labels", "data", "xml", "xmls"}
 _MASK_FOLDERS = {"segmentationclass", "segmentationobject", "masks"}
@@ -123,6 +127,7 @@ class AnnotationSet:
     files: list[AnnotatedFile] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)  # those whose order the format fixes
     landmark_names: tuple[str, ...] = ()
+    flip_indices: tuple[int, ...] = ()  # YOLO's `flip_idx`
     # The locations of what was left out, by reason.
     skipped: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
@@ -134,6 +139,29 @@ class AnnotationSet:
         """Add an image without annotations and return it. `size` is its stated width and height."""
         self.files.append(file := AnnotatedFile(image, split, _parse_size(size)))
         return file
+
+    def add_image_of(
+        self, label_file: Path, stated_name: str, size: Iterable[object]
+    ) -> AnnotatedFile | None:
+        """Add the one image that `label_file` describes and return it, or note it as missing."""
+        # The stated name is often left over from before the files were renamed, so it is tried last.
+        names = label_file.stem + Path(stated_name).suffix, label_file.stem, stated_name
+        for name in filter(None, names):
+            if image := self.finder.find(name, label_file):
+                split = self.finder.split_of(label_file) or self.finder.split_of(image)
+                return self.add(image, split, size)
+        self.skipped[MISSING_IMAGES].append(f"that of {label_file}")
+        return None
+
+    def skip_unlabeled_images(self, reason: str) -> None:
+        """Record the images under the root that have not been added, as skipped for `reason`."""
+        labeled = {file.path for file in self.files}
+        self.skipped[reason] += [str(image) for image in self.finder.images if image not in labeled]
+
+    def drop_unused_classes(self) -> None:
+        """Remove repeats from `class_names`, and the classes that no box has."""
+        used = set(self.used_class_names())
+        self.class_names = [name for name in dict.fromkeys(self.class_names) if name in used]
 
     def find_image(self, name: str, label_file: Path, location: object) -> Path | None:
         """Return the image that `label_file` calls `name`, or note it as missing at `location`."""
@@ -192,6 +220,34 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
+def read_json(path: Path) -> Any:
+    """Parse a JSON file, or raise InputError with the line of the fault."""
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply to hold labels") from error
+
+
+def read_xml(path: Path) -> Element:
+    """Parse an XML file, with lowercase tags and each element's line number as attribute "line"."""
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    parser.StartElementHandler = lambda tag, attributes: builder.start(
+        tag.lower(), attributes | {"line": str(parser.CurrentLineNumber)}
+    )
+    parser.EndElementHandler = lambda tag: builder.end(tag.lower())
+    parser.CharacterDataHandler = builder.data
+    try:
+        parser.Parse(path.read_bytes(), True)
+    except expat.ExpatError as error:
+        reason = expat.ErrorString(error.code)
+        raise InputError(f"{path}, line {error.lineno}: not valid XML: {reason}") from error
+    except (ValueError, LookupError) as error:  # an encoding that expat lacks
+        raise InputError(f"{path}, line 1: {error}: save it as UTF-8") from error
+    return builder.close()
+
+
 def parse_number(value: object, description: str, location: str) -> float:
     """Convert `value` to a finite float, allowing a decimal comma.
 
@@ -219,6 +275,23 @@ def is_true(value: object) -> bool:
 def bounding_box(xs: Sequence[float], ys: Sequence[float]) -> Box:
     """Return the x, y, width and height of the smallest box around some points."""
     return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+
+
+def rotate_box(box: Box, degrees: float) -> Box:
+    """Return the upright box around one that is rotated about its center."""
+    if not degrees:
+        return box
+    x, y, width, height = box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    new_width, new_height = width * cos + height * sin, width * sin + height * cos
+    return x + (width - new_width) / 2, y + (height - new_height) / 2, new_width, new_height
+
+
+def ellipse_box(center: Point, radii: Point, degrees: float) -> Box:
+    """Return the upright box around a rotated ellipse."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    rx, ry = math.hypot(radii[0] * cos, radii[1] * sin), math.hypot(radii[0] * sin, radii[1] * cos)
+    return center[0] - rx, center[1] - ry, 2 * rx, 2 * ry
 
 
 def _parse_size(size: Iterable[object]) -> tuple[float, float] | None:

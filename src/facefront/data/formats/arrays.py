@@ -23,6 +23,8 @@ from facefront.media.images import check_pixels, to_gray, to_uint8
 
 _LIBSVM_LINE = re.compile(rb"^[-+.\deE]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
 _SAMPLE_BYTES = 4096
+_MAX_CHANNELS = 15  # of a signal, along a sample's shorter side
+_MIN_STEPS_PER_CHANNEL = 3
 
 
 def dataset_from_array(
@@ -72,11 +74,11 @@ def read_libsvm(path: Path, features: Sequence[str] | None) -> Dataset:
     return dataset_from_array(path, {"label": to_text_array(y)}, X[:, start:].toarray(), names)
 
 
-def read_npz(path: Path, features: Sequence[str] | None) -> Dataset:
+def read_npz(path: Path, features: Sequence[str] | None, *, training: bool) -> Dataset:
     """Read an .npz file whose array `X` holds features or images, which are made grayscale.
 
     Every other array with one entry per row becomes a column. If a trained model's `features` are
-    given, `X` must have as many.
+    given, `X` must have as many. In `training`, samples too narrow for images are flattened.
     """
     arrays = _load_npz(path)
     if (key := match_name("X", arrays)) is None:
@@ -93,6 +95,10 @@ def read_npz(path: Path, features: Sequence[str] | None) -> Dataset:
             columns[name] = to_text_array(array.ravel())
         elif name in ("y", "split", "groups"):
             raise InputError(f"{path}: {name} has the shape {array.shape}, not ({len(X)},)")
+    if X.ndim > 2 and training and not features:
+        X = _flatten_signals(X, path)
+    elif features and math.prod(X.shape[1:]) == len(features):
+        X = X.reshape(len(X), -1)
     if X.ndim > 2:
         check_pixels(X.shape[1] * X.shape[2], f"each image of {path}")
         try:
@@ -106,6 +112,29 @@ def read_npz(path: Path, features: Sequence[str] | None) -> Dataset:
         message = f"{path} has {X.shape[1]} features, and the model was trained on {len(names)}"
         raise InputError(message)
     return dataset_from_array(path, columns, X, names)
+
+
+def _flatten_signals(X: Array, path: Path) -> Array:
+    """Flatten samples that are shaped like a sensor's (steps, channels), and return others as is.
+
+    Warns of that, and of images whose values suggest that they are none.
+    """
+    shorter, longer = sorted(X.shape[1:3])
+    start = f"{path}: X has the shape {X.shape}"
+    if X.ndim == 3 and shorter <= _MAX_CHANNELS and longer >= _MIN_STEPS_PER_CHANNEL * shorter:
+        warnings.warn(
+            f"{start}, too narrow for images, so each sample is read as {X[0].size:,} features; "
+            "if they are images, save them as (n, height, width, 3)",
+            stacklevel=2,
+        )
+        return X.reshape(len(X), -1)
+    if X.min() < 0:
+        warnings.warn(
+            f"{start} and negative values, and is read as images of 8 bits; if it holds "
+            "measurements, save it as (n, features)",
+            stacklevel=2,
+        )
+    return X
 
 
 def _load_npz(path: Path) -> dict[str, Array]:

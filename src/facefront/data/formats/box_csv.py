@@ -1,9 +1,11 @@
 """Boxes in a CSV, one on each row: in four columns, in one column, or as VIA's regions."""
 
 import json
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -14,12 +16,14 @@ import numpy as np
 from facefront.base.arrays import Float64Array
 from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, format_names, match_name, normalize_name
-from facefront.data.cells import is_missing
+from facefront.data.cells import is_missing, parse_float
 from facefront.data.columns import find_landmark_columns, parse_columns
 from facefront.data.dataset import missing_column_error
 from facefront.data.formats import annotations
 from facefront.data.formats.annotations import DEFAULT_CLASS, Annotation, AnnotationSet, Box
-from facefront.data.formats.tables import open_table
+from facefront.data.formats.tables import RawTable, open_compressed, open_table
+from facefront.data.formats.workbook import WORKBOOK_SUFFIXES
+from facefront.media.images import IMAGE_SUFFIXES
 
 BoxEncoding: TypeAlias = Literal["xywh", "xyxy", "cxcywh"]
 _Cells: TypeAlias = dict[str, str]  # one row, by column name
@@ -50,6 +54,12 @@ _CORNERS = (
 _FULL_SCALES = {"px": 0, "pixels": 0, "pct": 100, "percent": 100, "norm": 1, "rel": 1}
 _UNIT_SUFFIX = re.compile(rf"[\W_]+({'|'.join(_FULL_SCALES)})\W*$")
 _MAX_OVERHANG = 0.05  # of the image, for boxes that are read as fractions
+_RETINANET_COLUMNS = ("file", "xmin", "ymin", "xmax", "ymax", "class")
+_RETINANET_ROW = re.compile(  # an image, four numbers or blanks, and perhaps a class
+    rf'.*({"|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"? *'
+    r'([,;\t])(?:[-\d. "]*\2){3}[-\d. "]*(\2("[^"]*"|[^,;\t]*))?',
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -91,10 +101,20 @@ def find_box_columns(header: Sequence[str]) -> BoxColumns | None:
     return None
 
 
+def open_box_table(path: Path) -> AbstractContextManager[RawTable]:
+    """Open a table of boxes. One that starts with a row in RetinaNet's form gets its header."""
+    if path.suffix.lower() not in WORKBOOK_SUFFIXES and path.is_file():
+        with open_compressed(path, "rt", encoding="utf-8-sig") as file:
+            if _RETINANET_ROW.fullmatch(next(filter(None, map(str.strip, file)), "")):
+                layouts = _RETINANET_COLUMNS, _RETINANET_COLUMNS[:-1]
+                return open_table(path, header=False, layouts=layouts)
+    return open_table(path)
+
+
 def is_box_csv(path: Path) -> bool:
     """Return whether a file is a table that has a column of images and columns of boxes."""
     try:
-        with open_table(path) as table:
+        with open_box_table(path) as table:
             header = table.header
     except (InputError, OSError):
         return False
@@ -134,7 +154,7 @@ def _iter_box_column_keys() -> Iterator[tuple[BoxEncoding, list[str]]]:
 
 def _read_file(path: Path, label: str | None, labels: AnnotationSet) -> None:
     """Add the images and boxes of one CSV to `labels`. `label` names the column of classes."""
-    with open_table(path) as table:
+    with open_box_table(path) as table:
         header, numbered_rows = table.header, list(table.rows)
     file_column, box_columns = find_column(FILE_COLUMNS, header), find_box_columns(header)
     box_source = box_columns or find_column(_ONE_CELL_BOX_COLUMNS, header)
@@ -142,7 +162,7 @@ def _read_file(path: Path, label: str | None, labels: AnnotationSet) -> None:
         raise InputError(
             f"{path} has no {'boxes' if file_column else 'column of images'}: give it the "
             "columns file,x,y,width,height or file,xmin,ymin,xmax,ymax; "
-            f"its first row has {format_names(header, 12)}"
+            f"its header has {format_names(header, 12)}"
         )
     class_column = find_column(_CLASS_COLUMNS, header)
     if label is not None and (class_column := match_name(label, header)) is None:
@@ -150,6 +170,7 @@ def _read_file(path: Path, label: str | None, labels: AnnotationSet) -> None:
     if box_columns and numbered_rows:  # refuses an ambiguous decimal mark
         parse_columns(replace(table, rows=iter(numbered_rows)), box_columns.names)
     rows = {f"{path}, line {n}": dict(zip(header, row, strict=True)) for n, row in numbered_rows}
+    _check_upright_corners(rows, header, has_header=not table.label_is_last)
     split_column = _find_split_column(header, list(rows.values()), path)
     split = labels.finder.split_of(path) or annotations.split_in_name(path.stem)
     via_column = find_column(["regionattributes"], header)
@@ -176,9 +197,27 @@ def _read_file(path: Path, label: str | None, labels: AnnotationSet) -> None:
             added.append(Annotation(location, name, box, ignored, points, cells))
             file.annotations.append(added[-1])
     _fill_missing_classes(added)
-    full_scale = _detect_full_scale(added, box_columns, path) if added else None
+    full_scale = detect_full_scale(added, box_columns, path) if added else None
     for file in filter(None, files.values()):
         file.full_scale = full_scale
+
+
+def _check_upright_corners(rows: dict[str, _Cells], header: list[str], *, has_header: bool) -> None:
+    """Raise InputError for a rotated box, or for unnamed columns that cannot be two corners."""
+    rotation = find_column(["rotation"], header)
+    for location, cells in rows.items():
+        if rotation and abs(parse_float(cells[rotation])) > 0:
+            raise InputError(
+                f"{location}: the box has a rotation of {cells[rotation]}: give upright boxes, or "
+                f"rename the column {rotation!r} if it means something else"
+            )
+        if not has_header:
+            x1, y1, x2, y2 = (parse_float(cells.get(name, "")) for name in _RETINANET_COLUMNS[1:5])
+            if x2 < x1 or y2 < y1:
+                raise InputError(
+                    f"{location}: without a header, a row is {','.join(_RETINANET_COLUMNS)}, and "
+                    "this box ends before it starts: add a first row that names the columns"
+                )
 
 
 def _parse_box(cells: _Cells, source: BoxColumns | str, location: str) -> Box | None:
@@ -222,9 +261,7 @@ def _parse_via_region(cell: str, location: str) -> Box | None:
             return annotations.bounding_box(parse(xs, location), parse(ys, location))
         case {"cx": x, "cy": y, "r": rx as ry} | {"cx": x, "cy": y, "rx": rx, "ry": ry} as shape:
             x, y, rx, ry, angle = parse((x, y, rx, ry, shape.get("theta", 0)), location)
-            cos, sin = np.cos(angle), np.sin(angle)
-            rx, ry = float(np.hypot(rx * cos, ry * sin)), float(np.hypot(rx * sin, ry * cos))
-            return x - rx, y - ry, 2 * rx, 2 * ry
+            return annotations.ellipse_box((x, y), (rx, ry), math.degrees(angle))
         case shape if shape:
             raise InputError(f"{location}: a region of the shape {shape.get('name')!r} has no box")
     return None
@@ -287,7 +324,7 @@ def _fill_missing_classes(boxes: Sequence[Annotation]) -> None:
         annotation.class_name = DEFAULT_CLASS
 
 
-def _detect_full_scale(
+def detect_full_scale(
     rows: Sequence[Annotation], columns: BoxColumns | None, path: Path
 ) -> int | None:
     """Return the boxes' unit: 100 for percent, 1 for fractions, 0 for stated pixels, else None."""
@@ -300,9 +337,11 @@ def _detect_full_scale(
         return None
     ends = (boxes[:, :2] + boxes[:, 2:]).max(axis=1)
     fit_as_centers = (boxes[:, :2] - boxes[:, 2:] / 2).min() > -_MAX_OVERHANG
-    if ends.max() > 1 + _MAX_OVERHANG and fit_as_centers and columns and columns.encoding == "xywh":
+    is_corner = columns is None or columns.encoding == "xywh"
+    if ends.max() > 1 + _MAX_OVERHANG and fit_as_centers and is_corner:
         raise InputError(
             f"{rows[ends.argmax()].location}: the boxes of {path.name} are fractions of the image, "
-            "and this one ends outside it; if x and y are a box's center, name them cx and cy"
+            "and this one ends outside it; if x and y are a box's center, give its top left corner "
+            "instead, or in a CSV name them cx and cy"
         )
     return 1

@@ -1,6 +1,5 @@
 """COCO: a JSON file of images, categories and annotations for each split."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,6 +9,8 @@ from facefront.data.formats import annotations
 from facefront.data.formats.annotations import Annotation, AnnotationSet, ImageFinder
 
 _JsonObject: TypeAlias = dict[str, Any]
+
+_UPRIGHT = "export upright boxes, or polygons"
 
 
 def find_coco_files(paths: Sequence[Path]) -> list[Path]:
@@ -24,8 +25,7 @@ def read_coco(root: Path, paths: Sequence[Path]) -> AnnotationSet:
     labels = AnnotationSet("COCO", ImageFinder(root))
     for path in paths:
         _read_file(path, labels)
-    used = set(labels.used_class_names())  # Roboflow adds a parent category, which no box has
-    labels.class_names = [name for name in dict.fromkeys(labels.class_names) if name in used]
+    labels.drop_unused_classes()  # Roboflow adds a parent category, which no box has
     return labels
 
 
@@ -61,12 +61,7 @@ def _read_file(path: Path, labels: AnnotationSet) -> None:
 
 def _load_json(path: Path) -> _JsonObject:
     """Parse a JSON file, and raise InputError unless it has COCO's "images" and "annotations"."""
-    try:
-        document = json.loads(annotations.read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from error
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply to be COCO JSON") from error
+    document = annotations.read_json(path)
     if not (isinstance(document, dict) and {"images", "annotations"} <= document.keys()):
         raise InputError(
             f'{path} is not COCO JSON, which has "images" and "annotations": '
@@ -101,15 +96,35 @@ def _class_name(record: _JsonObject, categories: dict[str, str], location: str) 
 
 
 def _parse_box(record: _JsonObject, location: str) -> annotations.Box:
-    """Return an annotation's `bbox`, or else the bounding box of its polygons."""
+    """Return an annotation's `bbox`, or else the bounding box of its polygons.
+
+    A box that CVAT rotated about its center gives the upright box around it.
+    """
     match record.get("bbox"), record.get("segmentation"):
         case [_, _, _, _] as values, _:
             x, y, width, height = annotations.parse_coordinates(values, location)
-            return annotations.bounding_box((x, x + width), (y, y + height))
+            box = annotations.bounding_box((x, x + width), (y, y + height))
+            return annotations.rotate_box(box, _parse_rotation(record, location))
+        case [_, _, _, _, _], _:
+            raise InputError(
+                f'{location}: "bbox" has a fifth value, as a rotated box has: {_UPRIGHT}'
+            )
         case None | [], [[_, _, *_], *_] as parts if all(isinstance(p, list) for p in parts):
             points = annotations.parse_coordinates((v for part in parts for v in part), location)
             return annotations.bounding_box(points[0::2], points[1::2])
     raise InputError(f'{location}: "bbox" must be [x, y, width, height]')
+
+
+def _parse_rotation(record: _JsonObject, location: str) -> float:
+    """Return CVAT's rotation of a box in degrees. Refuse others, whose pivot and unit are unknown."""
+    for key in ("rotation", "angle"):
+        if record.get(key):
+            raise InputError(
+                f'{location}: the box has a rotation, "{key}": {record[key]}; {_UPRIGHT}'
+            )
+    attributes = record.get("attributes")
+    rotation = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return annotations.parse_number(rotation or 0, "the rotation", location)
 
 
 def _parse_keypoints(

@@ -13,35 +13,32 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, product
 from pathlib import Path
 from typing import IO, Any, TypeAlias
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
 
 import numpy as np
 
 from facefront.base.arrays import Array
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_ARRAY_BYTES, check_limit
-from facefront.base.names import format_names, normalize_name
-from facefront.data.cells import format_cell, is_missing, to_text_array
+from facefront.base.names import normalize_name
+from facefront.data.cells import NumberedRow, is_missing, to_text_array
+from facefront.data.formats.arff import read_arff
+from facefront.data.formats.workbook import WORKBOOK_SUFFIXES, read_workbook
 
-NumberedRow: TypeAlias = tuple[int, list[str]]  # a line number, and the stripped cells
 Layouts: TypeAlias = Sequence[Sequence[str]]  # lists of column names that a model accepts, in order
 
 NO_HEADER_ADVICE = "give `header=False`, which names the columns 1, 2, ..."
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DELIMITERS = "\t;|,"  # the comma loses a tie, since it is also a decimal mark
-_WIDTH_SAMPLE_ROWS = 50  # used to choose a delimiter or a worksheet
+_WIDTH_SAMPLE_ROWS = 50  # used to choose a delimiter
 _HEADER_SAMPLE_ROWS = 200
 
-_ARFF_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ARFF_ATTRIBUTE = re.compile(rf"@attribute\s+({_ARFF_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
-_ARFF_CELL = re.compile(rf"(?:^|,)\s*((?:[0-9]+\s+)?(?:{_ARFF_QUOTED})|[^,]*)")
+_COMMENT = re.compile(r"#+(\s|$)")  # unlike "#,name" or "#N/A"
 
 
 @dataclass(frozen=True)
@@ -67,22 +64,26 @@ class RawTable:
 
 
 @contextmanager
-def open_table(path: Path, *, header: bool = True, layouts: Layouts = ()) -> Iterator[RawTable]:
+def open_table(
+    path: Path, *, header: bool = True, layouts: Layouts = (), sheet: str | None = None
+) -> Iterator[RawTable]:
     """Open delimited text, an ARFF file or an Excel workbook, to stream the rows below its header.
 
     If `header` is False, the columns are named by the one of `layouts` that has their number, or
-    else "1", "2", ...
+    else "1", "2", ... `sheet` names a workbook's sheet.
     """
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        yield _split_off_header(path, _read_workbook(path), ",", header, layouts)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        yield _split_off_header(path, read_workbook(path, sheet), None, header, layouts)
         return
     with open_compressed(path, "rt", encoding="utf-8-sig", newline="") as file:
         if format_suffix(path) == ".arff":
-            yield _read_arff(path, file)
+            names, nominal, rows = read_arff(path, file)
+            _check_unique_names(path, names)
+            yield RawTable(path, names, rows, label_is_last=True, categorical=nominal)
         else:
-            sample = list(islice(file, _WIDTH_SAMPLE_ROWS))
-            delimiter = _detect_delimiter(sample)
-            rows = _read_delimited(path, chain(sample, file), delimiter)
+            # A model whose first column starts with "#" was trained without reading it as a comment.
+            has_comments = not any(layout[0].startswith("#") for layout in layouts)
+            rows, delimiter = _read_text(path, file, has_header=header, has_comments=has_comments)
             yield _split_off_header(path, rows, delimiter, header, layouts)
 
 
@@ -163,6 +164,56 @@ def _to_array(values: Any) -> Array:
     return np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
 
 
+def _read_text(
+    path: Path, file: Iterable[str], *, has_header: bool, has_comments: bool
+) -> tuple[Iterator[NumberedRow], str]:
+    """Return the rows of delimited text without its comments, and its delimiter.
+
+    A comment above the data that names its columns, as `numpy.savetxt` writes, is the first row.
+    """
+    comments: list[tuple[int, str]] = []
+    sample, first_line = [], 1
+    for first_line, text in enumerate(file, 1):
+        if has_comments and _COMMENT.match(text):
+            comments.append((first_line, text.strip()))
+        elif text.strip():
+            sample = [text, *islice(file, _WIDTH_SAMPLE_ROWS - 1)]
+            break
+    delimiter = _detect_delimiter([text for text in sample if not _COMMENT.match(text)] or sample)
+    rows = _read_delimited(path, chain(sample, file), delimiter, first_line)
+    if comments or (has_comments and delimiter == " "):
+        rows = (row for row in rows if not _COMMENT.match(row[1][0]))
+    top = list(islice(rows, _HEADER_SAMPLE_ROWS))
+    if has_header and top:
+        top[:0] = _find_commented_header(comments, [cells for _, cells in top], delimiter)
+    return chain(top, rows), delimiter
+
+
+def _find_commented_header(
+    comments: list[tuple[int, str]], rows: list[list[str]], delimiter: str
+) -> list[NumberedRow]:
+    """Return the last of the `comments` that has a name for each column of `rows`, or [].
+
+    There is none if the first row is a header itself.
+    """
+    first, *below = rows
+    if _is_like_data(first, below):
+        delimiters = delimiter + _DELIMITERS + " "  # savetxt leaves the header as it was typed
+    elif any(
+        _is_number(c) or [c] in (row[i : i + 1] for row in below) for i, c in enumerate(first)
+    ):
+        delimiters = delimiter
+    else:
+        return []
+    for (line, comment), separator in product(reversed(comments), delimiters):
+        text = comment if comment.startswith("# of ") else comment.lstrip("#").strip()
+        for candidate in text, comment:  # "#" may be the name of a column of row numbers
+            names = next(csv.reader([candidate], delimiter=separator, skipinitialspace=True), [])
+            if len(names) == len(first) and (candidate is text or separator == "\t"):
+                return [(line, [name.strip() for name in names])]
+    return []
+
+
 def _detect_delimiter(lines: list[str]) -> str:
     """Return the delimiter that splits the most `lines` into an equal number of cells."""
     counts = {delimiter: _count_regular_rows(lines, delimiter) for delimiter in _DELIMITERS}
@@ -181,116 +232,65 @@ def _count_regular_rows(lines: list[str], delimiter: str) -> int:
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 
-def _read_delimited(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[NumberedRow]:
+def _read_delimited(
+    path: Path, lines: Iterable[str], delimiter: str, first_line: int
+) -> Iterator[NumberedRow]:
     """Yield the line number and stripped cells of each non-empty row of delimited text."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
+    line = first_line
     try:
         for raw in reader:
             if any(cells := list(map(str.strip, raw))):
                 yield line, cells[:-1] if delimiter == " " and not cells[-1] else cells
-            line = reader.line_num + 1
+            line = first_line + reader.line_num
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}; is a quote left open?") from error
 
 
-def _read_workbook(path: Path) -> Iterator[NumberedRow]:
-    """Yield the non-empty rows of an Excel workbook's first worksheet that holds a table."""
-    # pandas.read_excel would turn errors such as #DIV/0! into missing values without a word.
-    from openpyxl import load_workbook  # slow to import
-
-    try:
-        with closing(load_workbook(path, read_only=True, data_only=True)) as workbook:
-            widths = {sheet: _worksheet_width(sheet) for sheet in workbook.worksheets}
-            chosen = max(widths, key=lambda sheet: min(widths[sheet], 2))  # 1 may be a cover page
-            if others := [sheet.title for sheet in widths if widths[sheet] and sheet != chosen]:
-                message = f"the sheet {chosen.title!r} is read, and not {format_names(others)}"
-                warnings.warn(f"{path}: {message}", stacklevel=2)
-            yield from _read_worksheet(chosen)
-    except (BadZipFile, zlib.error, ParseError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is not an Excel workbook, or is damaged: {error}") from error
-
-
-def _read_worksheet(sheet: Any) -> Iterator[NumberedRow]:
-    """Yield the row number and cells, as text, of each non-empty row of an openpyxl worksheet."""
-    sheet.reset_dimensions()  # some programs record them wrongly
-    rows = (list(map(format_cell, row)) for row in sheet.iter_rows(values_only=True))
-    return ((line, cells) for line, cells in enumerate(rows, 1) if any(cells))
-
-
-def _worksheet_width(sheet: Any) -> int:
-    """Return the largest number of filled cells in one of a worksheet's first rows."""
-    rows = islice(_read_worksheet(sheet), _WIDTH_SAMPLE_ROWS)
-    return max((sum(map(bool, cells)) for _, cells in rows), default=0)
-
-
-def _read_arff(path: Path, file: Iterable[str]) -> RawTable:
-    """Parse the attributes of a Weka ARFF file, and return a table that streams its data rows."""
-    stripped = enumerate(map(str.strip, file), 1)
-    lines = ((number, line) for number, line in stripped if line and not line.startswith("%"))
-    header, nominal, defaults = [], [], []
-    for _, line in lines:
-        if line.lower().startswith("@data"):
-            break
-        if attribute := _ARFF_ATTRIBUTE.fullmatch(line):
-            header.append(_unquote(attribute[1]))
-            defaults.append("0")
-            if attribute[2].startswith("{"):
-                nominal.append(header[-1])
-                defaults[-1] = _unquote(_ARFF_CELL.findall(attribute[2].strip("{}"))[0])
-    if not header:
-        raise InputError(f"{path} is not an ARFF file: it has no @attribute line")
-    _check_unique_names(path, header)
-    rows = ((n, _parse_arff_row(line, defaults, f"{path}, line {n}")) for n, line in lines)
-    return RawTable(path, header, rows, label_is_last=True, categorical=nominal)
-
-
-def _parse_arff_row(line: str, defaults: list[str], location: str) -> list[str]:
-    """Split an ARFF data line into cells. `defaults` fills those that a sparse line leaves out."""
-    if not line.startswith("{"):
-        cells = _ARFF_CELL.findall(line.removesuffix(","))
-        if len(cells) != len(defaults):
-            raise InputError(f"{location} has {len(cells)} values for {len(defaults)} attributes")
-        return list(map(_unquote, cells))
-    cells = defaults.copy()
-    for pair in filter(None, _ARFF_CELL.findall(line.strip("{}"))):
-        index, _, value = pair.partition(" ")
-        if not index.isdecimal() or int(index) >= len(cells):
-            raise InputError(f"{location}: {pair!r} is not an attribute's index and its value")
-        cells[int(index)] = _unquote(value)
-    return cells
-
-
-def _unquote(cell: str) -> str:
-    """Remove the surrounding spaces, quotes and backslash escapes from an ARFF value."""
-    cell = cell.strip()
-    return re.sub(r"\\(.)", r"\1", cell[1:-1]).strip() if cell.startswith(("'", '"')) else cell
-
-
 def _split_off_header(
-    path: Path, rows: Iterator[NumberedRow], delimiter: str, has_header: bool, layouts: Layouts
+    path: Path,
+    rows: Iterator[NumberedRow],
+    delimiter: str | None,
+    has_header: bool,
+    layouts: Layouts,
 ) -> RawTable:
-    """Find the header among the first `rows`, and return a table of the rows below it."""
+    """Find the header among the first `rows`, and return a table of the rows below it.
+
+    A workbook has no `delimiter`.
+    """
     top = list(islice(rows, _HEADER_SAMPLE_ROWS))
     if not top:
         raise InputError(f"{path} is empty")
     sample = [cells for _, cells in top]
     if not has_header:
-        width = max(index for cells in sample for index, cell in enumerate(cells, 1) if cell)
+        width = _count_columns(sample, delimiter)
         header = _name_columns(path, width, layouts)
         start = next(index for index, cells in enumerate(sample) if len(cells) > 1 or width < 3)
-        body = _align_rows(path, header, chain(top[start:], rows))
-        return RawTable(path, header, body, delimiter, label_is_last=True)
+        body = _align_rows(path, header, chain(top[start:], rows), delimiter)
+        return RawTable(path, header, body, delimiter or ",", label_is_last=True)
     start = _find_header_row(sample)
     line, header = top[start]
     below = [cells for cells in sample[start + 1 :] if cells != header]
     is_one_short = below and all(len(cells) == len(header) + 1 and cells[-1] for cells in below)
-    if delimiter != "," and is_one_short:
+    is_padded = delimiter == "\t" and all("" in cells for cells in below)
+    if delimiter not in (",", None) and is_one_short and not is_padded:
         header = ["", *header]  # R's write.table gives its row names no heading
     _check_unique_names(f"{path}, line {line}", header)
     # Concatenated files repeat the header.
-    body = _align_rows(path, header, (r for r in chain(top[start + 1 :], rows) if r[1] != header))
-    return RawTable(path, list(filter(None, header)), body, delimiter, _is_like_data(header, below))
+    body = (row for row in chain(top[start + 1 :], rows) if row[1] != header)
+    names, aligned = list(filter(None, header)), _align_rows(path, header, body, delimiter)
+    return RawTable(path, names, aligned, delimiter or ",", _is_like_data(header, below))
+
+
+def _count_columns(rows: list[list[str]], delimiter: str | None) -> int:
+    """Count the columns of a table without a header, unswayed by a few lines that are too long."""
+    lengths = Counter(map(len, rows))
+    n_filled = {sum(map(bool, cells)) for cells in rows}
+    if delimiter == "\t" and len(lengths) > 1 and len(n_filled) == 1:  # aligned with extra tabs
+        return n_filled.pop()
+    max_length = lengths.most_common(1)[0][0] if delimiter else None
+    rows = [cells for cells in rows if max_length is None or len(cells) <= max_length]
+    return max(index for cells in rows for index, cell in enumerate(cells, 1) if cell)
 
 
 def _find_header_row(rows: list[list[str]]) -> int:
@@ -337,12 +337,12 @@ def _is_number(cell: str) -> bool:
 
 
 def _align_rows(
-    path: Path, header: list[str], rows: Iterable[NumberedRow]
+    path: Path, header: list[str], rows: Iterable[NumberedRow], delimiter: str | None
 ) -> Iterator[NumberedRow]:
     """Yield each row with exactly one cell for each named column of `header`.
 
     Short rows are padded. An unnamed first column, as pandas and R write it, is dropped with a
-    warning. A value in any other unnamed column raises InputError.
+    warning. A value in any other unnamed column raises InputError, unless extra tabs put it there.
     """
     named = [index for index, name in enumerate(header) if name]
     has_warned = False
@@ -353,9 +353,13 @@ def _align_rows(
             continue
         stray = [i for i, cell in enumerate(cells) if cell and not (i < len(header) and header[i])]
         if stray and stray[-1] > 0:
+            if delimiter == "\t" and len(filled := list(filter(None, cells))) == len(named):
+                yield line, filled
+                continue
             raise InputError(
                 f"{path}, line {line}: {cells[stray[-1]]!r} stands in column {stray[-1] + 1}, "
-                "which has no name: name the column, or quote any cell that holds the delimiter"
+                "which has no name: name the column, remove an extra delimiter, or quote a cell that "
+                "holds one"
             )
         if stray and not has_warned:
             warnings.warn(f"{path}: the first column has no name, and is left out", stacklevel=2)

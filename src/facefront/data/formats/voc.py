@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from xml.etree.ElementTree import Element
 
 from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, normalize_name
@@ -20,25 +19,17 @@ def is_voc(path: Path) -> bool:
 
 def read_voc(root: Path, files: Sequence[Path]) -> AnnotationSet:
     """Read a Pascal VOC dataset from the XML files and split lists among `files`, under `root`."""
-    labels = AnnotationSet("Pascal VOC", finder := ImageFinder(root))
+    labels = AnnotationSet("Pascal VOC", ImageFinder(root))
     for path in with_suffix(files, ".xml"):
-        if (tree := _parse_xml(path)).tag != "annotation":
+        if (tree := annotations.read_xml(path)).tag != "annotation":
             continue
-        # <filename> is often left over from before the files were renamed, so it is tried last.
-        stated = tree.findtext("filename", "").strip()
-        names = filter(None, (path.stem + Path(stated).suffix, path.stem, stated))
-        if image := next(filter(None, (finder.find(name, path) for name in names)), None):
-            size = tree.findtext("size/width"), tree.findtext("size/height")
-            file = labels.add(image, finder.split_of(path) or finder.split_of(image), size)
+        size = tree.findtext("size/width"), tree.findtext("size/height")
+        if file := labels.add_image_of(path, tree.findtext("filename", "").strip(), size):
             file.annotations = [_parse_object(element, path) for element in tree.findall("object")]
-        else:
-            labels.skipped[annotations.MISSING_IMAGES].append(f"that of {path}")
     if lists := _find_split_lists(files):
         labels.apply_split_lists(lists)
     else:
-        labeled = {file.path for file in labels.files}
-        unlabeled = [str(image) for image in finder.images if image not in labeled]
-        labels.skipped["images without an XML file"] += unlabeled
+        labels.skip_unlabeled_images("images without an XML file")
     return labels
 
 
@@ -67,22 +58,6 @@ def _parse_object(element: Element, path: Path) -> Annotation:
         text, line = (child.text or "").strip(), child.get("line")
         values.append(annotations.parse_number(text, f"<{tag}>", f"{path}, line {line}"))
     box = annotations.bounding_box(values[:2], values[2:])
+    rotation = element.findtext("attributes/attribute[name='rotation']/value") or 0  # from CVAT
+    box = annotations.rotate_box(box, annotations.parse_number(rotation, "the rotation", location))
     return Annotation(location, name, box, annotations.is_true(element.findtext("difficult")))
-
-
-def _parse_xml(path: Path) -> Element:
-    """Parse an XML file, with lowercase tags and each element's line number as attribute "line"."""
-    builder, parser = TreeBuilder(), expat.ParserCreate()
-    parser.StartElementHandler = lambda tag, _: builder.start(
-        tag.lower(), {"line": str(parser.CurrentLineNumber)}
-    )
-    parser.EndElementHandler = lambda tag: builder.end(tag.lower())
-    parser.CharacterDataHandler = builder.data
-    try:
-        parser.Parse(path.read_bytes(), True)
-    except expat.ExpatError as error:
-        reason = expat.ErrorString(error.code)
-        raise InputError(f"{path}, line {error.lineno}: not valid XML: {reason}") from error
-    except (ValueError, LookupError) as error:  # an encoding that expat lacks
-        raise InputError(f"{path}, line 1: {error}: save it as UTF-8") from error
-    return builder.close()

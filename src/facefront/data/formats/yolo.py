@@ -14,6 +14,7 @@ from facefront.base.errors import InputError
 from facefront.base.names import SPLITS, normalize_name
 from facefront.data.formats import annotations
 from facefront.data.formats.annotations import Annotation, AnnotationSet, read_lines, with_suffix
+from facefront.data.formats.yolo_keypoints import infer_keypoint_shape
 from facefront.media.images import IMAGE_SUFFIXES, list_images
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -32,8 +33,9 @@ class _YoloSchema:
     """What the numbers on a line of a label file mean."""
 
     class_names: Sequence[str]  # empty if no file names the classes
-    n_keypoints: int = 0
-    values_per_keypoint: int = 2  # 3 with visibility
+    # The number of keypoints, and of values for each: 2, or 3 with visibility. None if not stated.
+    keypoint_shape: tuple[int, int] | None = None
+    flip_indices: tuple[int, ...] = ()
 
 
 def is_yolo_yaml(path: Path) -> bool:
@@ -63,7 +65,6 @@ def read_yolo(root: Path, files: Sequence[Path], yaml_file: Path | None) -> Anno
     schema = _read_schema(config, yaml_file, files) if yaml_file else _find_schema(root, files)
     finder = annotations.ImageFinder(root)
     labels = AnnotationSet("YOLO", finder, class_names=list(schema.class_names))
-    labels.landmark_names = tuple(f"point{index + 1}" for index in range(schema.n_keypoints))
     entries = list(_iter_split_entries(config))
     if yaml_file and entries:
         for split, entry in entries:
@@ -119,10 +120,17 @@ def _read_schema(config: dict[Any, Any], source: Path, files: Sequence[Path]) ->
             names = [name for _, name in read_lines(class_list)] if class_list else []
         case _:
             raise InputError(f"{source}: `names` must be a list, or a map from 0, 1, 2... to names")
-    match config.get("kpt_shape", ["0", "2"]):
+    match config.get("kpt_shape"):
+        case None:
+            shape = None
         case [str(count), "2" | "3" as values] if count.isdecimal():
-            return _YoloSchema([str(name).strip() for name in names], int(count), int(values))
-    raise InputError(f"{source}: `kpt_shape` must be [keypoints, 2] or [keypoints, 3]")
+            shape = int(count), int(values)
+        case _:
+            raise InputError(f"{source}: `kpt_shape` must be [keypoints, 2] or [keypoints, 3]")
+    flips = config.get("flip_idx", [])
+    if not (isinstance(flips, list) and all(str(index).isdecimal() for index in flips)):
+        raise InputError(f"{source}: flip_idx must be a list of keypoints' numbers, from 0")
+    return _YoloSchema([str(name).strip() for name in names], shape, tuple(map(int, flips)))
 
 
 def _is_class_list(path: Path) -> bool:
@@ -199,27 +207,61 @@ def _read_label_files(labels: AnnotationSet, files: Sequence[Path], schema: _Yol
                 labels.skipped[annotations.MISSING_IMAGES].append(f"that of {path}")
             elif label_files.get(image.resolve()) is None:
                 label_files[image.resolve()] = path
+    lines = {
+        path: {
+            f"{path}, line {n}": line for n, line in read_lines(path) if not line.startswith("#")
+        }
+        for path in filter(None, label_files.values())
+    }
+    rows = {
+        location: _parse_line(line, location, schema.class_names)
+        for file_lines in lines.values()
+        for location, line in file_lines.items()
+    }
+    shape = schema.keypoint_shape or infer_keypoint_shape(
+        {location: values for location, (_, values) in rows.items() if len(values) > 5}
+    )
+    labels.landmark_names = tuple(f"point{index + 1}" for index in range(shape[0]))
+    labels.flip_indices = schema.flip_indices if shape[0] else ()
+    if labels.flip_indices and sorted(labels.flip_indices) != list(range(shape[0])):
+        raise InputError(
+            f"{labels.finder.root}: flip_idx must list each keypoint from 0 to {shape[0] - 1} once"
+        )
     for file in labels.files:
         file.full_scale = 1
         if label_file := label_files[file.path.resolve()]:
-            lines = [(n, line) for n, line in read_lines(label_file) if not line.startswith("#")]
-            file.annotations = [_parse_line(s, f"{label_file}, line {n}", schema) for n, s in lines]
+            file.annotations = [_to_annotation(key, *rows[key], shape) for key in lines[label_file]]
 
 
-def _parse_line(line: str, location: str, schema: _YoloSchema) -> Annotation:
-    """Parse a line of a label file: a class, then a box with optional keypoints, or a polygon."""
+def _parse_line(line: str, location: str, names: Sequence[str]) -> tuple[str, list[float]]:
+    """Split a line of a label file into the name of its class and its numbers."""
     first, *cells = line.split()
-    name = _class_name(first, location, schema.class_names)
-    values = annotations.parse_coordinates(cells, location)
-    step, landmarks = schema.values_per_keypoint, []
-    if schema.n_keypoints and len(values) == 4 + schema.n_keypoints * step:
+    return _class_name(first, location, names), annotations.parse_coordinates(cells, location)
+
+
+def _to_annotation(
+    location: str, name: str, values: list[float], keypoint_shape: tuple[int, int]
+) -> Annotation:
+    """Convert a line's `values`, a box with optional keypoints or a polygon, to an annotation."""
+    (n_keypoints, step), landmarks = keypoint_shape, []
+    if len(values) == 5 and not (0 <= values[4] <= 1 or values[4].is_integer()):
+        raise InputError(
+            f"{location}: the last value, {values[4]:g}, looks like a rotation: export rotated "
+            "boxes as their four corners"
+        )
+    if n_keypoints and len(values) == 4 + n_keypoints * step:
         points = [values[start : start + step] for start in range(4, len(values), step)]
         landmarks = [(p[0], p[1]) if p[-1] > 0 and p[0] >= 0 else None for p in points]
     if landmarks or len(values) == 5:  # a fifth value is a confidence or a track id
         values = values[:4]
+    elif n_keypoints and len(values) > 5:
+        raise InputError(
+            f"{location} has {len(values) + 1} values, and a class, a box and the keypoints of "
+            f"kpt_shape make {5 + n_keypoints * step}"
+        )
     if len(values) < 4 or len(values) % 2:
         raise InputError(
-            f"{location} has {len(cells) + 1} values: a line is a class, then a box's center x, "
+            f"{location} has {len(values) + 1} values: a line is a class, then a box's center x, "
             "center y, width and height, or a polygon's x y pairs"
         )
     furthest = max(values, key=lambda value: abs(value - 0.5))
