@@ -52,7 +52,10 @@ def evaluate(options: EvaluateOptions) -> Any:
     """
     model = load_if_path(options.model)
     roles = Roles(
-        label=options.label, header=options.header, drop_unlabelled=options.drop_unlabelled
+        label=options.label,
+        header=options.header,
+        drop_unlabelled=options.drop_unlabelled,
+        sheet=options.sheet,
     )
     for_detectors = [
         f"`{name}`" for name in _DETECTOR_OPTIONS if getattr(options, name) is not None
@@ -90,8 +93,10 @@ def _evaluate_as_detector(model: Any, options: EvaluateOptions) -> Any:
     from facefront.detection.detector import Detector
     from facefront.detection.evaluation import evaluate_detector
 
-    if options.drop_unlabelled or not options.header:
-        raise InputError("`header=False` and `drop_unlabelled` are for tables, not for boxes")
+    if options.drop_unlabelled or options.sheet or not options.header:
+        raise InputError(
+            "`sheet`, `header=False` and `drop_unlabelled` are for tables, not for boxes"
+        )
     if not isinstance(options.data, str | os.PathLike):
         raise InputError("a detector is scored on labeled images: give `data` as their path")
     if not isinstance(model, Detector):  # then `positive` is one of the network's own classes
@@ -104,9 +109,9 @@ def _evaluate_as_detector(model: Any, options: EvaluateOptions) -> Any:
 
 def _evaluate_classifier(model: Classifier, dataset: Dataset, options: EvaluateOptions) -> Metrics:
     """Predict the labeled rows of the chosen split, and compute their metrics."""
-    dataset = handle_missing_labels(dataset, drop=dataset.roles.drop_unlabelled)
-    dataset = _select_split(dataset, options.split, options.by)
     classes = getattr(model, "classes_", None)
+    dataset = handle_missing_labels(dataset, drop=dataset.roles.drop_unlabelled, classes=classes)
+    dataset = _select_split(dataset, options.split, options.by)
     y_true = true_labels(dataset, classes)
     subgroups = None if options.by is None else dataset.column(options.by)
     readable, columns = predict_columns(model, dataset, options)

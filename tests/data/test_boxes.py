@@ -6,9 +6,11 @@ from PIL import Image
 
 from facefront.base.errors import InputError
 from facefront.data.boxes import read_boxes
+from facefront.data.mirroring import UNKNOWN, depends_on_side, pair_landmarks
 
 BOX = [40, 30, 100, 60]  # in an image of 400 x 200
 YOLO_LINE = "0 0.225 0.3 0.25 0.3\n"
+POSE = "0 0.225 0.3 0.25 0.3 0.18 0.25 0.27 0.25 0.22 0.3 0.19 0.38 0.26 0.38\n"
 CORNERS = "<xmin>40</xmin><ymin>30</ymin><xmax>140</xmax><ymax>90</ymax>"
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -53,6 +55,10 @@ def voc(*objects, head=""):
 
 def voc_object(corners=CORNERS, extra=""):
     return f"<object>{extra}<bndbox>{corners}</bndbox><name>cat</name></object>"
+
+
+def voc_size(width, height):
+    return f"<size><width>{width}</width><height>{height}</height></size>"
 
 
 def coco(*annotations, images=((1, "a.jpg"),), categories=((1, "cat"),)):
@@ -144,12 +150,6 @@ def test_labels_of_an_image_on_its_side_are_turned_with_it(make):
     assert contents(read_boxes(folder)) == {"a": [("cat", [110, 40, 60, 100])]}
 
 
-def test_images_of_another_size_than_their_labels_state_are_warned_of(make):
-    size = "<size><width>800</width><height>400</height></size>"
-    with pytest.warns(UserWarning, match="400x200, and its labels say 800x400"):
-        read_boxes(make("a.jpg", {"a.xml": voc(voc_object(), head=size)}))
-
-
 @pytest.mark.parametrize(
     "config",
     [
@@ -208,6 +208,117 @@ def test_an_image_in_two_splits_is_never_tested_on(make):
     assert splits(dataset) == {"train": ["a"], "test": ["b"]}
 
 
+def labelme(*shapes):
+    shapes = [
+        {"label": "cat", "shape_type": kind, "points": p, "group_id": 1} for kind, p in shapes
+    ]
+    return json.dumps({"shapes": shapes, "imagePath": "..\\old\\a.jpg", "imageWidth": 400})
+
+
+def cvat(shape):
+    return (
+        f'<annotations><image name="a.jpg" width="400" height="200">{shape}</image></annotations>'
+    )
+
+
+CVAT_ROTATION = (
+    "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+)
+SIDEWAYS = "<xmin>60</xmin><ymin>10</ymin><xmax>120</xmax><ymax>110</ymax>"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", coco({"bbox": [60, 10, 60, 100], "attributes": {"rotation": 90.0}})),
+        ("a.json", coco({"bbox": [0.1, 0.15, 0.25, 0.3]})),
+        ("a.xml", voc(voc_object(SIDEWAYS, CVAT_ROTATION))),
+        ("a.json", labelme(("rectangle", [[140, 90], [40, 30]]))),
+        ("a.json", labelme(("polygon", [[40, 30], [50, 35], [45, 60]]), ("polygon", [[140, 90]]))),
+        ("all.xml", cvat('<box label="cat" xtl="40" ytl="30" xbr="140" ybr="90"/><tag/>')),
+        (
+            "all.xml",
+            cvat('<box label="cat" xtl="60" ytl="10" xbr="120" ybr="110" rotation="270"/>'),
+        ),
+        ("all.xml", cvat('<polygon label="cat" points="40,30;140,40;50,90"/>')),
+        ("all.xml", cvat('<ellipse label="cat" cx="90" cy="60" rx="30" ry="50" rotation="90"/>')),
+        ("b.csv", "a.jpg,40,30,140,90,cat\n"),
+        ("b.csv", '\n"a.jpg";40;30;140;90;cat\r\n'),
+    ],
+)
+def test_each_tools_export_gives_the_box_that_it_showed(make, name, text):
+    folder = make("a.jpg", {name: text})
+    for source in [folder] if name == "a.xml" else [folder, folder / name]:
+        assert contents(read_boxes(source)) == {"a": [("cat", BOX)]}
+
+
+def test_a_csv_without_a_header_may_start_with_a_background(make):
+    folder = make(
+        "a.jpg", "b.jpg", {"b.csv": "b.jpg,,,,,\na.jpg,40,30,140,90,cat", "c.csv": "cat,0"}
+    )
+    assert contents(read_boxes(folder)) == {"b": [], "a": [("cat", BOX)]}
+
+
+@pytest.mark.parametrize(
+    ("size", "action", "box"),
+    [
+        ((800, 400), "scaled", [20, 15, 50, 30]),
+        ((200, 100), "scaled", [80, 60, 200, 120]),
+        ((100, 50), "read as pixels", BOX),  # the box does not fit that size
+        ((200, 400), "read as pixels", BOX),
+    ],
+)
+def test_boxes_follow_an_image_that_was_resized(make, size, action, box):
+    folder = make("a.jpg", {"a.xml": voc(voc_object(), head=voc_size(*size))})
+    with pytest.warns(UserWarning, match=f"400x200, and its labels say {size[0]}x.* {action}"):
+        assert contents(read_boxes(folder)) == {"a": [("cat", box)]}
+
+
+@pytest.mark.parametrize(
+    ("line", "n_landmarks"),
+    [
+        (POSE, 5),
+        (YOLO_LINE.strip() + " -1" * 10, 5),
+        (YOLO_LINE.strip() + " 0.2 0.3 2 0 0 0", 2),
+        (YOLO_LINE.strip() + " 0.2 0.3 1 0.25 0.3 1", 2),
+        (YOLO_LINE.strip() + " 0.2 0.3 0.93", 1),
+        ("0 0.1 0.15 0.35 0.15 0.35 0.45 0.1 0.45", 0),
+        ("0 0.1 0.15 0.2 0.3 0.35 0.15 0.35 0.45 0.1 0.45", 0),
+    ],
+)
+def test_yolo_keypoints_are_told_from_polygons(make, line, n_landmarks):
+    dataset = read_boxes(make("a.jpg", {"a.txt": line}))
+    assert contents(dataset) == {"a": [("0", BOX)]}
+    assert dataset.mirrored_landmarks == (UNKNOWN,) * n_landmarks
+
+
+def test_flip_idx_says_which_keypoints_swap(make):
+    folder = make("a.jpg", {"a.txt": POSE, "data.yaml": "names: [cat]\nflip_idx: [1, 0, 2, 4, 3]"})
+    assert read_boxes(folder).mirrored_landmarks == (1, 0, 2, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("names", "indices"),
+    [
+        ("eye1 eye2 nose mouth1 mouth2", (1, 0, 2, 4, 3)),
+        ("nose left_eye leftEar right_eye RightEar", (0, 3, 4, 1, 2)),
+        ("wing_L wing_R tip1 left_foot", (1, 0, UNKNOWN, UNKNOWN)),
+        ("nose tail", (UNKNOWN, UNKNOWN)),
+    ],
+)
+def test_only_names_pair_landmarks(names, indices):
+    assert pair_landmarks(names.split()) == indices
+
+
+def test_classes_that_name_a_side_are_recognized():
+    assert all(
+        map(depends_on_side, [["left", "right"], ["stop", "TurnLeft"], ["hand_l", "hand_r"]])
+    )
+    assert not any(
+        map(depends_on_side, [["cat", "dog"], ["bright", "cleft"], ["S", "M", "L"], [0]])
+    )
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
@@ -233,6 +344,24 @@ def test_an_image_in_two_splits_is_never_tested_on(make):
         ({"a.csv": 'file,x,y,w,h\na.jpg,"1,200",30,9,9'}, "line 2.*decimal or thousands"),
         ({"a.csv": "file,where\na.jpg,left"}, r"a\.csv has no boxes"),
         ({}, "has no boxes"),
+        ({"a.csv": "a.jpg,140,30,100,60,cat"}, "line 1: without a header.*ends before it starts"),
+        ({"a.csv": "file,x,y,w,h,rotation\na.jpg,140,30,90,60,30"}, "line 2.*rotation of 30"),
+        ({"a.json": coco({"bbox": [*BOX, 0.5]})}, "rotated box"),
+        ({"a.json": coco({"angle": 30})}, "has a rotation"),
+        ({"a.txt": "0 0.2 0.3 0.2 0.3 -1.2"}, "looks like a rotation"),
+        ({"a.txt": "0 .5 .5 .4 .4 .5 .4"}, r"may be a polygon.*kpt_shape: \[1, 2\]"),
+        ({"a.txt": POSE, "d.yaml": "nc: 1\nkpt_shape: [3, 2]"}, "has 15 values.* make 11"),
+        ({"a.txt": POSE, "d.yaml": "nc: 1\nflip_idx: [1, 0]"}, "each keypoint from 0 to 4"),
+        ({"a.xml": voc(voc_object(), head=voc_size(416, 416))}, "400x200.*say 416x416"),
+        ({"a.xml": "<annotations><track/></annotations>"}, "CVAT for video"),
+        ({"a.json": '[{"value": {"rectanglelabels": ["cat"]}}]'}, "Label Studio"),
+        ({"a.json": '[{"annotations": [{"coordinates": {}}]}]'}, "Create ML"),
+        ({"a.json": '{"a": {"regions": [{"shape_attributes": {}}]}}'}, "VIA's JSON"),
+        ({"a.txt": "Car 0 0 -1.5 40 30 140 90 1.6 1.6 3.6 -0.6 1.7 46 -1.5\n"}, "KITTI"),
+        ({"a.txt": "40 30 140 30 140 90 40 90 plane 0\n"}, "DOTA"),
+        ({"gt.txt": "a.jpg\n1\n40 30 100 60 0 0 0 0 0 0\n"}, "WIDER FACE"),
+        ({"gt.txt": "1,1,40,30,100,60,1,1,1\n"}, "MOT"),
+        ({"t.xml": "<dataset><images></images></dataset>"}, "dlib"),
     ],
 )
 def test_a_faulty_file_is_named_with_its_line(make, files, message):

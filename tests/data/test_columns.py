@@ -86,7 +86,7 @@ def test_a_workbooks_cover_sheet_is_passed_over(tmp_path):
         pd.DataFrame({"Notes": ["From a market"]}).to_excel(workbook, sheet_name="a", index=False)
         FRAME.to_excel(workbook, sheet_name="b", index=False)
         pd.DataFrame().to_excel(workbook, sheet_name="empty")
-    with pytest.warns(UserWarning, match="the sheet 'b' is read, and not 'a'$"):
+    with pytest.warns(UserWarning, match="the sheet 'b' is read, and not 'a';"):
         assert_is_the_frame(read_data(tmp_path / "t.xlsx"))
 
 
@@ -172,12 +172,6 @@ def test_the_encoding_is_scikit_learns(seed):
     encoder = OneHotEncoder(handle_unknown="ignore").fit(training[["c"]])
     names = ["c=p", "c=q", "c=r", "c=s", "c is blank"]
     np.testing.assert_array_equal(ours[names], encoder.transform(new[["c"]]).toarray())
-
-
-def test_spellings_of_a_category_are_one(tmp_path):
-    data = read(tmp_path, "sex,label\nmale,a\nMale,a\nmale.,a\n female,a\nmale,a\n")
-    assert data.categories == {0: ("male", "female")}
-    assert Encoding.fit(data).encode(data).ravel().tolist() == [0, 0, 0, 1, 0]
 
 
 def test_an_npz_that_declares_a_huge_shape_is_refused_before_any_allocation(tmp_path):

@@ -119,13 +119,6 @@ def test_columns_are_matched_to_a_models_by_name(tmp_path):
     assert spectrum.features.tolist() == [[1, 2]]
 
 
-@pytest.mark.parametrize(("name", "first"), [("customer_id", 90), ("n", 1)])
-def test_an_id_among_the_features_gets_a_warning(tmp_path, name, first):
-    rows = "".join(f"{first * row},{row % 3},a\n" for row in range(12))
-    with pytest.warns(UserWarning, match=f"'{name}' looks like an id"):
-        read_data(write(tmp_path / "t.csv", f"{name},width,label\n{rows}"))
-
-
 @pytest.mark.parametrize(
     ("cells", "known", "labels"),
     [

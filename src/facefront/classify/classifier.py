@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from facefront.base.names import format_names, normalize_name
 from facefront.classify.framing import Framing, LandmarkFraming, read_windows
 from facefront.data.dataset import Dataset, Roles
 from facefront.data.encoding import Encoding
+from facefront.data.formats.workbook import has_sheet
 from facefront.data.reading import IN_MEMORY, Data, read_data
 from facefront.media.images import to_uint8
 from facefront.runs.pickles import PortablePickle
@@ -72,20 +74,30 @@ class InputSchema:
         given, trained = roles or Roles(), self.roles
         # The `y` of an .npz is not the `y` of a box. As a label, it is found by default.
         label = None if self.framing is not None and trained.label == "y" else trained.label
-        categorical = () if self.encoding is None else self.encoding.categories
+        one_hots = () if self.encoding is None else self.encoding.categories
+        categories = {self.feature_names[one_hot.column]: one_hot.known for one_hot in one_hots}
+        sheet = given.sheet
+        if not sheet and trained.sheet and isinstance(data, str | os.PathLike):
+            sheet = trained.sheet if has_sheet(Path(data), trained.sheet) else None
         roles = Roles(
             given.label or label,
             given.group or trained.group,
             given.id or trained.id,
             (*trained.ignore, *given.ignore),
-            categorical=tuple(self.feature_names[entry.column] for entry in categorical),
+            categorical=trained.categorical,
             header=given.header and trained.header,
             drop_unlabelled=given.drop_unlabelled or trained.drop_unlabelled,
+            sheet=sheet,
         )
         without_label = tuple(name for name in self.header if name != trained.label)
         layouts = [names for names in (self.feature_names, without_label, self.header) if names]
         dataset = read_data(
-            data, roles, features=self.feature_names or None, layouts=layouts, training=False
+            data,
+            roles,
+            features=self.feature_names or None,
+            categories=categories,
+            layouts=layouts,
+            training=False,
         )
         given.resolve(dataset.columns, dataset.source, required=True)
         if self.framing is None and dataset.has_images:

@@ -19,6 +19,7 @@ from facefront.base.limits import check_limit
 from facefront.base.progress import Progress, ignore_progress
 from facefront.compute.threads import open_threads, raise_if_cancelled
 from facefront.data.dataset import Dataset
+from facefront.data.mirroring import depends_on_side
 from facefront.detection.boxes import box_centers, set_aspect_ratio
 from facefront.detection.detections import Detections
 from facefront.detection.model import Limits
@@ -182,9 +183,12 @@ def read_windows(
     rows : ndarray of shape (n,)
         The rows whose images could be read. The errors of the others go to `on_error`.
     windows : ndarray of shape ((1 + copies) * n, height, width)
-        Their windows, followed by `copies` sets of n randomly augmented ones.
+        Their windows, followed by `copies` sets of n randomly augmented ones. Those are not
+        mirrored if a label names a side, such as "left".
     """
     faceless_rows = []
+    labels = set(dataset.column(dataset.roles.label)) if copies and dataset.roles.label else ()
+    ranges = AugmentationRanges(mirror=not depends_on_side(labels))
 
     def read_row(row: int) -> UInt8Array | Exception:
         """Return a row's window and its augmented copies, or the error of reading its image."""
@@ -198,7 +202,7 @@ def read_windows(
             faceless_rows.append(row)
         if copies:
             rng = np.random.default_rng([seed, row])
-            jitter = sample_jitter_transforms(AugmentationRanges(), copies, framing.shape, rng)
+            jitter = sample_jitter_transforms(ranges, copies, framing.shape, rng)
             transforms = np.concatenate([transforms, transforms @ jitter])
         return np.rint(warp_windows(image, transforms, framing.shape)).astype(np.uint8)
 

@@ -21,6 +21,7 @@ _DATA = Option(
 )
 _MODEL = Option("A model, its file or its run folder.", positional=True, cli_type=Path)
 _HEADER = Option("With no header, the first row is data, in the column order of training.")
+_SHEET = Option("A workbook's sheet; by default training's, or the first visible table.", "NAME")
 _OUT = Option("The run folder to write.", "DIR", cli_type=Path)
 _TEST = Option("Score the final model on this. It chooses nothing.", "DATA", cli_type=Path | None)
 _POSITIVE = Option(
@@ -120,6 +121,7 @@ class PredictOptions(CommonOptions):
         str | None, Option("A column to repeat in the result; by default training's.", "COLUMN")
     ] = None
     header: Annotated[bool, _HEADER] = True
+    sheet: Annotated[str | None, _SHEET] = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ class EvaluateOptions(CommonOptions):
         None
     )
     header: Annotated[bool, _HEADER] = True
+    sheet: Annotated[str | None, _SHEET] = None
     drop_unlabelled: Annotated[bool, Option("Skip rows whose label is blank, ? or NA.")] = False
     overlap: Annotated[
         float | None, Option("The IoU that makes a detection true; 0.5 by default.", "SHARE")

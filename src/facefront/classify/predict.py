@@ -51,7 +51,8 @@ def predict(options: PredictOptions) -> dict[str, list[Any]]:
     classifier = load_classifier(options.model, options.jobs)
     if options.probabilities and is_regressor(classifier.model):
         raise InputError("a regression has no classes: leave out `probabilities`")
-    dataset = classifier.inputs.read(options.data, Roles(id=options.id, header=options.header))
+    roles = Roles(id=options.id, header=options.header, sheet=options.sheet)
+    dataset = classifier.inputs.read(options.data, roles)
     outputs = predict_columns(classifier, dataset, options, probabilities=options.probabilities)[1]
     columns = {
         f"{name}_id" if name in outputs else name: cells.tolist()

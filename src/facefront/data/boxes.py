@@ -25,8 +25,7 @@ from facefront.data.formats.annotations import (
 )
 from facefront.data.formats.unsupported import find_unsupported_labels
 from facefront.data.mirroring import pair_landmarks
-from facefront.media.images import IMAGE_SUFFIXES, list_files, read_upright_size
-from facefront.media.orientation import Orientation
+from facefront.media.images import IMAGE_SUFFIXES, Orientation, list_files, read_upright_size
 
 _SPLIT_NAMES = ("train", "val", "test")
 _UNREADABLE_IMAGES = "images that cannot be read"
@@ -208,7 +207,8 @@ def read_boxes(
         full_scale = box_csv.detect_full_scale(boxed, None, source)
         files = [replace(file, full_scale=full_scale) for file in files]
     splits: dict[str, list[LabeledImage]] = {}
-    for file, size, orientation in _read_sizes(files, labels):
+    usable = _read_sizes(files, labels)
+    for file, size, orientation in usable:
         image = _to_labeled_image(file, size, orientation, class_indices, labels)
         splits.setdefault(file.split or "train", []).append(image)
     by_split = {name if len(splits) > 1 else "train": tuple(s) for name, s in splits.items()}
@@ -224,8 +224,8 @@ def read_boxes(
     )
     _check_usable(dataset)
     if all(file.full_scale is None for file in files):
-        boxes = np.vstack([image.boxes for image in dataset.images])
-        longer_sides = [max(image.width, image.height) for image in dataset.images]
+        boxes = np.array([annotation.box for annotation in boxed]).reshape(-1, 4)
+        longer_sides = [int(max(file.stated_size or size)) for file, size, _ in usable]
         check_not_percentages(boxes, longer_sides, source, is_csv=labels.format == "CSV")
     for reason, locations in skipped.items():
         if on_error and (verb := {MISSING_IMAGES: "find", _UNREADABLE_IMAGES: "read"}.get(reason)):

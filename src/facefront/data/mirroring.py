@@ -37,7 +37,9 @@ def pair_landmarks(names: Sequence[str]) -> tuple[int, ...]:
 def _split_words(name: str) -> tuple[str, ...]:
     """Split a name such as "leftEye", "left_eye" or "LEFTEYE" into lowercase words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    spaced = re.sub(r"(?<![bcfw])(left|right)", r" \1 ", spaced)  # but not "cleft" or "bright"
+    spaced = re.sub(
+        r"(?<![bcfw])(?<!up)(?<!copy)(left|right)", r" \1 ", spaced
+    )  # but not "cleft" or "bright"
     return tuple(re.findall(r"[^\W_]+", spaced))
 
 

@@ -66,9 +66,11 @@ def read_data(
     if roles.sheet is not None and path.suffix.lower() not in WORKBOOK_SUFFIXES:
         raise InputError(f"`sheet` is for Excel workbooks, and {path} is none")
     if path is IN_MEMORY:
-        is_numeric = isinstance(data, np.ndarray) and data.dtype.kind in "biuf" and data.ndim > 1
-        if features and is_numeric and math.prod(data.shape[1:]) == len(features):
-            return arrays.dataset_from_array(path, {}, data.reshape(-1, len(features)), features)
+        if features and isinstance(data, np.ndarray) and data.dtype.kind in "biuf":
+            is_complete = data.ndim > 1 and math.prod(data.shape[1:]) == len(features)
+            if is_complete:
+                X = data.reshape(len(data), len(features))
+                return arrays.dataset_from_array(path, {}, X, features)
         table = tables.table_from_memory(path, data, layouts)
         dataset = _read_table(table, roles, features, known, training)
     elif (non_table := _read_if_not_table(path, features, training)) is not None:

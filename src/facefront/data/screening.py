@@ -70,7 +70,7 @@ def drop_unusable_features(dataset: Dataset, *, keep_ids: bool) -> Dataset:
             continue
         is_id = _numbers_the_rows(X[:, index], name, is_first=name == dataset.header[0])
         if is_id and len(reasons) + 1 < len(names):
-            reasons[index] = "numbers the rows (`id=''` keeps it)"
+            reasons[index] = "numbers the rows (an empty `id` keeps it)"
         elif is_id or _ID_NAME.fullmatch(name):
             warnings.warn(
                 f"{dataset.source}: column {name!r} looks like an id, yet is used as a feature: "

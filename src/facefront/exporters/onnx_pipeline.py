@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from facefront.base.names import format_names
 from facefront.codegen.onnx_graph import OnnxGraph
-from facefront.data.cells import MISSING_VALUES
+from facefront.data.cells import MISSING_VALUES, category_matcher
 from facefront.data.encoding import Categories
 from facefront.exporters.onnx_predictors import add_network, add_svc, add_svm_decisions
 from facefront.exporters.pipeline import FlatPipeline, NormalizeStep, ProjectStep, ScaleStep, Step
@@ -96,11 +96,13 @@ def _add_one_hot(op: OnnxGraph, column: str, categories: Categories) -> str:
 
     ONNX compares strings exactly, so each category is listed in the usual letter cases.
     """
+    match = category_matcher(categories.known)
+    indices: dict[str | None, int] = {name: code for code, name in enumerate(categories.indicated)}
     codes = {
-        spelling: code
-        for code, category in enumerate(categories.indicated)
-        for name in ([category] if category else MISSING_VALUES)
+        spelling: indices[match(spelling)]
+        for name in (*categories.indicated, *MISSING_VALUES)
         for spelling in (name, name.lower(), name.upper(), name.title(), name.capitalize())
+        if match(spelling) in indices
     }
     mapping = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
     encoded = op("ai.onnx.ml.LabelEncoder", column, **mapping)

@@ -15,7 +15,7 @@ from facefront.base.errors import InputError, OnError
 from facefront.base.names import format_names, match_name
 from facefront.data.boxes import BoxDataset, check_not_percentages, detect_box_format, read_boxes
 from facefront.data.dataset import Dataset, Roles
-from facefront.data.formats.tables import open_table
+from facefront.data.formats.box_csv import open_box_table
 from facefront.data.reading import read_data
 from facefront.detection.boxes import box_centers, boxes_from_centers
 from facefront.detection.model import BOX_OVER_RADIUS
@@ -134,7 +134,7 @@ def resize_with_boxes(
 
 def _has_plain_columns(path: Path) -> bool:
     """Return whether a CSV has the columns file, x, y, width and height."""
-    with open_table(path) as sheet:
+    with open_box_table(path) as sheet:
         return all(match_name(name, sheet.header) for name in _PLAIN_COLUMNS)
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from facefront.cascade.training.trainer import (
     calibrate_threshold,
 )
 from facefront.compute.threads import open_threads
+from facefront.data.mirroring import depends_on_side
 from facefront.data.reading import read_data
 from facefront.detection.boxes import box_centers, set_aspect_ratio
 from facefront.detection.detector import Detector
@@ -75,6 +77,8 @@ def train_cascade(
     _check_enough_images(images)
 
     with open_run(out, "train-detector", settings=settings, data=data, resume=resume) as run:
+        if depends_on_side([settings.positive]):
+            settings = replace(settings, mirror=False)
         with open_threads(jobs) as threads:
             state = run.saved_state(CascadeState)
             trainer = CascadeTrainer(images, settings, threads, state, run.checkpoint, progress)

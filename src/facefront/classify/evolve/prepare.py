@@ -16,6 +16,7 @@ from facefront.classify.evolve.results import NetworkResult
 from facefront.classify.framing import BoxFraming, read_windows
 from facefront.classify.holdout import write_split
 from facefront.data.dataset import Dataset, Roles, require_readable
+from facefront.data.mirroring import depends_on_side
 from facefront.data.options import ColumnOptions
 from facefront.data.reading import read_data
 from facefront.network.estimator import ParetoNetClassifier
@@ -83,6 +84,10 @@ class PreparedData:
                 "name another column with `label`, or regress with tune"
             )
         classes = check_classes(dataset.labels(), settings.network)
+        if settings.network.augment and depends_on_side(classes):
+            settings = self._settings = replace(
+                settings, network=replace(settings.network, mirror=False)
+            )
         positive = _positive_class(settings.positive, classes, dataset)
         if dataset.features is None:
             framing = BoxFraming(settings.window or _default_window(dataset))

@@ -96,7 +96,7 @@ def tune(options: TuneOptions) -> TuneResult:
     if options.test is not None:
         testing = select_test_rows(inputs.read(options.test))
         testing = fingerprinted["--test"] = handle_missing_labels(
-            testing, drop=options.drop_unlabelled
+            testing, drop=options.drop_unlabelled, classes=classes
         )
     y_test = true_labels(testing, classes) if len(testing) else np.empty(0)
     warn_about_leaks(training, testing)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.optimize import linear_sum_assignment
 
 from facefront.base.arrays import Int64Array
 from facefront.base.errors import InputError
@@ -35,7 +34,7 @@ class Augmentation:
     mirror : bool
         Whether to flip half of the views horizontally.
     mirrored_landmarks : tuple of int
-        The index that each landmark takes in a flipped view.
+        The index that each landmark takes in a flipped view, or UNKNOWN if it is not learned there.
     tilt : float
         The maximum rotation, in degrees.
     color : float
@@ -151,19 +150,6 @@ def shuffle_images(images: Sequence[LabeledImage], rng: np.random.Generator) -> 
 def has_objects(image: LabeledImage) -> bool:
     """Tell whether an image has at least one box that is not marked as ignored."""
     return not image.ignored.all()
-
-
-def landmark_flip_indices(images: Sequence[LabeledImage]) -> tuple[int, ...]:
-    """Infer the index that each landmark takes in a flipped image, from its mean place in a box."""
-    positions = np.concatenate(
-        [
-            (image.landmarks - image.boxes[:, None, :2]) / image.boxes[:, None, 2:]
-            for image in images
-        ]
-    )
-    means = np.nansum(positions, axis=0) / np.isfinite(positions).sum(axis=0).clip(1)
-    distances = np.linalg.norm(means[:, None] - ([1, 0] + means * [-1, 1]), axis=2)
-    return tuple(linear_sum_assignment(distances)[1].tolist())
 
 
 def _read_mipmap(labels: LabeledImage, scaling: Scaling) -> Mipmap:

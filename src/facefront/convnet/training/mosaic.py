@@ -14,6 +14,7 @@ from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.convnet.model import Scaling
 from facefront.convnet.training.dataset import Mipmap, TrainingData
 from facefront.convnet.training.warp import Tile, warp_affine
+from facefront.data.mirroring import UNKNOWN
 from facefront.detection.boxes import box_centers, box_sizes
 
 # In place of a class.
@@ -207,7 +208,8 @@ class MosaicLoader:
         visible = visible_area > 0
         landmarks = labels.landmarks[visible] @ matrix.T + offset
         if matrix[0, 0] < 0:
-            landmarks = landmarks[:, list(self._augmentation.mirrored_landmarks)]
+            partners = np.array(self._augmentation.mirrored_landmarks, np.int64)
+            landmarks = np.where((partners == UNKNOWN)[:, None], np.nan, landmarks[:, partners])
         corner = np.array([left, top])
         return clipped[visible] + np.tile(corner, 2), classes[visible], landmarks + corner
 

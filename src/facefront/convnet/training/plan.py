@@ -14,12 +14,12 @@ from facefront.convnet.training.dataset import (
     ImageCache,
     TrainingData,
     has_objects,
-    landmark_flip_indices,
     shuffle_images,
 )
 from facefront.convnet.training.operators import prune, sample_genome
 from facefront.convnet.training.validation import ValidationSet
 from facefront.data.boxes import BoxDataset
+from facefront.data.mirroring import depends_on_side
 
 _VALIDATION_PIXELS_PER_MINUTE = 2e6  # of the run
 _MAX_VALIDATION_PIXELS = 6e7
@@ -85,10 +85,13 @@ def load_training_data(
     classes = np.concatenate([image.classes[~image.ignored] for image in train])
     cache_bytes = min(settings.cache_bytes, available_memory() // 2)
     max_pixels = min(_VALIDATION_PIXELS_PER_MINUTE * settings.minutes, _MAX_VALIDATION_PIXELS)
+    mirror = settings.augmentation.mirror and not depends_on_side(dataset.class_names)
     return TrainingData(
         ImageCache(shuffle_images(train, rng), scaling, cache_bytes),
         ValidationSet(shuffle_images(dataset.splits["val"], rng), scaling, max_pixels),
-        replace(settings.augmentation, mirrored_landmarks=landmark_flip_indices(train)),
+        replace(
+            settings.augmentation, mirror=mirror, mirrored_landmarks=dataset.mirrored_landmarks
+        ),
         np.bincount(classes, minlength=len(dataset.class_names)),
         float(np.median(architecture.object_sizes(train, scaling.input_size))),
         sum(im.width * im.height * scaling.scale(im.height, im.width) ** 2 for im in train),

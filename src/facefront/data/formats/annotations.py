@@ -144,7 +144,7 @@ class AnnotationSet:
         self, label_file: Path, stated_name: str, size: Iterable[object]
     ) -> AnnotatedFile | None:
         """Add the one image that `label_file` describes and return it, or note it as missing."""
-        # The stated name is often left over from before the files were renamed, so it is tried last.
+        # The stated name is often left over from before the files were renamed, so it goes last.
         names = label_file.stem + Path(stated_name).suffix, label_file.stem, stated_name
         for name in filter(None, names):
             if image := self.finder.find(name, label_file):

@@ -116,7 +116,7 @@ def _parse_box(record: _JsonObject, location: str) -> annotations.Box:
 
 
 def _parse_rotation(record: _JsonObject, location: str) -> float:
-    """Return CVAT's rotation of a box in degrees. Refuse others, whose pivot and unit are unknown."""
+    """Return CVAT's rotation of a box in degrees. Refuse others, whose pivot is unknown."""
     for key in ("rotation", "angle"):
         if record.get(key):
             raise InputError(

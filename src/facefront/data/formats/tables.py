@@ -81,7 +81,7 @@ def open_table(
             _check_unique_names(path, names)
             yield RawTable(path, names, rows, label_is_last=True, categorical=nominal)
         else:
-            # A model whose first column starts with "#" was trained without reading it as a comment.
+            # A model whose first column starts with "#" took that line for its header.
             has_comments = not any(layout[0].startswith("#") for layout in layouts)
             rows, delimiter = _read_text(path, file, has_header=header, has_comments=has_comments)
             yield _split_off_header(path, rows, delimiter, header, layouts)
@@ -358,8 +358,8 @@ def _align_rows(
                 continue
             raise InputError(
                 f"{path}, line {line}: {cells[stray[-1]]!r} stands in column {stray[-1] + 1}, "
-                "which has no name: name the column, remove an extra delimiter, or quote a cell that "
-                "holds one"
+                "which has no name: name the column, remove an extra delimiter, or quote a "
+                "cell that holds one"
             )
         if stray and not has_warned:
             warnings.warn(f"{path}: the first column has no name, and is left out", stacklevel=2)
