@@ -94,9 +94,11 @@ def test_what_was_left_in_freed_memory_does_not_reach_the_file(film, suffix):
     assert len({rewritten(source, f"a{suffix}", litter).read_bytes() for _ in range(12)}) == 1
 
 
-def test_an_odd_size_is_kept(film):
-    source = film(Path("odd.avi"), [marked((47, 63))] * 2, codec="ffv1")
-    assert [frame.gray.shape for frame in read_frames(rewritten(source))] == [(47, 63)] * 2
+def test_an_odd_size_repeats_its_last_row_and_column(film):
+    source = film(Path("odd.avi"), [255 - marked((47, 63))] * 2, codec="ffv1")
+    *_, frame = read_frames(rewritten(source))
+    assert (frame.shape, frame.stored.format.name) == ((48, 64), "yuv420p")
+    assert np.abs(frame.gray - (255 - marked()[..., 0].astype(int))).max() < 12
 
 
 @pytest.mark.parametrize("mirrored", [False, True])

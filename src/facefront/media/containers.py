@@ -1,18 +1,22 @@
-"""Opening video containers, demuxing them onto one timeline, and detecting truncated files."""
+"""Opening video containers, demuxing them onto one timeline, and reading their crop and length."""
 
+import mmap
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import av
+from av.codec.context import Flags
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Discard, Disposition
 
 from facefront.base.errors import InputError
+from facefront.media.isobmff import FileData, Margins, clean_aperture_margins, find_boxes
 
 _MAX_START_TIME = 1  # seconds; a clip that starts later is shifted to start at 0
 _MAX_GAP = 10  # seconds; in a format that can be concatenated, a longer gap starts a new clip
@@ -21,17 +25,30 @@ _CONCATENABLE_FORMATS = ("mpegts", "mpeg", "ogg")
 _FORMATS_WITH_DURATION = ("flv", "asf", "mxf")  # their header states it
 _STILL_IMAGES = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 _MATROSKA_SIGNATURE = b"\x1a\x45\xdf\xa3"
+_MATROSKA_TRACKS = (0x18538067, 0x1654AE6B)  # the ids of Segment and Tracks
+_MATROSKA_VIDEO = (0xAE, 0xE0)  # the ids of TrackEntry and Video
+_MATROSKA_CROPS = (0x54CC, 0x54BB, 0x54DD, 0x54AA)  # the ids of PixelCropLeft, Top, Right, Bottom
+_INTRA_PROBE_INTERVAL = 16  # frames, where every frame is a keyframe
+_LONG_PROBE = {"probesize": "200M", "analyzeduration": "600M"}  # bytes and microseconds
 _MP4_CONTENT_BOXES = (b"mdat", b"moov", b"moof")
 
 
-def open_container(path: Path) -> InputContainer:
-    """Open a video file for reading, or raise InputError naming it."""
+def open_container(path: Path, find_late_audio: bool = False) -> InputContainer:
+    """Open a video file for reading, or raise InputError naming it.
+
+    With `find_late_audio`, FFmpeg reads on to learn the format of sound that starts late.
+    """
     try:
         # An absolute path, or FFmpeg would take the start of "a:b.mp4" for a protocol.
-        return av.open(str(path.absolute()), metadata_errors="replace")
+        container = av.open(str(path.absolute()), metadata_errors="replace")
+        contexts = (stream.codec_context for stream in container.streams.audio)
+        if find_late_audio and any(context and not context.sample_rate for context in contexts):
+            container.close()
+            return av.open(container.name, metadata_errors="replace", container_options=_LONG_PROBE)
     except av.FFmpegError as error:
         _check_file_size(path)
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+    return container
 
 
 def video_streams(container: InputContainer) -> list[av.VideoStream]:
@@ -46,6 +63,49 @@ def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     if streams[0].codec_context is None:
         raise InputError(f"cannot read {path}: there is no decoder for its video codec")
     return streams[0]
+
+
+def read_crop(stream: av.VideoStream, path: Path) -> Margins:
+    """Return what an MP4 or Matroska file tells players to crop, which decoders do not apply."""
+    container = stream.container.format.name
+    if not container.startswith(("mov", "matroska")):
+        return Margins()
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if container.startswith("matroska"):
+            return _read_matroska_crop(data)
+        for track in find_boxes(data, "moov/trak"):
+            for header in find_boxes(data, "tkhd", track):
+                offset = header.start + (20 if data[header.start] else 12)  # by the box's version
+                if int.from_bytes(data[offset : offset + 4]) != stream.id:
+                    continue
+                for box in find_boxes(data, "mdia/minf/stbl/stsd/*/clap", track):
+                    payload = bytes(data[box.start : box.end])
+                    return clean_aperture_margins(payload, stream.width, stream.height)
+    return Margins()
+
+
+def read_max_frame_size(path: Path) -> tuple[int, int]:
+    """Return the greatest width and height of a video's frames, as cropped.
+
+    Only keyframes are decoded, since that is where the size changes.
+    """
+    with open_container(path) as container:
+        stream, sizes, keyframe_run = video_stream(container, path), {(0, 0)}, 0
+        left, top, right, bottom = read_crop(stream, path)
+        context = stream.codec_context
+        context.options, context.thread_count = {"skip_loop_filter": "all", "skip_idct": "all"}, 1
+        context.flags |= Flags.unaligned  # as when the frames are read
+        for other in container.streams:
+            other.discard = Discard.default if other is stream else Discard.all
+        with suppress(av.FFmpegError):  # damage is reported as the frames are read
+            for packet in container.demux(stream):
+                keyframe_run = keyframe_run + 1 if packet.is_keyframe else 0
+                if keyframe_run % _INTRA_PROBE_INTERVAL == 1 or not packet.size:
+                    with suppress(av.FFmpegError):
+                        sizes |= {(frame.width, frame.height) for frame in context.decode(packet)}
+                        sizes.add((context.width, context.height))  # of a frame that it holds back
+    widths, heights = zip(*sizes, strict=True)
+    return max(widths) - left - right, max(heights) - top - bottom
 
 
 def demux(container: InputContainer, path: Path) -> Iterator[Any]:
@@ -109,6 +169,30 @@ class _StreamTimeline:
         if ticks := round(self.offset / time_base):
             packet.pts = None if packet.pts is None else packet.pts + ticks
             packet.dts = None if packet.dts is None else packet.dts + ticks
+
+
+def _read_matroska_crop(data: FileData) -> Margins:
+    """Return the crop of a Matroska file's first video track."""
+    video = next(_find_elements(data, _MATROSKA_TRACKS + _MATROSKA_VIDEO, 0, len(data)), (0, 0))
+    spans = (next(_find_elements(data, (crop,), *video), (0, 0)) for crop in _MATROSKA_CROPS)
+    return Margins(*(int.from_bytes(data[start:end]) for start, end in spans))
+
+
+def _find_elements(
+    data: FileData, ids: tuple[int, ...], offset: int, end: int
+) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each Matroska element at a path of `ids`, within a span."""
+    while offset < end:
+        size_offset = offset + 9 - data[offset].bit_length()  # leading zeros give each width
+        width = 9 - int.from_bytes(data[size_offset : size_offset + 1]).bit_length()
+        start, element_id = size_offset + width, int.from_bytes(data[offset:size_offset])
+        unknown = 2 ** (7 * width) - 1  # the size of an element of a live recording
+        size = int.from_bytes(data[size_offset:start]) & unknown
+        offset = end if size == unknown else min(end, start + size)
+        if element_id == ids[0]:
+            yield from (
+                _find_elements(data, ids[1:], start, offset) if ids[1:] else [(start, offset)]
+            )
 
 
 def _check_file_size(path: Path) -> None:

@@ -1,21 +1,15 @@
-"""Editing an image file and writing it again in its own format and quality, with all its frames.
-
-Metadata is copied by allowlist: what this module does not know is left out, since it may hold an
-unedited copy of the image.
-"""
+"""Editing an image file and writing it again in its own format and quality, with all its frames."""
 
 import io
-import re
-import struct
+import warnings
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import Image, JpegImagePlugin, TiffImagePlugin
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
@@ -23,15 +17,19 @@ from facefront.base.arrays import Array, UInt8Array
 from facefront.base.atomic import atomic_write
 from facefront.base.errors import InputError
 from facefront.base.limits import MAX_PIXELS, check_limit
-from facefront.media import images
+from facefront.media import heif, images
+from facefront.media.image_metadata import SaveOptions, copy_png_hdr_chunks, metadata_options
 from facefront.media.images import Edit, Orientation, Plane
-
-_SaveOptions: TypeAlias = dict[str, Any]  # keyword arguments of Pillow's `Image.save`
+from facefront.media.visibility import merge_alpha, to_visible_uint8
 
 _FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM")
 _ANIMATED_FORMATS = ("PNG", "WEBP", "AVIF", "GIF")
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "jpeg", "group3", "group4", "lzma", "zstd")
-_MAX_TOTAL_PIXELS = 4 * MAX_PIXELS  # of all frames of a file
+_MAX_DOCUMENT_PIXELS = 4 * MAX_PIXELS  # of all pages of a file
+_MAX_ANIMATION_PIXELS = 250_000_000  # of all frames, each of which takes 4 bytes a pixel in memory
+_GAIN_MAP_MARKERS = (b"hdr-gain-map", b"HDRGainMap", b"hdrgainmap", b"iso:ts:21496", b"\0\0tmap")
+_MAX_HEADER_SIZE = 2**17  # bytes in which those markers are sought
+_PNG_HEADER_SIZE = 33  # bytes of the signature and the first chunk
 _DEFAULT_QUALITY = 92  # for lossy formats whose files do not state their own
 _DEFAULT_DURATION = 100  # milliseconds, as browsers show a frame that states none
 _ZLIB_LEVEL = 3  # for 16-bit files
@@ -43,18 +41,6 @@ _BLACK_LEVELS: dict[str, tuple[int | None, ...]] = {
     "YCbCr": (0, 128, 128),
 }
 
-_MAX_BINARY_TAG = 1024  # bytes; longer values of unknown layout may be previews or depth maps
-_IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG")
-_ENCODED_DATA = re.compile(rb"(?:[A-Za-z0-9+/=]{48,}(?:\s|&#x?[0-9A-Fa-f]+;)*){4,}")  # base64, hex
-_IPTC_RESOURCE = 0x0404  # among Photoshop's resources, of which others are thumbnails
-# The tags of the first directory that describe the image. Most others describe the file's layout.
-_DESCRIPTIVE_TAGS = frozenset(
-    {Tag.DocumentName, Tag.ImageDescription, Tag.Make, Tag.Model, Tag.PageName, Tag.Software}
-    | {Tag.DateTime, Tag.Artist, Tag.HostComputer, Tag.Copyright, Tag.Rating, Tag.RatingPercent}
-    | {Tag.XPTitle, Tag.XPComment, Tag.XPAuthor, Tag.XPKeywords, Tag.XPSubject}
-    | {Tag.XResolution, Tag.YResolution, Tag.ResolutionUnit}
-)
-
 
 @dataclass
 class Page:
@@ -63,15 +49,22 @@ class Page:
     number: int  # from 0
     image: Image.Image  # as stored, but never with a palette
     orientation: Orientation
-    save_options: _SaveOptions
+    save_options: SaveOptions
     duration: float  # in milliseconds, or 0
     rgb16: Array | None = None  # all 16 bits of each channel, of which `image` has the high 8
     palette: UInt8Array | None = None  # the original (n, 4) colors, if it is to be saved indexed
 
     @property
     def rgb(self) -> UInt8Array:
-        """The upright pixels, of shape (height, width, 3)."""
-        stored = images.to_rgb(self.image if self.rgb16 is None else self.rgb16)
+        """The upright (height, width, 3) pixels, showing any detail in alpha or in few levels."""
+        if self.rgb16 is not None:
+            stored = to_visible_uint8(self.rgb16[:, :, :3])
+        elif self.image.mode.startswith(("I", "F")):
+            stored = images.to_rgb(to_visible_uint8(np.asarray(self.image)))
+        else:
+            stored = images.to_rgb(self.image)
+        if self.image.mode in ("LA", "RGBA"):
+            stored = merge_alpha(stored, np.asarray(self.image.getchannel("A")))
         return np.ascontiguousarray(self.orientation.upright(stored))
 
     @property
@@ -89,6 +82,11 @@ class Page:
         """The displayed pixels per stored pixel in x and y, as for a video frame: always 1."""
         return np.ones(2)
 
+    @property
+    def pixels(self) -> Array:
+        """The stored (height, width) or (height, width, channels) pixels, with all their bits."""
+        return np.asarray(self.image) if self.rgb16 is None else self.rgb16
+
     def change(self, edit: Edit) -> None:
         """Call `edit` on the page's channels, in their own color space and bit depth."""
         if self.rgb16 is not None:
@@ -100,33 +98,40 @@ class Page:
         if self.rgb16 is None:
             bands = [Image.fromarray(channel) for channel in channels]
             self.image = Image.merge(self.image.mode, bands) if len(bands) > 1 else bands[0]
+        else:
+            self.image = _high_bytes(self.rgb16)
 
 
 class ImageFile:
     """An image file's `pages`, decoded in memory, to be edited and then written.
 
     Thumbnails, previews, depth and gain maps and appended video are not read, so none is written.
+    Nor is what a crop hides, or the color of fully transparent pixels.
     """
 
     def __init__(self, path: Path, keep_metadata: bool = False) -> None:
         """Read all pages, or raise InputError naming the file.
 
-        Color profile, resolution and orientation are always kept; other tags with `keep_metadata`.
+        Color tags, resolution and orientation are always kept; other tags with `keep_metadata`.
         """
-        self.pages: list[Page] = []
+        self._path, self._keep_metadata = path, keep_metadata
+        self._losses: set[str] = set()  # what `write` cannot keep, and warns of
         with images.open_image(path) as image:
             if image.format not in _FORMATS:
                 raise InputError(f"{image.format} files are not written: convert it to PNG")
-            self._format, self._save_options = image.format, _file_save_options(image, path)
-            # Unless a stereo camera wrote it, an MPO file's further images are previews.
-            is_plain_jpeg = image.format == "MPO" and path.suffix.lower() != ".mpo"
-            size, n_pixels = image.size, 0
-            for index in range(1 if is_plain_jpeg else getattr(image, "n_frames", 1)):
+            content = path.read_bytes()
+            self._format, self._save_options = image.format, _file_save_options(image, content)
+            self._avif = heif.AvifCoding.of_file(content) if image.format == "AVIF" else None
+            self._png_chunks = copy_png_hdr_chunks(content) if image.format == "PNG" else b""
+            self._primary_index = image.tell()
+            self._has_gain_map = _has_gain_map(content, image.format)
+            self.pages: list[Page] = []
+            n_pixels = 0
+            for number, index in enumerate(_list_pages(image, path)):
                 image.seek(index)
-                if not _is_preview(image, size):
-                    n_pixels += image.width * image.height
-                    check_limit(n_pixels, _MAX_TOTAL_PIXELS, "pixels", "it", "make it a video")
-                    self.pages.append(_read_page(image, len(self.pages), keep_metadata))
+                n_pixels += image.width * image.height
+                _check_total_pixels(n_pixels, image)  # again, since a GIF's frames can grow
+                self.pages.append(self._read_page(image, content, number))
             if not self.pages:
                 raise InputError("only its preview can be decoded: convert it to JPEG or PNG")
 
@@ -139,29 +144,102 @@ class ImageFile:
         return Fraction(1000 * len(self.pages) / milliseconds)
 
     def write(self, path: Path) -> None:
-        """Encode the pages as they are now, and write them to `path` atomically."""
-        first, file_format = self.pages[0], self._format
-        options = first.save_options | self._save_options
-        if first.rgb16 is not None:
-            encode = encode_png16 if file_format == "PNG" else encode_tiff16
-            write_bytes(path, encode(first.rgb16, **options))
-            return
+        """Encode the pages as they are now, write them to `path` atomically, and warn of losses."""
+        write_bytes(path, self._encode())
+        if self._has_gain_map:  # no file is named, so that a phone's folder gives one warning
+            warnings.warn("HDR gain maps are left out: such photos lose brightness", stacklevel=1)
+        for loss in sorted(self._losses):
+            warnings.warn(f"{self._path} is written {loss}", stacklevel=2)
+
+    def _read_page(self, image: Image.Image, content: bytes, number: int) -> Page:
+        """Decode the current frame of the open file, with the options that will save it alike."""
+        rgb16 = self._decode_rgb16(image, content)
+        loaded = images.decode_image(image)
+        orientation = Orientation.of_image(loaded)
+        options = metadata_options(loaded, orientation, self._keep_metadata)
+        options |= _quality_options(image if image.format == "AVIF" else loaded)
+        is_indexed = loaded.mode == "P" or image.format == "GIF"
+        if rgb16 is not None:
+            if rgb16.shape[2] == 4:
+                rgb16[rgb16[:, :, 3] == 0] = 0
+            pixels = _high_bytes(rgb16)
+        else:
+            pixels = _to_editable(loaded, is_indexed)
+        if pixels.mode.startswith("I") and "transparency" in loaded.info:
+            options["transparency"] = loaded.info["transparency"]
+        page = Page(number, pixels, orientation, options, image.info.get("duration") or 0, rgb16)
+        keeps_palette = image.format == "GIF" or not getattr(image, "is_animated", False)
+        if is_indexed and keeps_palette and (counts := pixels.convert("RGBA").getcolors(256)):
+            page.palette = np.array([color for _, color in counts], np.uint8)
+        return page
+
+    def _decode_rgb16(self, image: Any, content: bytes) -> Array | None:
+        """Decode the current frame as uint16 if Pillow would drop bits, or note their loss."""
+        if self._avif is not None:
+            is_deep = self._avif.bits > 8
+            if is_deep and not image.is_animated:
+                return heif.decode_avif16(content, image, self._avif.bits)
+        elif image.format == "HEIF":
+            is_deep = image.info["bit_depth"] > 8 and not image.mode.startswith("I")
+            if is_deep and image.mode in ("RGB", "RGBA"):
+                return heif.decode_heic16(content, image.tell())
+        else:
+            is_deep = images.is_16_bit_color(image)
+            if (rgb16 := images.decode_rgb16(image)) is not None:
+                return rgb16
+        if is_deep:
+            self._losses.add("with 8 bits a channel")
+        return None
+
+    def _encode(self) -> bytes:
+        """Encode the pages with Pillow, or with another library where that would lose bits."""
+        first, pages = self.pages[0], self.pages
+        if self._format == "HEIF":
+            options = [page.save_options for page in pages]
+            return heif.encode_heic([page.pixels for page in pages], options, self._primary_index)
+        if self._avif is not None:
+            return self._encode_avif(self._avif)
+        if self._format == "PNG":
+            if first.rgb16 is None:
+                png = self._encode_with_pillow(self._save_options)
+            else:
+                png = encode_png16(first.rgb16, **first.save_options)
+            return png[:_PNG_HEADER_SIZE] + self._png_chunks + png[_PNG_HEADER_SIZE:]
+        if any(page.rgb16 is not None for page in pages):
+            return _encode_deep_tiff(pages)
+        return self._encode_with_pillow(self._save_options)
+
+    def _encode_avif(self, coding: heif.AvifCoding) -> bytes:
+        """Encode the pages as AVIF, with the depth and color tags of `coding`."""
+        first = self.pages[0]
+        if len(self.pages) > 1 or (coding.bits == 8 and not coding.is_lossless):
+            content = self._encode_with_pillow(self._save_options | coding.pillow_options)
+            return heif.tag_avif(content, coding)
+        if "xmp" in first.save_options or (self._keep_metadata and "exif" in first.save_options):
+            self._losses.add("without its EXIF and XMP tags")
+        pixels, profile = (
+            first.orientation.upright(first.pixels),
+            first.save_options.get("icc_profile"),
+        )
+        return heif.encode_avif(pixels, coding, _DEFAULT_QUALITY, profile)
+
+    def _encode_with_pillow(self, file_options: SaveOptions) -> bytes:
+        """Encode the pages in the file's format, with the options that apply to all of them."""
+        file_format, options = self._format, self.pages[0].save_options | file_options
         frames: list[Any] = [_restore_palette(page, file_format) for page in self.pages]
         if len(frames) > 1:
             options |= {"save_all": True, "append_images": frames[1:]}
         elif file_format == "MPO":
             file_format = "JPEG"
         if self.rate is None:
-            # Pillow reads a further page's options from `encoderinfo`, and pillow-heif from `info`.
             for frame, page in zip(frames[1:], self.pages[1:], strict=True):
                 frame.encoderinfo = {"icc_profile": None, "exif": b""} | page.save_options
-                frame.info.update(page.save_options)
         else:
             animated = self.pages[1:] if options.get("default_image") else self.pages
             options["duration"] = [round(page.duration) for page in animated]
             if file_format == "GIF" and any(frame.has_transparency_data for frame in frames):
                 options["disposal"] = 2  # restore the background, since each frame is whole
-        write_bytes(path, encode_image(frames[0], file_format, **options))
+        return encode_image(frames[0], file_format, **options)
 
 
 def encode_image(image: Image.Image, file_format: str, **options: Any) -> bytes:
@@ -178,7 +256,7 @@ def encode_png16(pixels: Array, **options: Any) -> bytes:
     png = bytes(imagecodecs.png_encode(pixels, level=_ZLIB_LEVEL))
     # imagecodecs writes no metadata, so Pillow's chunks between header and pixels are spliced in.
     donor = encode_image(Image.new("RGB", (1, 1)), "PNG", **options)
-    start = end = 33  # bytes of signature and header
+    start = end = _PNG_HEADER_SIZE
     while donor[end + 4 : end + 8] != b"IDAT":
         end += 12 + int.from_bytes(donor[end : end + 4])
     return png[:start] + donor[start:end] + png[start:]
@@ -214,6 +292,55 @@ def write_bytes(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
 
 
+def _encode_deep_tiff(pages: list[Page]) -> bytes:
+    """Encode pages, of which some or all are in 16-bit color, as one TIFF file."""
+    with TiffImagePlugin.AppendingTiffWriter(file := io.BytesIO()) as writer:
+        for page in pages:
+            # The writer moves each further page, but not the offsets of its EXIF directories.
+            options = page.save_options | ({"exif": b""} if page.number else {})
+            if page.rgb16 is None:
+                writer.write(encode_image(page.image, "TIFF", **options))
+            else:
+                writer.write(encode_tiff16(page.rgb16, **options))
+            writer.newFrame()
+        return file.getvalue()
+
+
+def _list_pages(image: Any, path: Path) -> list[int]:
+    """Return the indices of an open file's pages or frames, from its headers alone.
+
+    Raises InputError if together they have too many pixels.
+    """
+    # Unless a stereo camera wrote it, an MPO file's further images are previews.
+    is_plain_jpeg = image.format == "MPO" and path.suffix.lower() != ".mpo"
+    n_frames = 1 if is_plain_jpeg else getattr(image, "n_frames", 1)
+    if image.format in _ANIMATED_FORMATS:  # in which a seek decodes
+        _check_total_pixels(n_frames * image.width * image.height, image)
+        return list(range(n_frames))
+    indices, full_size, n_pixels = [], image.size, 0
+    for index in range(n_frames):
+        image.seek(index)
+        if not _is_preview(image, full_size):
+            indices.append(index)
+            n_pixels += image.width * image.height
+            _check_total_pixels(n_pixels, image)
+    return indices
+
+
+def _check_total_pixels(count: int, image: Image.Image) -> None:
+    """Raise InputError if `count` is past the limit on the pixels of all frames or pages."""
+    if image.format in _ANIMATED_FORMATS:
+        check_limit(count, _MAX_ANIMATION_PIXELS, "pixels in its frames", "it", "make it a video")
+    else:
+        check_limit(count, _MAX_DOCUMENT_PIXELS, "pixels in its pages", "it", "split it")
+
+
+def _has_gain_map(content: bytes, file_format: str) -> bool:
+    """Tell whether a file declares a second image that brightens it on HDR screens."""
+    header = content if file_format == "MPO" else content[:_MAX_HEADER_SIZE]
+    return any(marker in header for marker in _GAIN_MAP_MARKERS)
+
+
 def _is_preview(image: Any, full_size: tuple[int, int]) -> bool:
     """Return whether the current frame of a TIFF or MPO file is a thumbnail or a mask."""
     if image.format == "TIFF":
@@ -221,26 +348,25 @@ def _is_preview(image: Any, full_size: tuple[int, int]) -> bool:
     return bool(image.format == "MPO" and image.size != full_size)
 
 
-def _read_page(image: Image.Image, number: int, keep_metadata: bool) -> Page:
-    """Decode the current frame of an open image, with the options that will save it as it was."""
-    rgb16 = images.decode_rgb16(image)
-    loaded = images.decode_image(image)
-    orientation = Orientation.of_image(loaded)
-    options = _metadata_options(loaded, orientation, keep_metadata) | _quality_options(loaded)
-    is_indexed = loaded.mode == "P" or image.format == "GIF"
-    if rgb16 is None and (is_indexed or loaded.mode == "PA" or "transparency" in loaded.info):
-        pixels = loaded.convert("RGBA" if loaded.has_transparency_data else "RGB")
+def _to_editable(image: Image.Image, is_indexed: bool) -> Image.Image:
+    """Copy a loaded image without its palette, its tags or the color of its invisible pixels."""
+    has_color_key = "transparency" in image.info and not image.mode.startswith("I")
+    if is_indexed or has_color_key or image.mode in ("PA", "RGBa"):
+        copy = image.convert("RGBA" if image.has_transparency_data else "RGB")
     else:
-        pixels = loaded.copy()
-    pixels.info = {}  # or Pillow would write it again
-    page = Page(number, pixels, orientation, options, loaded.info.get("duration") or 0, rgb16)
-    keeps_palette = image.format == "GIF" or not getattr(image, "is_animated", False)
-    if is_indexed and keeps_palette and (counts := pixels.convert("RGBA").getcolors(256)):
-        page.palette = np.array([color for _, color in counts], np.uint8)
-    return page
+        copy = image.copy()
+    copy.info = {}  # or Pillow would write it again
+    if copy.mode in ("LA", "RGBA"):
+        copy.paste(0, mask=copy.getchannel("A").point([255] + [0] * 255))
+    return copy
 
 
-def _quality_options(image: Any) -> _SaveOptions:
+def _high_bytes(rgb16: Array) -> Image.Image:
+    """Return the high 8 bits of (height, width, 3 or 4) uint16 pixels as an image."""
+    return Image.fromarray((rgb16 >> 8).astype(np.uint8))
+
+
+def _quality_options(image: Any) -> SaveOptions:
     """Return the save options that compress a page as its file did, as far as the file tells."""
     if image.format in ("JPEG", "MPO"):
         # With the same tables and block grid, blocks that did not change are rounded as before.
@@ -252,16 +378,16 @@ def _quality_options(image: Any) -> _SaveOptions:
             return {"compression": compression, "quality": _DEFAULT_QUALITY}
         is_writable = compression in _TIFF_COMPRESSIONS
         return {"compression": compression if is_writable else "tiff_adobe_deflate"}
-    return {"quality": _DEFAULT_QUALITY} if image.format in ("WEBP", "AVIF", "HEIF") else {}
+    if image.format == "HEIF":
+        return {"quality": _DEFAULT_QUALITY} | heif.heic_options(image.info)
+    return {"quality": _DEFAULT_QUALITY} if image.format in ("WEBP", "AVIF") else {}
 
 
-def _file_save_options(image: Image.Image, path: Path) -> _SaveOptions:
+def _file_save_options(image: Image.Image, content: bytes) -> SaveOptions:
     """Return the save options that apply to the whole file, such as looping and lossless mode."""
-    options: _SaveOptions = {k: image.info[k] for k in ("loop", "default_image") if k in image.info}
+    options: SaveOptions = {k: image.info[k] for k in ("loop", "default_image") if k in image.info}
     if image.format == "WEBP":
-        options |= {"lossless": _is_lossless_webp(path.read_bytes()), "exact": True}
-    elif image.format == "HEIF":
-        options |= {"primary_index": image.tell(), "enc_params": {"preset": "fast"}}
+        options |= {"lossless": _is_lossless_webp(content), "exact": True}
     elif image.format == "AVIF":
         options["max_threads"] = 1  # the file's bytes depend on it
     elif image.format == "JPEG2000":
@@ -296,81 +422,3 @@ def _restore_palette(page: Page, file_format: str) -> Image.Image:
     if (alphas := palette[:, 3]).min() < 255:
         image.info["transparency"] = int(alphas.argmin()) if file_format == "GIF" else bytes(alphas)
     return image
-
-
-def _metadata_options(image: Image.Image, orientation: Orientation, keep_all: bool) -> _SaveOptions:
-    """Return the save options that keep a loaded image's colors, resolution and orientation.
-
-    With `keep_all`, they also keep its EXIF, GPS, XMP, IPTC and text, less any embedded images.
-    """
-    info = image.info
-    options = {name: info[name] for name in ("icc_profile", "nclx_profile") if info.get(name)}
-    if all(0 < dots < 2**16 for dots in info.get("dpi", [0])):
-        options["dpi"] = info["dpi"]
-    if exif := _copy_exif(image, orientation, keep_all):
-        options["exif"] = exif.tobytes()
-    if keep_all:
-        options |= {key: _strip_images(info[key]) for key in ("xmp", "comment") if info.get(key)}
-        iptc = info.get("photoshop", {}).get(_IPTC_RESOURCE)
-        if image.format in ("JPEG", "MPO") and iptc and not _IMAGE_SIGNATURE.search(iptc):
-            header = struct.pack(">4sHHI", b"8BIM", _IPTC_RESOURCE, 0, len(iptc))
-            segment = b"Photoshop 3.0\0" + header + iptc + bytes(len(iptc) % 2)
-            options["extra"] = struct.pack(">HH", 0xFFED, len(segment) + 2) + segment  # APP13
-    if image.format == "PNG":
-        options["pnginfo"] = _copy_png_chunks(image, keep_all)
-    return options
-
-
-def _copy_exif(image: Image.Image, orientation: Orientation, keep_all: bool) -> Image.Exif:
-    """Build EXIF with the orientation and color space, and if `keep_all` camera and GPS tags."""
-    new = Image.Exif()
-    if any(orientation):
-        new[Tag.Orientation] = orientation.exif
-    with suppress(Exception):  # the parser fails on damaged tags in many ways
-        old = image.getexif()
-        camera = old.get_ifd(IFD.Exif)
-        if keep_all:
-            new.update(_safe_tags({tag: old[tag] for tag in _DESCRIPTIVE_TAGS & set(old)}))
-            if gps := _safe_tags(old.get_ifd(IFD.GPSInfo), IFD.GPSInfo):
-                new[IFD.GPSInfo] = gps
-        wanted = set(camera) - {IFD.Interop, IFD.MakerNote} if keep_all else {Tag.ColorSpace}
-        if kept := _safe_tags({tag: camera[tag] for tag in camera if tag in wanted}, IFD.Exif):
-            new[IFD.Exif] = kept
-            if IFD.Interop in camera:  # how cameras state Adobe RGB without a profile
-                kept[IFD.Interop] = _safe_tags(old.get_ifd(IFD.Interop), IFD.Interop)
-    return new
-
-
-def _safe_tags(tags: dict[int, Any], directory: int | None = None) -> dict[int, Any]:
-    """Return the EXIF tags of a `directory` that Pillow can write and that embed no image."""
-    kept = {}
-    for tag, value in tags.items():
-        if isinstance(value, bytes | tuple) and len(value) > _MAX_BINARY_TAG:
-            continue
-        trial = Image.Exif()
-        trial.update({tag: value} if directory is None else {directory: {tag: value}})
-        with suppress(Exception):
-            written = trial.tobytes()
-            if not (_ENCODED_DATA.search(written) or _IMAGE_SIGNATURE.search(written)):
-                kept[tag] = value
-    return kept
-
-
-def _strip_images(text: str | bytes) -> bytes:
-    """Remove embedded images from XMP or other text, which may hold thumbnails in base64."""
-    data = text.encode() if isinstance(text, str) else text
-    return b"" if _IMAGE_SIGNATURE.search(data) else _ENCODED_DATA.sub(b"", data)
-
-
-def _copy_png_chunks(image: Any, keep_text: bool) -> PngImagePlugin.PngInfo:
-    """Copy a PNG's gamma, chromaticity and sRGB chunks, and its text chunks if `keep_text`."""
-    chunks, info = PngImagePlugin.PngInfo(), image.info
-    for name, key in ((b"gAMA", "gamma"), (b"cHRM", "chromaticity")):
-        if key in info:
-            chunks.add(name, np.rint(np.ravel(info[key]) * 100_000).astype(">u4").tobytes())
-    if "srgb" in info:
-        chunks.add(b"sRGB", bytes([info["srgb"]]))
-    for key, text in info.items() if keep_text else ():
-        if isinstance(text, str) and not key.startswith("Raw profile"):  # all of the EXIF, in hex
-            chunks.add_text(key, _strip_images(text).decode())
-    return chunks

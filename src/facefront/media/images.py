@@ -3,13 +3,13 @@
 import io
 import logging
 import os
-import re
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from facefront.base.arrays import Array, Float64Array, UInt8Array
 from facefront.base.errors import InputError, raise_error
 from facefront.base.limits import MAX_PIXELS, check_limit
+from facefront.media.isobmff import Margins, clean_aperture_margins, read_item_properties
 
 ImageLike: TypeAlias = ArrayLike | Image.Image | str | os.PathLike[str]
 _Mode: TypeAlias = Literal["L", "RGB"]
@@ -31,7 +32,7 @@ _WHITE_LEVELS = (255, 1_023, 4_095, 16_383, 65_535)  # of 8, 10, 12, 14 and 16 b
 _MAX_OVERSHOOT = 0.25  # a fraction of white, by which resampling may push floats out of range
 _ZERO_PADDING = bytes(8)  # ends a download that broke off
 _STRIP_SIZE = 2**22  # values converted at a time, to avoid full-size temporary copies
-_RGB16_RAW_MODE = re.compile(r"RGB[AX]?;16[BLN]")
+_PREMULTIPLIED = (1,)  # the ExtraSamples tag of a TIFF whose colors are multiplied by alpha
 
 
 class Plane(NamedTuple):
@@ -52,10 +53,15 @@ class Orientation(NamedTuple):
     flip_y: bool = False
 
     @staticmethod
-    def of_image(image: Image.Image) -> "Orientation":
-        """Return the orientation in an image's EXIF or XMP tag, or the identity if it has none."""
+    def of_image(image: Any) -> "Orientation":
+        """Return the orientation in a Pillow image's EXIF tag, or the identity if it has none.
+
+        One in XMP is ignored, as viewers ignore it. A TIFF has none once it is loaded.
+        """
         try:
-            return _EXIF_ORIENTATIONS[int(image.getexif()[ExifTags.Base.Orientation])]
+            if (tags := getattr(image, "tag_v2", None)) is None:
+                (tags := Image.Exif()).load(image.info["exif"])
+            return _EXIF_ORIENTATIONS[int(tags[ExifTags.Base.Orientation])]
         except Exception:  # there is no such tag, or the parser fails on it in one of many ways
             return Orientation()
 
@@ -162,11 +168,23 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def list_files(folder: Path) -> list[Path]:
-    """List the files at any depth under `folder`, sorted, skipping hidden files and folders."""
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=raise_error, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    """List the files at any depth under `folder`, sorted, skipping hidden files and folders.
+
+    Links to folders are followed, except back to a folder above them. Each folder is listed once,
+    under its own name if that lies within `folder`.
+    """
+    files, visited, roots = list[Path](), set[Path](), deque([folder])
+    while roots:
+        for parent, folders, names in os.walk(roots.popleft(), onerror=raise_error):
+            if (real := Path(parent).resolve()) in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(n for n in folders if not n.startswith(".") and n != "__MACOSX")
+            links = filter(Path.is_symlink, (Path(parent, name) for name in folders))
+            above = {*real.parents, *folder.resolve().parents}
+            roots.extend(link for link in links if link.resolve() not in above)
+            files += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(files, key=lambda path: path.parts)
 
 
@@ -178,6 +196,8 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         try:
             with Image.open(file) as image:
                 check_pixels(image.width * image.height, "it")
+                if image.format == "AVIF":  # whose decoder leaves cropping to its caller
+                    image.info["clap"] = read_item_properties(path.read_bytes()).get(b"clap", b"")
                 yield image
         except UnidentifiedImageError as error:
             raise InputError(f"cannot read {path}: it is not an image, or is damaged") from error
@@ -198,21 +218,43 @@ def register_heif() -> None:
 
 def read_upright_size(path: Path) -> tuple[tuple[int, int], Orientation]:
     """Read an image's upright (width, height) and its orientation from the file's header alone."""
-    register_heif()
-    with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-        # PNG's own `getexif` decodes the pixels, and a TIFF's size is upright already.
-        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-        orientation = _EXIF_ORIENTATIONS.get(tag, Orientation())
-        is_sideways = orientation.swap and image.format != "TIFF"
-        return image.size[::-1] if is_sideways else image.size, orientation
+    with warnings.catch_warnings(action="ignore"), open_image(path) as image:
+        if image.format == "PNG":  # Pillow finds EXIF that follows the pixels only as it decodes
+            with path.open("rb") as file:
+                image.info["exif"] = read_png_chunks(file, [b"eXIf"]).get(b"eXIf", b"")
+        orientation, (left, top, right, bottom) = Orientation.of_image(image), crop_margins(image)
+        width, height = image.width - left - right, image.height - top - bottom
+        is_sideways = orientation.swap and image.format != "TIFF"  # whose size is upright already
+        return (height, width) if is_sideways else (width, height), orientation
+
+
+def read_png_chunks(file: BinaryIO, names: Sequence[bytes]) -> dict[bytes, bytes]:
+    """Read the chunks with these names from anywhere in a PNG file, and skip the others."""
+    chunks, offset = {}, file.seek(8)
+    while len(header := file.read(8)) == 8 and header[4:] != b"IEND":
+        length = int.from_bytes(header[:4])
+        if header[4:] in names:
+            chunks[header[4:]] = file.read(length)
+        offset = file.seek(offset + 12 + length)
+    return chunks
+
+
+def crop_margins(image: Image.Image) -> Margins:
+    """Return what viewers crop from an image of `open_image`, and its decoder does not."""
+    return clean_aperture_margins(image.info.get("clap", b""), *image.size)
 
 
 def decode_image(image: Image.Image) -> Image.Image:
-    """Load an opened image's pixels and return it.
+    """Load an opened image's pixels and return it, cropped if its file says so.
 
     For a JPEG that lacks only its end marker, a repaired image is returned instead. One that lacks
     pixels raises InputError.
     """
+    if image.format == "TIFF":  # Pillow turns it as it loads, by its XMP too
+        image.getexif()[ExifTags.Base.Orientation] = Orientation.of_image(image).exif
+    if any(margins := crop_margins(image)):
+        left, top, right, bottom = margins
+        return image.crop((left, top, image.width - right, image.height - bottom))
     file = getattr(image, "fp", None)
     if image.format not in ("JPEG", "MPO") or file is None or image.tell():
         image.load()
@@ -227,14 +269,20 @@ def decode_image(image: Image.Image) -> Image.Image:
 
 
 def decode_rgb16(image: Any) -> Array | None:
-    """Decode a 16-bit color PNG or TIFF, of which Pillow would keep only the high 8 bits.
+    """Decode a 16-bit color PNG or TIFF page, of which Pillow would keep only the high 8 bits.
 
     Returns (height, width, 3 or 4) uint16 pixels, oriented as Pillow loads them. Returns None for
-    any other image, for one with several frames, and for one that is already loaded.
+    any other image, for an animation, and for an image that is already loaded.
     """
-    if image.format not in ("PNG", "TIFF") or getattr(image, "is_animated", False):
+    if image.format not in ("PNG", "TIFF") or not image.tile or not is_16_bit_color(image):
         return None
-    if not any(_RGB16_RAW_MODE.search(str(tile.args)) for tile in image.tile):
+    if image.format == "PNG" and image.is_animated:
+        return None
+    tags = getattr(image, "tag_v2", {})
+    is_planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2
+    if image.mode == "CMYK" or tags.get(ExifTags.Base.ExtraSamples) == _PREMULTIPLIED:
+        if is_planar and image.info["compression"] == "raw":  # which Pillow misreads
+            raise InputError("its 16-bit planes cannot be decoded: save it interleaved")
         return None
     import imagecodecs  # slow to import
 
@@ -242,11 +290,22 @@ def decode_rgb16(image: Any) -> Array | None:
     image.fp.seek(0)
     if image.format == "PNG":
         pixels = imagecodecs.png_decode(image.fp.read())
-    else:
-        pixels = imagecodecs.tiff_decode(image.fp.read())
-        is_planar = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
-        pixels = Orientation.of_image(image).upright(np.dstack(pixels) if is_planar else pixels)
+        return np.ascontiguousarray(pixels[:, :, [0, 0, 0, 1]] if pixels.shape[2] == 2 else pixels)
+    pixels = imagecodecs.tiff_decode(image.fp.read(), image.tell())
+    pixels = Orientation.of_image(image).upright(np.dstack(pixels) if is_planar else pixels)
     return np.ascontiguousarray(pixels[:, :, : len(image.getbands())])
+
+
+def is_16_bit_color(image: Any) -> bool:
+    """Tell whether a PNG, TIFF or PPM image, not yet loaded, has more bits than its Pillow mode."""
+    if len(image.getbands()) == 1 or not image.tile:
+        return False
+    if image.format == "TIFF":
+        return 16 in image.tag_v2.get(ExifTags.Base.BitsPerSample, ())
+    args = image.tile[0].args
+    if image.format == "PPM":
+        return isinstance(args, tuple) and args[-1] > 255  # the value of white
+    return image.format == "PNG" and ";16" in args
 
 
 def check_pixels(count: int, source: object) -> None:
@@ -285,6 +344,8 @@ def _to_upright_array(image: Image.Image, mode: _Mode) -> UInt8Array:
     orientation = Orientation.of_image(image)  # after loading, which makes a TIFF upright
     if rgb16 is not None and rgb16[:, :, :3].max() <= _WHITE_LEVELS[-2]:  # too dark in 8 bits
         image = Image.fromarray(to_uint8(rgb16[:, :, :3]))
+    elif rgb16 is not None:  # Pillow misreads some layouts
+        image = Image.fromarray((rgb16[:, :, :3] >> 8).astype(np.uint8))
     elif image.mode.startswith(("I", "F")):  # `convert` would clip these to white
         image = Image.fromarray(to_uint8(np.asarray(image)))
     if any(orientation):

@@ -14,13 +14,22 @@ from typing import Any
 
 import av
 import numpy as np
+from av.codec.context import Flags
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from facefront.base.arrays import Array, Float64Array, UInt8Array
 from facefront.base.errors import InputError, OnError, raise_error
-from facefront.media.containers import check_not_truncated, demux, open_container, video_stream
+from facefront.media.containers import (
+    check_not_truncated,
+    demux,
+    open_container,
+    read_crop,
+    video_stream,
+)
+from facefront.media.frames import COLOR_TAGS, FrameFilter, flatten_alpha, read_side_data
 from facefront.media.images import Orientation, check_pixels
+from facefront.media.isobmff import Margins
 
 _PREFETCH = 4  # frames
 _DEFAULT_RATE = Fraction(25)  # frames a second
@@ -28,6 +37,7 @@ _MAX_PIXEL_ASPECT = 8  # a tag beyond this is a mistake
 _STREAM_PROBE_TIME = 500_000  # microseconds of a stream that are read before its first frame
 # These store only the order of decoding, so FFmpeg's guess at a B-frame's time is wrong.
 _FORMATS_WITHOUT_PTS = frozenset({"avi", "asf"})
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own ignore WebM's alpha
 
 _thread_scalers = local()
 
@@ -36,7 +46,7 @@ _thread_scalers = local()
 class Frame:
     """A decoded video frame. `gray` and `rgb` convert it each time that they are read."""
 
-    stored: av.VideoFrame
+    stored: av.VideoFrame  # not yet upright, but without what the file's crop or alpha hides
     number: int  # from 0
     time: Fraction  # in seconds; always later than that of the frame before
     duration: Fraction  # in seconds
@@ -44,6 +54,7 @@ class Frame:
     pixel_aspect: Fraction  # a stored pixel's width over its height
     rate: Fraction  # the video's average, in frames a second
     video_duration: float | None  # in seconds, if the file tells
+    is_flattened: bool = False  # whether it had transparency, and was laid over black
 
     @property
     def gray(self) -> UInt8Array:
@@ -97,7 +108,7 @@ def read_frames(path: Path, on_damage: OnError = raise_error) -> Iterator[Frame]
     if is_stream(path):  # not prefetched, since a thread that waits for input outlasts Ctrl-C
         try:
             with _open_stream(str(path)) as container:
-                yield from _decode(container, container.demux(), path, faults, from_zero=True)
+                yield from _decode(container, container.demux(), path, faults, is_live=True)
         except (av.FFmpegError, IndexError) as error:
             name = "stdin" if str(path) == "-" else "a camera, and no file has that name"
             raise InputError(f"cannot read {path} as {name}: {error}") from error
@@ -164,41 +175,65 @@ def _decode(
     packets: Iterable[Any],
     path: Path,
     faults: list[Fraction],
-    from_zero: bool = False,
+    is_live: bool = False,
 ) -> Generator[Frame, None, None]:
     """Yield the frames of the main video stream, and append the time of each fault to `faults`.
 
-    With `from_zero`, times count from the first frame.
+    With `is_live`, `path` names no file, and times count from the first frame.
     """
     stream = video_stream(container, path)
     check_pixels(stream.width * stream.height, path)
-    stream.thread_type = "SLICE"  # threads that take a frame each swallow the decoder's errors
+    margins = Margins() if is_live else read_crop(stream, path)
+    decoder, cropper = _open_decoder(stream), FrameFilter()
     clock = _FrameClock(stream, container.format.name in _FORMATS_WITHOUT_PTS)
     aspect = stream.sample_aspect_ratio or Fraction(1)
     aspect = aspect if 1 / _MAX_PIXEL_ASPECT <= aspect <= _MAX_PIXEL_ASPECT else Fraction(1)
     length = container.duration / av.time_base if container.duration else None
     number = 0
     for packet in packets:
-        for stored in _decode_packet(packet, clock, faults) if packet.stream is stream else ():
-            check_pixels(stored.width * stored.height, path)
-            time, duration = clock.advance(stored)
+        frames = _decode_packet(decoder, packet, clock, faults) if packet.stream is stream else []
+        for decoded in frames:
+            check_pixels(decoded.width * decoded.height, path)
+            time, duration = clock.advance(decoded)
             if number == 0:
-                orientation, start = _read_orientation(stored), time if from_zero else 0
-            time -= start
-            yield Frame(stored, number, time, duration, orientation, aspect, clock.rate, length)
+                orientation, start = _read_orientation(decoded), time if is_live else 0
+            stored = flatten_alpha(cropped := cropper.crop(decoded, margins))
+            yield Frame(
+                stored,
+                number,
+                time - start,
+                duration,
+                orientation,
+                aspect,
+                clock.rate,
+                length,
+                is_flattened=stored is not cropped,
+            )
             number += 1
     if number == 0:
         raise InputError(f"cannot read {path}: it has no frames, or is damaged")
 
 
+def _open_decoder(stream: av.VideoStream) -> Any:
+    """Return a decoder for a stream that applies the codec's crop exactly, and decodes alpha."""
+    decoder: Any = stream.codec_context
+    if stream.name in _ALPHA_DECODERS and "alpha_mode" in map(str.lower, stream.metadata):
+        decoder = av.CodecContext.create(_ALPHA_DECODERS[stream.name], "r")
+        for tag in COLOR_TAGS:
+            setattr(decoder, tag, getattr(stream.codec_context, tag))
+    decoder.flags |= Flags.unaligned  # or it crops less on the left, to keep rows aligned
+    decoder.thread_type = "SLICE"  # threads that take a frame each swallow the decoder's errors
+    return decoder
+
+
 def _decode_packet(
-    packet: Any, clock: "_FrameClock", faults: list[Fraction]
+    decoder: Any, packet: Any, clock: "_FrameClock", faults: list[Fraction]
 ) -> list[av.VideoFrame]:
     """Return a packet's frames, and append the time to `faults` if one is lost or corrupt."""
     if clock.first_dts is None:
         clock.first_dts = packet.dts
     try:
-        frames: list[av.VideoFrame] = packet.decode()
+        frames: list[av.VideoFrame] = decoder.decode(packet)
     except av.FFmpegError:
         faults.append(clock.now)
         return []
@@ -208,7 +243,7 @@ def _decode_packet(
 
 def _read_orientation(frame: av.VideoFrame) -> Orientation:
     """Return the rotation and mirroring that a frame's display matrix asks for."""
-    if not frame.side_data or (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+    if (matrix := read_side_data(frame).get("DISPLAYMATRIX")) is None:
         return Orientation()
     return Orientation.of_display_matrix(np.frombuffer(matrix, np.int32).tolist())
 

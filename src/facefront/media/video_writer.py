@@ -1,33 +1,59 @@
-"""Re-encoding a video's frames, edited, while copying its audio, subtitles and timing."""
+"""Encoding a video's frames again, edited, so that they play and look as the original's do."""
 
-import re
-import warnings
+import struct
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
-from av.container import InputContainer, OutputContainer
+from av.codec.context import Flags
+from av.format import Flags as FormatFlags
 from av.video.frame import PictureType
-from av.video.reformatter import ColorRange
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from facefront.base.arrays import UInt8Array
 from facefront.base.atomic import atomic_write
-from facefront.media.containers import demux, open_container, video_stream, video_streams
-from facefront.media.images import Edit, Orientation, Plane
-from facefront.media.video import Frame, reformat_frame
+from facefront.media.containers import open_container, read_crop, read_max_frame_size
+from facefront.media.frames import (
+    COLOR_TAGS,
+    FrameFilter,
+    bit_depth,
+    pad_frame,
+    read_side_data,
+    yuv_planes,
+)
+from facefront.media.images import Edit, Plane, check_pixels
+from facefront.media.tracks import SUBTITLES_HINT, TrackCopier
+from facefront.media.video import Frame
 
 _MAX_QUEUED_FRAMES = 4
-_PLANAR_YUV = re.compile(r"yuvj?4[0-4][0-4]p(1[02]le)?")
-_LOCATION = re.compile(rb"gps|latitude|longitude", re.IGNORECASE)  # drones put it in subtitles
-_COLOR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 _COLORSPACE_RGB = 0  # FFmpeg's AVCOL_SPC_RGB
 _COLORSPACE_BT709 = 1  # FFmpeg's AVCOL_SPC_BT709
+_HDR_TRANSFERS = (16, 18)  # FFmpeg's AVCOL_TRC_SMPTE2084 (PQ) and AVCOL_TRC_ARIB_STD_B67 (HLG)
+_H26X = ("libx264", "libx265")
+_DEEP_ENCODERS = (*_H26X, "rawvideo")  # PyAV's libvpx is built for 8 bits
+_FULL_RANGE_ENCODERS = (*_DEEP_ENCODERS, "libvpx-vp9")  # which can tag their levels as such
+_HEVC_CONTAINERS = ("mp4", "mov", "matroska", "mpegts")
+_ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp8": "libvpx", "vp9": "libvpx-vp9"}
+
+# The side data that changes how frames are shown, by FFmpeg's names, as a warning calls it.
+_STREAM_SIDE_DATA = {
+    "SPHERICAL": "360° projection",
+    "STEREO3D": "3D layout",
+    "ICC_PROFILE": "color profile",
+}
+_HDR_SIDE_DATA = dict.fromkeys(["MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL"], "HDR10 data")
+_DYNAMIC_HDR_SIDE_DATA = {
+    "DOVI_METADATA": "Dolby Vision data",
+    "DOVI_RPU_BUFFER": "Dolby Vision data",
+    "DYNAMIC_HDR_PLUS": "HDR10+ data",
+}
+_FRAME_SIDE_DATA = (*_STREAM_SIDE_DATA, *_HDR_SIDE_DATA, "DISPLAYMATRIX", "AFD")  # for the encoder
+_CAPTIONS = "A53_CC"
 
 # The container and encoder for each suffix.
 _FORMATS = {
@@ -67,13 +93,27 @@ _CODEC_OPTIONS = {
 
 @contextmanager
 def open_video_writer(
-    path: Path, source: Path, *, keep_metadata: bool = False, threads: int = 1
+    path: Path,
+    source: Path,
+    *,
+    keep_metadata: bool = False,
+    keep_subtitles: bool = False,
+    threads: int = 1,
 ) -> Iterator["VideoWriter"]:
     """Open a writer for the frames of the video `source`, in the format of `path`'s suffix.
 
-    Audio, subtitles, chapters, timestamps, orientation, aspect ratio and color tags are copied.
-    Cover art, thumbnails and data tracks never are; other tags are with `keep_metadata`. The file
-    appears complete when the block ends, or not at all. `threads` is the encoder's thread count.
+    Sound, timestamps, chapter times, orientation, aspect ratio, color tags and HDR and 360° data
+    are kept. Cover art, attachments and data tracks never are. The file appears complete when the
+    block ends, or not at all.
+
+    Parameters
+    ----------
+    keep_metadata
+        Copy the tags of the file, its tracks and its chapters, which may give names and positions.
+    keep_subtitles
+        Copy subtitle tracks and closed captions whole. Otherwise a warning names them.
+    threads
+        The encoder's thread count.
     """
     container, codec = _FORMATS[path.suffix.lower()]
     options = {"fflags": "+bitexact"}  # or Matroska and Ogg would draw random ids
@@ -81,13 +121,13 @@ def open_video_writer(
         options["movflags"] = "+faststart+use_metadata_tags" if keep_metadata else "+faststart"
     elif path.suffix.lower() in (".mts", ".m2ts"):
         options["mpegts_m2ts_mode"] = "1"
-    with open_container(source) as original, atomic_write(path) as draft:
+    with open_container(source, find_late_audio=True) as original, atomic_write(path) as draft:
         try:
             with (
                 av.open(str(draft), "w", container, container_options=options) as output,
                 ThreadPoolExecutor(1) as executor,
             ):
-                copier = _StreamCopier(original, source, output, keep_metadata)
+                copier = TrackCopier(original, source, output, keep_metadata, keep_subtitles)
                 yield (writer := VideoWriter(copier, codec, threads, executor))
                 writer._flush()
         except av.FFmpegError as error:
@@ -97,11 +137,12 @@ def open_video_writer(
 class VideoWriter:
     """An encoder that takes one video's frames in order, and works on a background thread.
 
-    The first frame sets the size, pixel format and color tags. Later frames are converted to fit.
+    The first frame sets the pixel format and color tags. The size is that of the largest frames;
+    smaller ones are enlarged, with black bars if their shape differs.
     """
 
     def __init__(
-        self, copier: "_StreamCopier", codec: str, threads: int, executor: ThreadPoolExecutor
+        self, copier: TrackCopier, codec: str, threads: int, executor: ThreadPoolExecutor
     ) -> None:
         """Prepare to encode into `copier`'s output. Use `open_video_writer` to get a writer."""
         self._copier, self._codec, self._threads, self._executor = copier, codec, threads, executor
@@ -109,6 +150,13 @@ class VideoWriter:
         self._stream: Any = None
         self._last_pts: int | None = None
         self._durations: dict[int, int] = {}  # by pts, of the frames that the codec still holds
+        self._scaler, self._resizer, self._filter = (
+            VideoReformatter(),
+            VideoReformatter(),
+            FrameFilter(),
+        )
+        self._side_data = (*_FRAME_SIDE_DATA, *([_CAPTIONS] if copier.keep_subtitles else []))
+        self._warned: set[str] = set()
 
     def add(self, frame: Frame, edit: Edit | None = None) -> None:
         """Append a frame, after `edit` has changed its YUV planes. Nothing goes through RGB."""
@@ -138,18 +186,53 @@ class VideoWriter:
             self._stream = self._add_video_stream(frame)
             self._copier.add_streams(self._stream)
         context = self._stream.codec_context
-        if pixels.format.is_rgb or pixels.format.has_palette:
-            for tag in _COLOR_TAGS:  # the scaler converts to what the frame is tagged with
-                setattr(pixels, tag, getattr(context, tag))
-        pixels = reformat_frame(pixels, context.width, context.height, context.pix_fmt)
+        self._warn_of_frame_losses(frame)
+        pixels = self._convert(self._filter.keep_side_data(pixels, self._side_data))
         if edit is not None:
             pixels.make_writable()
-            edit(_yuv_planes(pixels, frame.orientation))
+            upright = frame.orientation.upright
+            edit([Plane(upright(values), black) for values, black in yuv_planes(pixels)])
+        pixels = self._fit(pixels)
         pts = round(frame.time / context.time_base)
         self._last_pts = pts = pts if self._last_pts is None else max(pts, self._last_pts + 1)
         self._durations[pts] = max(1, round(frame.duration / context.time_base))
         pixels.pts, pixels.time_base, pixels.pict_type = pts, context.time_base, PictureType.NONE
         self._mux(self._stream.encode(pixels))
+
+    def _convert(self, pixels: av.VideoFrame) -> av.VideoFrame:
+        """Convert a frame to the encoder's pixel format and range of levels."""
+        context = self._stream.codec_context
+        if pixels.format.is_rgb or pixels.format.has_palette:
+            for tag in COLOR_TAGS:  # the scaler converts to what the frame is tagged with
+                setattr(pixels, tag, getattr(context, tag))
+        converted: av.VideoFrame = self._scaler.reformat(
+            pixels, format=context.pix_fmt, dst_color_range=context.color_range, threads=1
+        )
+        return converted
+
+    def _fit(self, pixels: av.VideoFrame) -> av.VideoFrame:
+        """Scale and pad a frame to the encoder's size, keeping its shape."""
+        width, height = self._stream.width, self._stream.height
+        if not (0 <= width - pixels.width <= 1 and 0 <= height - pixels.height <= 1):
+            if (scale := min(width / pixels.width, height / pixels.height)) < 1:
+                self._warn_once(f"its larger frames are scaled down to fit {width}x{height}")
+            size = max(1, round(scale * pixels.width)), max(1, round(scale * pixels.height))
+            pixels = self._resizer.reformat(pixels, *size, interpolation="BICUBIC", threads=1)
+        is_fitted = (pixels.width, pixels.height) == (width, height)
+        return pixels if is_fitted else pad_frame(pixels, width, height)
+
+    def _warn_of_frame_losses(self, frame: Frame) -> None:
+        """Warn if a frame had transparency, or has captions that are left out."""
+        if frame.is_flattened:
+            self._warn_once("what is transparent in it is written as black")
+        if not self._copier.keep_subtitles and _CAPTIONS in read_side_data(frame.stored):
+            self._warn_once(f"its closed captions are left out: {SUBTITLES_HINT}")
+
+    def _warn_once(self, message: str) -> None:
+        """Warn of a loss, unless an earlier frame did."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self._copier.warn(message)
 
     def _mux(self, packets: list[Any]) -> None:
         """Write encoded video packets, each after the audio and subtitles that precede it."""
@@ -161,25 +244,25 @@ class VideoWriter:
     def _add_video_stream(self, frame: Frame) -> Any:
         """Add and return the output's video stream, configured to match the first `frame`."""
         source, output = self._copier.source_video, self._copier.output
-        first, codec, container = frame.stored, self._codec, output.format.name
-        is_10_bit_hevc = source.name == "hevc" and first.format.components[0].bits > 8
-        if is_10_bit_hevc and codec == "libx264" and container in ("mp4", "mov", "matroska"):
-            codec = "libx265"  # few players support 10-bit H.264
-        is_constant_rate = container in _CONSTANT_RATE_CONTAINERS
-        rate = (source.guessed_rate if is_constant_rate else None) or frame.rate
-        time_base = 1 / rate if is_constant_rate else source.time_base
-        options = dict(_CODEC_OPTIONS.get(codec, {}))
-        if first.interlaced_frame and codec in ("libx264", "mpeg2video"):
-            options["flags"] = "+ildct+ilme"
-        stream: Any = output.add_stream(codec, rate, options, time_base=time_base)
+        first, container = frame.stored, output.format.name
+        side_data = read_side_data(first)
+        stream, codec = self._create_stream(first, side_data)
         context = stream.codec_context
-        context.width, context.height = first.width, first.height
-        context.pix_fmt = _choose_pixel_format(first, codec)
+        is_constant_rate = container in _CONSTANT_RATE_CONTAINERS
+        context.framerate = (source.guessed_rate if is_constant_rate else None) or frame.rate
+        time_base = 1 / context.framerate if is_constant_rate else source.time_base
+        stream.time_base = context.time_base = time_base
+        context.options = _encoder_options(codec, first, side_data)
         context.thread_type, context.thread_count = "AUTO", self._threads
-        for tag in _COLOR_TAGS:
-            setattr(context, tag, getattr(first, tag))
-        if first.format.is_rgb or first.format.has_palette or first.colorspace == _COLORSPACE_RGB:
-            context.colorspace, context.color_range = _COLORSPACE_BT709, ColorRange.MPEG
+        width, height = map(
+            max, read_max_frame_size(self._copier.source), (first.width, first.height)
+        )
+        check_pixels(width * height, self._copier.source)
+        step = 2 if codec in _H26X else 1  # these subsample chroma only at even sizes
+        context.width, context.height = width + width % step, height + height % step
+        _set_colors(context, first, source.name)
+        if (bits := context.format.components[0].bits) < bit_depth(first):
+            self._copier.warn(f"its {bit_depth(first)}-bit frames are written with {bits} bits")
         if frame.pixel_aspect != 1:
             context.sample_aspect_ratio = frame.pixel_aspect
         if any(frame.orientation):
@@ -188,83 +271,90 @@ class VideoWriter:
             context.codec_tag = "hvc1"  # the one that Apple's players accept
         return stream
 
+    def _create_stream(self, first: av.VideoFrame, side_data: dict[str, bytes]) -> tuple[Any, str]:
+        """Add a video stream that has the source's side data if it can. Return it and its encoder.
 
-class _StreamCopier:
-    """A copier of a video's audio, subtitles, chapters and tags, which does not re-encode them."""
-
-    def __init__(
-        self, original: InputContainer, source: Path, output: OutputContainer, keep_metadata: bool
-    ) -> None:
-        """Prepare to copy from `original`, the open file `source`, to `output`."""
-        self.source_video, self.output = video_stream(original, source), output
-        self._original, self._source, self._keep_metadata = original, source, keep_metadata
-        self._copies: dict[int, Any] = {}  # the output streams, by the index of their input stream
-        self._packets = self._iter_packets()
-        self._next_packet: Any = None
-
-    def add_streams(self, output_video: av.VideoStream) -> None:
-        """Add the audio and subtitle streams after `output_video`, and copy tags and chapters."""
-        streams = self._original.streams
-        for stream in [*streams.audio, *streams.subtitles]:
-            try:
-                self._copies[stream.index] = self.output.add_stream_from_template(stream)
-            except ValueError:  # the codec is unknown, or the container does not support it
-                message = f"{self._source}: its {stream.type} track {stream.index} cannot be copied"
-                warnings.warn(message, stacklevel=2)
-        if len(video_streams(self._original)) > 1:
-            warnings.warn(f"{self._source}: only its first video track is written", stacklevel=2)
-        for index, new in ({self.source_video.index: output_video} | self._copies).items():
-            old = streams[index]
-            tags = {k: v for k, v in old.metadata.items() if self._keep_metadata or k == "language"}
-            new.metadata.update(tags)
-            new.disposition = old.disposition
-        if self._keep_metadata:
-            self.output.metadata.update(self._original.metadata)
-        self.output.set_chapters(self._original.chapters())
-
-    def copy_until(self, seconds: Fraction | None) -> None:
-        """Copy audio and subtitle packets up to a time, or all that are left if it is None."""
-        while (packet := self._next_packet or next(self._packets, None)) is not None:
-            if seconds is not None and packet.dts * packet.time_base > seconds:
-                self._next_packet = packet
-                return
-            self._next_packet, packet.stream = None, self._copies[packet.stream.index]
-            self.output.mux(packet)
-
-    def _iter_packets(self) -> Iterator[Any]:
-        """Yield the packets to copy, less overlapping audio and subtitles that name a location."""
-        last_dts: dict[int, int] = {}
-        for packet in demux(self._original, self._source) if self._copies else ():
-            index = packet.stream.index
-            if index not in self._copies or packet.dts is None:
-                continue
-            if packet.stream.type == "subtitle":
-                if self._keep_metadata or not _LOCATION.search(bytes(packet)):
-                    yield packet
-            elif packet.dts >= last_dts.get(index, packet.dts):  # concatenated clips may overlap
-                last_dts[index] = packet.dts
-                yield packet
+        PyAV sets a stream's side data only by copying all of it from a stream of the same codec.
+        """
+        source, output, codec = self._copier.source_video, self._copier.output, self._codec
+        allows_hevc = codec == "libx264" and output.format.name in _HEVC_CONTAINERS
+        if allows_hevc and _keeps_depth(first, source.name) and source.name != "h264":
+            codec = "libx265"  # few players support 10-bit H.264
+        own_codec = _ENCODERS.get(source.name or "", "")
+        alternatives = _H26X if allows_hevc else ("libvpx",) if codec == "libvpx-vp9" else ()
+        lost = dict(_DYNAMIC_HDR_SIDE_DATA)
+        if (
+            side_data.keys() & (_STREAM_SIDE_DATA | _HDR_SIDE_DATA).keys()
+            and (own_codec in (codec, *alternatives) or output.format.name == "matroska")
+            and own_codec
+            and not side_data.keys() & lost.keys()
+            and not any(read_crop(source, self._copier.source))
+        ):
+            codec, stream = own_codec, _add_encoder_like(output, source)
+        else:
+            stream = output.add_stream(codec)
+            lost |= _STREAM_SIDE_DATA | ({} if codec in _H26X else _HDR_SIDE_DATA)
+        for name in sorted({lost[kind] for kind in side_data if kind in lost}):
+            self._copier.warn(f"its {name} cannot be kept")
+        return stream, codec
 
 
-def _choose_pixel_format(frame: av.VideoFrame, codec: str) -> str:
-    """Return the frame's own pixel format if `codec` supports it, or else a 4:2:0 YUV format."""
-    if codec in ("libx264", "libx265") and (frame.width % 2 or frame.height % 2):
-        return "yuv444p"  # these subsample chroma only at even sizes
-    supported = [pixel_format.name for pixel_format in av.Codec(codec, "w").video_formats or ()]
-    preferred = [frame.format.name] if _PLANAR_YUV.fullmatch(frame.format.name) else []
-    if frame.format.components[0].bits > 8:
-        preferred.append("yuv420p10le")
-    preferred += ["yuv420p", "yuvj420p"]
-    return next(name for name in preferred if not supported or name in supported)
+def _add_encoder_like(output: Any, source: av.VideoStream) -> Any:
+    """Add a stream that encodes with the codec of `source`, and has its side data."""
+    stream = output.add_stream_from_template(source, opaque=False)
+    context = stream.codec_context
+    context.extradata, context.bit_rate, context.level = None, 0, -99  # FFmpeg's AV_LEVEL_UNKNOWN
+    context.flags = (
+        Flags.global_header if output.format.flags & FormatFlags.global_header.value else 0
+    )
+    if source.name == "vp9":
+        context.profile = "Profile 0"  # 8-bit 4:2:0
+    output.container_options["strict"] = "unofficial"  # or MP4 leaves out 360° and 3D data
+    return stream
 
 
-def _yuv_planes(frame: av.VideoFrame, orientation: Orientation) -> list[Plane]:
-    """Return writable, upright views of a planar frame's Y, U and V, with their black levels."""
-    extra_bits = frame.format.components[0].bits - 8
-    is_full_range = frame.color_range == ColorRange.JPEG or "yuvj" in frame.format.name
-    planes = []
-    for plane, black in zip(frame.planes, (0 if is_full_range else 16, 128, 128), strict=True):
-        values = np.frombuffer(memoryview(plane), "<u2" if extra_bits else "u1")
-        rows = values.reshape(plane.height, -1)
-        planes.append(Plane(orientation.upright(rows[:, : plane.width]), black << extra_bits))
-    return planes
+def _keeps_depth(frame: av.VideoFrame, source_codec: str | None) -> bool:
+    """Tell whether a video needs 10 bits: it is HDR, or its viewers play 10 bits already."""
+    is_for_viewing = "420" in frame.format.name or source_codec == "hevc"
+    return bit_depth(frame) > 8 and (is_for_viewing or frame.color_trc in _HDR_TRANSFERS)
+
+
+def _set_colors(context: Any, frame: av.VideoFrame, source_codec: str | None) -> None:
+    """Give an encoder a 4:2:0 pixel format, which every player takes, and `frame`'s color tags."""
+    for tag in COLOR_TAGS:
+        setattr(context, tag, getattr(frame, tag))
+    is_deep = context.name in _DEEP_ENCODERS and _keeps_depth(frame, source_codec)
+    context.pix_fmt = "yuv420p10le" if is_deep else "yuv420p"
+    if frame.format.is_rgb or frame.format.has_palette or frame.colorspace == _COLORSPACE_RGB:
+        context.colorspace, context.color_range = _COLORSPACE_BT709, ColorRange.MPEG
+    if context.name == "mjpeg":
+        context.color_range = ColorRange.JPEG
+    elif "420" not in frame.format.name or context.name not in _FULL_RANGE_ENCODERS:
+        context.color_range = ColorRange.MPEG  # players that ignore the tag assume it
+    elif frame.format.name == "yuvj420p" and context.name in _H26X:
+        context.pix_fmt = "yuvj420p"  # so that frames need no conversion
+
+
+def _encoder_options(
+    codec: str, frame: av.VideoFrame, side_data: dict[str, bytes]
+) -> dict[str, str]:
+    """Return an encoder's options for a video that starts with `frame`, which has `side_data`."""
+    options = dict(_CODEC_OPTIONS.get(codec, {}))
+    if frame.interlaced_frame and codec in ("libx264", "mpeg2video"):
+        options["flags"] = "+ildct+ilme"
+    if codec not in _H26X:
+        return options
+    options["a53cc"] = "1"  # frames still have captions only if those were asked for
+    is_x265, key = codec == "libx265", f"{codec.removeprefix('lib')}-params"
+    if mastering := side_data.get("MASTERING_DISPLAY_METADATA"):
+        # Ten fractions: x and y of red, green, blue and white, then the least and most light.
+        *fractions, has_primaries, has_luminance = struct.unpack_from("22i", mastering)
+        if has_primaries and has_luminance and all(fractions[1::2]):
+            values = np.divide(fractions[::2], fractions[1::2]) * ([50_000] * 8 + [10_000] * 2)
+            display = "G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({9},{8})"
+            name = "master-display" if is_x265 else "mastering-display"
+            options[key] += f":{name}={display.format(*np.rint(values).astype(int))}"
+    if light := side_data.get("CONTENT_LIGHT_LEVEL"):
+        peak, average = struct.unpack_from("2I", light)
+        options[key] += f":{'max-cll' if is_x265 else 'cll'}={peak},{average}"
+    return options
