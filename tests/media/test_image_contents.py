@@ -75,7 +75,7 @@ def test_a_face_in_alpha_or_in_few_levels_is_hidden_in_every_channel(tmp_path):
         before, after = FAINT_FACES[path.name], np.atleast_3d(imagecodecs.imread(path))
         face = after[y + height // 6 : y + height * 5 // 6, x + width // 6 : x + width * 5 // 6]
         assert not np.ptp(face, axis=(0, 1)).any(), path.name
-        np.testing.assert_array_equal(after[-1, :, -1], np.atleast_3d(before)[-1, :, -1])
+        np.testing.assert_array_equal(after[-9:, :9, -1], np.atleast_3d(before)[-9:, :9, -1])
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.webp", "a.tif", "a.heic", "a.avif", "16.png"])

@@ -70,6 +70,12 @@ def test_uneven_times_duration_and_sound_are_kept(film, name):
     assert sound(copy) == sound(source)
 
 
+def test_the_last_of_reordered_frames_does_not_outlast_the_video(film):
+    times_ms = np.cumsum(range(16, 184, 8)).tolist()
+    source = film(Path("a.mp4"), [marked()] * 21, [t - 16 for t in times_ms], sound="aac")
+    assert duration(rewritten(source)) == pytest.approx(duration(source), abs=0.03)
+
+
 @pytest.mark.parametrize("suffix", sorted(VIDEO_SUFFIXES))
 def test_every_format_that_is_read_is_written_and_always_alike(film, suffix):
     source = film(Path("a.mp4"), [marked()] * 12)

@@ -185,7 +185,7 @@ def _decode(
     check_pixels(stream.width * stream.height, path)
     margins = Margins() if is_live else read_crop(stream, path)
     decoder, cropper = _open_decoder(stream), FrameFilter()
-    clock = _FrameClock(stream, container.format.name in _FORMATS_WITHOUT_PTS)
+    clock = _FrameClock(container, stream)
     aspect = stream.sample_aspect_ratio or Fraction(1)
     aspect = aspect if 1 / _MAX_PIXEL_ASPECT <= aspect <= _MAX_PIXEL_ASPECT else Fraction(1)
     length = container.duration / av.time_base if container.duration else None
@@ -251,7 +251,8 @@ def _read_orientation(frame: av.VideoFrame) -> Orientation:
 class _FrameClock:
     """Gives each frame its time and duration, also where the file's are missing or out of order."""
 
-    def __init__(self, stream: av.VideoStream, use_dts: bool) -> None:
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        use_dts = container.format.name in _FORMATS_WITHOUT_PTS
         rate = stream.guessed_rate if use_dts else stream.average_rate or stream.guessed_rate
         self.rate = (rate or _DEFAULT_RATE).limit_denominator(10_000)
         self.first_dts: int | None = None
@@ -259,6 +260,8 @@ class _FrameClock:
         self._time_base, self._use_dts = stream.time_base or 1 / self.rate, use_dts
         self._delay: int | None = None  # ticks from a packet's going in to its frame's coming out
         self._last_time: Fraction | None = None
+        self._end = Fraction(container.duration or 0, av.time_base)
+        self._min_duration = 1 / self.rate
 
     def advance(self, frame: av.VideoFrame) -> tuple[Fraction, Fraction]:
         """Return the time and duration of the next frame, in seconds."""
@@ -268,6 +271,9 @@ class _FrameClock:
         time = self.now if ticks is None else ticks * self._time_base
         if self._last_time is not None and time <= self._last_time:
             time = self._last_time + self._time_base
+        self._min_duration = min(self._min_duration, duration)
+        if time <= self._end < time + duration:  # with B-frames, it may state another's duration
+            duration = max(self._end - time, self._min_duration)
         self._last_time, self.now = time, time + duration
         return time, duration
 
