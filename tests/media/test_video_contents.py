@@ -18,7 +18,7 @@ SECRET = "Anna at +48.8583"
 GRAY = np.full((48, 64, 3), 120, np.uint8)
 RED = np.full((48, 64, 3), (200, 30, 30), np.uint8)
 NMEA = b"$GPRMC,120000.00,A,4807.0380,N,01131.0000,E"
-X265 = "log-level=none:pools=none"
+X265 = "log-level=none:pools=none:bframes=0"  # with B-frames, a lone frame gets a random time
 
 pytestmark = pytest.mark.filterwarnings("error")
 
