@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from facefront.anonymization.anonymize import anonymize as anonymize
     from facefront.anonymization.crop import crop as crop
     from facefront.anonymization.hiding import hide as hide
+    from facefront.anonymization.review.server import serve_review as serve_review
     from facefront.base.errors import InputError as InputError
     from facefront.base.progress import Progress as Progress
     from facefront.classify.classifier import Classifier as Classifier
@@ -69,6 +70,7 @@ _HOMES = {
     "sample_crops": "data.samples",
     "sample_photo": "data.samples",
     "save": "runs.models",
+    "serve_review": "anonymization.review.server",
     "study": "classify.evolve.study",
     "train_detector": "detection.train",
     "tune": "classify.tune.run",

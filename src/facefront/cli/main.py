@@ -21,6 +21,7 @@ from facefront.cli.evolve import evolve
 from facefront.cli.export import export
 from facefront.cli.messages import compilation_notice, describe, one_line_warnings, say, use_flags
 from facefront.cli.predict import predict
+from facefront.cli.review import review
 from facefront.cli.study import study
 from facefront.cli.train_detector import train_detector
 from facefront.cli.tune import tune
@@ -36,6 +37,7 @@ COMMANDS: list[Callable[..., None]] = [
     train_detector,
     detect,
     anonymize,
+    review,
     crop,
     export,
 ]
