@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from facefront.anonymization.review.seeking import KeyframeIndex, SeekingReader
 from facefront.anonymization.review_folder import ReviewFile
@@ -54,10 +54,11 @@ class Original:
         """Return a square of `size` pixels around a box, which is in a frame's stored pixels."""
         image = self._to_image(frame := self.frame(number))
         x, y, width, height = (box * np.tile(frame.stretch, 2)).tolist()
-        radius = min(max(width, height, 2) * (0.5 + _THUMBNAIL_MARGIN), max(image.size) / 2)
-        x, y = x + width / 2, y + height / 2
+        radius = min(max(width, height, 2) * (0.5 + _THUMBNAIL_MARGIN), min(image.size) / 2)
+        x, y = np.clip((x + width / 2, y + height / 2), radius, np.subtract(image.size, radius))
         square = image.crop((x - radius, y - radius, x + radius, y + radius))
-        return square.resize((size, size), reducing_gap=2)
+        small = square.resize((size, size), reducing_gap=2)
+        return ImageOps.autocontrast(small, preserve_tone=True)  # for faces in the dark
 
     def _to_image(self, frame: Frame | Page) -> Image.Image:
         """Convert a frame to RGB as displayed. The last is kept, as a photo has many thumbnails."""

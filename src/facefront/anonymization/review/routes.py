@@ -73,7 +73,7 @@ def _route(method: str, path: str, handler: Callable[..., _Json | Response]) -> 
             values = await request.json() if method == "POST" else request.query_params
             answer = await run_in_threadpool(handler, values=values, **request.path_params)
         except JobStopped:
-            return Response("it was stopped", 409, media_type="text/plain")
+            return Response("The work was stopped.", 409, media_type="text/plain")
         except (InputError, OSError) as error:
             return Response(str(error).encode(errors="replace"), 409, media_type="text/plain")
         except json.JSONDecodeError:

@@ -1,5 +1,6 @@
 """One file's masks as a list of tracks, and the edits that the page makes to them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -127,7 +128,8 @@ def _summarize_found(masks: dict[int, list[Mask]]) -> dict[int, TrackSummary]:
     ranked = []
     for track, views in by_track.items():
         best, mask = max(views, key=lambda view: view[1].confidence or 0)
-        prominence = sum(m.box[2] * m.box[3] * (m.confidence or 0.01) for _, m in views)
+        weight = sum(m.box[2] * m.box[3] * (m.confidence or 0.01) ** 2 for _, m in views)
+        prominence = weight / math.sqrt(len(views))  # so that a short close-up ranks high too
         rank = (1, -(mask.confidence or 0)) if mask.hidden == "no" else (0, -prominence)
         first, last = views[0][0], views[-1][0]
         summary = TrackSummary(track, _STATES[mask.hidden], False, first, last, best, mask.box)

@@ -33,7 +33,9 @@ export function stopChecking() {
 export function answer(trackState) {
   const track = candidate();
   if (!track) return;
-  return advance(() => (trackState ? setTrackState(track, trackState) : skipped.add(`${state.index}/${track.id}`)));
+  return advance(() =>
+    trackState ? setTrackState(track, trackState) : skipped.add(`${state.index}/${track.id}`),
+  );
 }
 
 /** Run `save`, then go to the next candidate: in this file, or else in the following ones. */
@@ -47,14 +49,19 @@ async function advance(save) {
       const index = (first + offset) % files.length;
       if (!files[index].doubtful) continue;
       if (index !== state.index || !state.file) await openFile(index);
-      const isOpen = ({ id, state: trackState }) => trackState === "doubtful" && !skipped?.has(`${index}/${id}`);
+      const isOpen = ({ id, state: trackState }) =>
+        trackState === "doubtful" && !skipped?.has(`${index}/${id}`);
       const track = state.file?.tracks.find(isOpen);
       if (track) return showTrack(track);
     }
     if (!skipped) return;
     stopChecking();
     const left = countDoubtful();
-    notify(left ? `That was the last one. ${count(left, "candidate")} still without an answer.` : "All doubtful candidates are checked.");
+    notify(
+      left
+        ? `That was the last one. ${count(left, "candidate")} still without an answer.`
+        : "All doubtful candidates are checked.",
+    );
   } finally {
     isBusy = false;
   }

@@ -48,7 +48,9 @@ async function extendTrack(follow) {
   const path = `files/${state.index}/tracks/${state.selected}/extend`;
   const answer = await trackProgress(send(path, { frame: state.frame.number, follow }));
   if (answer?.lost == null) return;
-  notify(`The face was lost at frame ${answer.lost}, and the mask waits there. Check from here on, and draw it again if it moves.`);
+  notify(
+    `The face was lost at frame ${answer.lost}, and the mask waits there. Check from here on, and draw it again if it moves.`,
+  );
   if (answer.index === state.index) seek(answer.lost);
 }
 
@@ -64,16 +66,18 @@ export async function undo() {
 
 async function apply() {
   notify("");
+  byId("apply").disabled = true;
   await queue;
   const { written, errors } = await trackProgress(post("apply"));
-  if (errors.length) notify([`${count(written, "file")} written, but:`, ...errors].join("\n"), true);
+  if (errors.length)
+    notify([`${count(written, "file")} written, but:`, ...errors].join("\n"), true);
 }
 
 /** Poll the status until `work` has settled and no job runs, and return what `work` gives. */
 export async function trackProgress(work) {
   let isSettled = false;
   const settled = Promise.allSettled([work]).then(() => (isSettled = true));
-  for (let isDone = false; !isDone; ) {
+  for (let isDone = false; !isDone;) {
     const pause = new Promise((resolve) => setTimeout(resolve, POLL_INTERVAL));
     await (isSettled ? pause : Promise.race([pause, settled]));
     const wasSettled = isSettled;

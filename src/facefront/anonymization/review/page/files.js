@@ -31,7 +31,11 @@ function createRow(index) {
   const detail = `${hidden} hidden${doubtful ? `, ${doubtful} doubtful` : ""}`;
   return element(
     "div",
-    { className: `row${index === state.index ? " selected" : ""}`, title: name, onclick: () => openFile(index) },
+    {
+      className: `row${index === state.index ? " selected" : ""}`,
+      title: name,
+      onclick: () => openFile(index),
+    },
     element(
       "div",
       { className: "text" },
@@ -46,7 +50,9 @@ function createRow(index) {
 function showFiles() {
   const { files } = state.run;
   const query = byId("search").value.trim().toLowerCase().normalize();
-  matches = [...files.keys()].filter((index) => files[index].name.toLowerCase().normalize().includes(query));
+  matches = [...files.keys()].filter((index) =>
+    files[index].name.toLowerCase().normalize().includes(query),
+  );
   byId("files-panel").hidden = files.length < 2;
   byId("search").placeholder = `Find among ${count(files.length, "file")}`;
   list.show(matches);

@@ -43,7 +43,10 @@ export class LazyList {
     for (let index = first; index < end; index++) {
       if (this.#rows.has(index)) continue;
       const row = this.createRow(this.#items[index]);
-      Object.assign(row.style, { top: `${index * this.rowHeight}px`, height: `${this.rowHeight}px` });
+      Object.assign(row.style, {
+        top: `${index * this.rowHeight}px`,
+        height: `${this.rowHeight}px`,
+      });
       this.#rows.set(index, row);
       this.content.append(row);
     }

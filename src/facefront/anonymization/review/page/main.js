@@ -49,13 +49,17 @@ addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   const isTyping = event.target === byId("search") && !["arrowup", "arrowdown"].includes(key);
   if (isTyping || event.altKey || (key === " " && event.target.matches("button, summary"))) return;
-  const action = event.ctrlKey || event.metaKey ? key === "z" && !event.shiftKey && undo : KEYS[key];
+  const action =
+    event.ctrlKey || event.metaKey ? key === "z" && !event.shiftKey && undo : KEYS[key];
   if (!action) return;
   event.preventDefault();
   if (!event.repeat || key.startsWith("arrow")) action(event); // a held N must not answer unseen
 });
 // After a click with the mouse, Space plays the video instead of pressing that button again.
-addEventListener("click", (event) => event.detail && event.target.closest("button, summary")?.blur());
+addEventListener(
+  "click",
+  (event) => event.detail && event.target.closest("button, summary")?.blur(),
+);
 addEventListener("unhandledrejection", (event) => notify(event.reason.message, true));
 byId("notice-close").onclick = () => notify("");
 

@@ -59,7 +59,7 @@ async function showTarget() {
   if (isFetching) return;
   isFetching = true;
   try {
-    for (let fetched = null; fetched !== epoch && state.file && !state.playing; ) {
+    for (let fetched = null; fetched !== epoch && state.file && !state.playing;) {
       fetched = epoch;
       const file = state.file;
       const frame = await fetchFrame(target);

@@ -15,7 +15,11 @@ export async function startSound(time) {
   own.connect(context.destination);
   const { sample_rate: sampleRate, chunk_time: chunkTime } = state.run;
   const origin = context.currentTime - time;
-  for (let chunk = Math.max(0, Math.floor(time / chunkTime)); own === output && chunk * chunkTime < state.file.duration; chunk++) {
+  for (
+    let chunk = Math.max(0, Math.floor(time / chunkTime));
+    own === output && chunk * chunkTime < state.file.duration;
+    chunk++
+  ) {
     const response = await request(`files/${state.index}/sound/${chunk}`);
     const samples = new Float32Array(await response.arrayBuffer());
     const buffer = new AudioBuffer({ length: samples.length, sampleRate });

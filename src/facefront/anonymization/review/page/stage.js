@@ -38,7 +38,10 @@ function showMasks() {
   const masks = (state.frame?.masks ?? []).toSorted((a, b) => b.region[2] - a.region[2]);
   const shapes = masks.map(({ track, state: trackState, region: [x, y, width, height] }) =>
     setAttributes(document.createElementNS(overlay.namespaceURI, "rect"), {
-      x, y, width, height,
+      x,
+      y,
+      width,
+      height,
       ...(state.run.shape === "ellipse" && { rx: width / 2, ry: height / 2 }),
       class: `mask ${trackState}${track === state.selected ? " selected" : ""}`,
       "data-track": track,
@@ -76,7 +79,10 @@ export function zoomBy(factor) {
   const y = (focus.y + focus.height / 2 - before.y) / before.height;
   zoom = clamp(zoom * factor, 1, MAX_ZOOM);
   fit();
-  stage.scrollTo(x * picture.offsetWidth - view.width / 2, y * picture.offsetHeight - view.height / 2);
+  stage.scrollTo(
+    x * picture.offsetWidth - view.width / 2,
+    y * picture.offsetHeight - view.height / 2,
+  );
   requestSharpFrames();
 }
 
@@ -108,7 +114,10 @@ overlay.onpointermove = (event) => {
 };
 overlay.onpointerup = (event) => {
   if (!drag) return;
-  const distance = Math.min(Math.abs(event.clientX - drag.clientX), Math.abs(event.clientY - drag.clientY));
+  const distance = Math.min(
+    Math.abs(event.clientX - drag.clientX),
+    Math.abs(event.clientY - drag.clientY),
+  );
   if (distance >= MIN_DRAG) drawMask(draggedBox(event));
   else update({ selected: drag.track === undefined ? null : Number(drag.track) });
   endDrag();

@@ -37,7 +37,8 @@ async function loadWaiting() {
   while ((waiting = waiting.filter(({ canvas }) => canvas.isConnected)).length) {
     const { canvas, path } = waiting.shift();
     try {
-      if (!cache.has(path)) cache.set(path, await createImageBitmap(await (await request(path)).blob()));
+      if (!cache.has(path))
+        cache.set(path, await createImageBitmap(await (await request(path)).blob()));
       paint(canvas, path);
     } catch (error) {
       canvas.title = error.message;

@@ -9,13 +9,15 @@ import { trackName } from "./tracks.js";
 const MAX_SPAN = 60; // seconds
 const LANE_HEIGHT = 32; // pixels
 const MAX_LANES = 30;
-const MIN_LABELED_WIDTH = 0.04; // of the timeline; a narrower bar has no thumbnail
+const MIN_THUMBNAIL_WIDTH = 0.02; // of the timeline, for a bar to show one
+const MIN_TEXT_WIDTH = 0.06; // that a time takes; a bar needs twice that for its name
 
 const timeline = byId("timeline");
 let start = 0; // the first frame shown
 let span = 1; // frames
 let isScrubbing = false;
 
+const isDoubtful = (track) => track.state === "doubtful" || track.state === "dismissed";
 const percent = (frames) => `${(100 * frames) / span}%`;
 
 /** Return the frame under the pointer. */
@@ -28,21 +30,32 @@ function createBar(track, lane) {
   const first = Math.max(track.first, start);
   const length = Math.min(track.last + 1, start + span) - first;
   const selected = track.id === state.selected ? " selected" : "";
-  const bar = element("div", { className: `bar ${track.state}${selected}`, title: trackName(track) });
-  if (length >= MIN_LABELED_WIDTH * span) bar.append(thumbnail(track), trackName(track));
+  const bar = element("div", {
+    className: `bar ${track.state}${selected}`,
+    title: trackName(track),
+  });
+  if (length >= MIN_THUMBNAIL_WIDTH * span) bar.append(thumbnail(track));
+  if (length >= 2 * MIN_TEXT_WIDTH * span) bar.append(trackName(track));
   bar.dataset.track = track.id;
-  Object.assign(bar.style, { left: percent(first - start), width: percent(length), top: `${3 + lane * LANE_HEIGHT}px` });
+  Object.assign(bar.style, {
+    left: percent(first - start),
+    width: percent(length),
+    top: `${3 + lane * LANE_HEIGHT}px`,
+  });
   return bar;
 }
 
-/** Put each track in the first lane that has room, so that the prominent ones are on top. */
+/** Put each track in the first lane that has room, so that the prominent ones are on top.
+ * Doubtful ones have lanes of their own. */
 function showBars() {
   const lanes = [];
   const bars = [];
   for (const track of state.file.tracks) {
     if (track.last < start || track.first >= start + span) continue;
     const overlaps = (other) => other.first <= track.last && track.first <= other.last;
-    let lane = lanes.findIndex((others) => !others.some(overlaps));
+    let lane = lanes.findIndex(
+      (others) => isDoubtful(others[0]) === isDoubtful(track) && !others.some(overlaps),
+    );
     if (lane < 0 && lanes.length === MAX_LANES) continue;
     if (lane < 0) lane = lanes.push([]) - 1;
     lanes[lane].push(track);
@@ -54,11 +67,15 @@ function showBars() {
 
 /** Label up to ten of the seconds in view. They lie unevenly where the frame rate varies. */
 function showRuler() {
-  const ticks = [...state.file.seconds.entries()].filter(([, frame]) => frame >= start && frame < start + span);
+  const ticks = [...state.file.seconds.entries()].filter(
+    ([, frame]) => frame >= start && frame < start + span,
+  );
   const interval = [1, 2, 5, 10].find((seconds) => ticks.length <= 10 * seconds) ?? MAX_SPAN;
   const labels = [];
-  for (const [second, frame] of ticks) {
-    if (second % interval) continue;
+  let next = Infinity; // the frame of the label on the right
+  for (const [second, frame] of ticks.toReversed()) {
+    if (second % interval || next - frame < MIN_TEXT_WIDTH * span) continue;
+    next = frame;
     labels.push(element("span", {}, formatTime(second)));
     labels.at(-1).style.left = percent(frame - start);
   }

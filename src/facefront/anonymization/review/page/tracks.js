@@ -8,7 +8,12 @@ import { selectedTrack, state, update, watch } from "./state.js";
 import { thumbnail } from "./thumbnails.js";
 
 const ROW_HEIGHT = 72; // pixels
-const STATE_NAMES = { hidden: "Hidden", kept: "Kept visible", doubtful: "Doubtful", dismissed: "Not a face" };
+const STATE_NAMES = {
+  hidden: "Hidden",
+  kept: "Kept visible",
+  doubtful: "Doubtful",
+  dismissed: "Not a face",
+};
 
 const list = new LazyList(byId("tracks"), ROW_HEIGHT, createRow);
 
@@ -26,14 +31,21 @@ export function trackName(track) {
 function describeSpan({ first, last }) {
   const { frames, duration, seconds } = state.file;
   if (!duration) return frames > 1 ? `Page ${first + 1}` : "";
-  return [first, last].map((number) => formatTime(seconds.findLastIndex((start) => start <= number))).join(" – ");
+  return [first, last]
+    .map((number) => formatTime(seconds.findLastIndex((start) => start <= number)))
+    .join(" – ");
 }
 
 function createButtons(track) {
   if (track.is_drawn) {
-    return [element("button", { className: "remove", onclick: () => removeTrack(track) }, "Remove")];
+    return [
+      element("button", { className: "remove", onclick: () => removeTrack(track) }, "Remove"),
+    ];
   }
-  return [["hidden", "Hide"], ["kept", "Keep"]].map(([trackState, label]) => {
+  return [
+    ["hidden", "Hide"],
+    ["kept", "Keep"],
+  ].map(([trackState, label]) => {
     const onclick = () => setTrackState(track, trackState);
     const button = element("button", { className: trackState, onclick }, label);
     button.setAttribute("aria-pressed", track.state === trackState);
@@ -71,4 +83,4 @@ function showTracks() {
 }
 
 watch(["file", "selected"], showTracks);
-watch(["selected"], () => list.reveal(selectedTrack()));
+watch(["selected"], () => requestAnimationFrame(() => list.reveal(selectedTrack()))); // once laid out
