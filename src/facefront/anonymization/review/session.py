@@ -77,8 +77,9 @@ class ReviewSession:
         self._rows_hashes = dict[int, str]()  # of the masks whose track numbers the page has seen
         self._edit_lock, self._open_lock = threading.Lock(), threading.Lock()
         self._load = lru_cache(_OPEN_FILES)(self._load_file)
+        self._tables = lru_cache(_OPEN_FILES)(self._load_table)
         self._hash_source = lru_cache(None)(lambda path, _version: hash_file(path))
-        self._sources = lru_cache(None)(self._find_source)
+        self._sources = dict[int, Source]()
 
     @property
     def can_undo(self) -> bool:
@@ -92,21 +93,21 @@ class ReviewSession:
 
     def count_tracks(self, index: int) -> tuple[int, int]:
         """Return a file's numbers of hidden and of doubtful tracks, without opening its source."""
-        name = self.run.names[index]
-        with suppress(InputError):  # which is reported when the file is opened
-            info = self.run.file(name)
+        with suppress(InputError, OSError):  # which is reported when the file is opened
+            info = self.run.file(self.run.names[index])
+            self._sources[index] = Source(info.source, Path(info.name))
             if index not in self.pending and not self._dismissed_path(index).exists():
                 return info.hidden, info.doubtful
-            return TrackTable(self.run.masks(name), self._read_choices(index)).count()
+            return self._sync(index, self._tables(index, self._record(index)["rows_hash"])).count()
         return 0, 0
 
     def open(self, index: int) -> OpenFile:
         """Return a file. Raises `InputError` if its source or masks are not those of the run."""
         with self._open_lock:
-            path = self._sources(index).path
+            path = self._source(index).path
             if not path.is_file():
                 raise InputError(f"the original is missing: put it back at {path}")
-            rows = self._manifest.record_path(self._sources(index), ".jsonl")
+            rows = self._manifest.record_path(self._source(index), ".jsonl")
             return self._load(index, _file_version(path), _file_version(rows))
 
     def mark(self, index: int, track: int, state: State) -> EditOutcome:
@@ -122,7 +123,7 @@ class ReviewSession:
     def draw(self, index: int, frame: int, box: Sequence[float]) -> EditOutcome:
         """Hide a box of one frame, as a new track."""
         with self._editing():
-            track = max(self._current_table(index).tracks, default=0) + 1
+            track = max(self._sync(index, self.open(index).table).tracks, default=0) + 1
             return self._edit(
                 EditOutcome(index, track), lambda t: t.draw(track, [(frame, frame, box)])
             )
@@ -193,17 +194,16 @@ class ReviewSession:
 
     def _edit(self, outcome: EditOutcome, change: Callable[[TrackTable], Choices]) -> EditOutcome:
         """Save the choices that `change` returns, and remember those before for `undo`."""
-        table = self._current_table(outcome.file)
+        table = self._sync(outcome.file, self.open(outcome.file).table)
         if (after := change(table)) != (before := table.choices):
             self._save(outcome.file, after)
             self._history.append((outcome, before))
         return outcome
 
-    def _current_table(self, index: int) -> TrackTable:
-        """Return a file's tracks, with any edits that another process has saved meanwhile."""
-        table = self.open(index).table
+    def _sync(self, index: int, table: TrackTable) -> TrackTable:
+        """Return a file's table with its saved choices, which another process may have changed."""
         if (saved := self._read_choices(index)) != table.choices:
-            table.set(saved)
+            table.update(saved)
         return table
 
     def _save(self, index: int, choices: Choices) -> None:
@@ -214,7 +214,7 @@ class ReviewSession:
         if choices.dismissed != table.choices.dismissed:
             dismissed = {self._rows_hashes[index]: sorted(choices.dismissed)}
             write_text(self._dismissed_path(index), json.dumps(dismissed))
-        table.set(saved := self._read_choices(index))
+        table.update(saved := self._read_choices(index))
         is_applied = [e.to_row() for e in saved.edits] == self._record(index)["notes"]["edits"]
         self.pending = self.pending - {index} if is_applied else self.pending | {index}
 
@@ -228,8 +228,12 @@ class ReviewSession:
                 f"{info.source} has changed since the run, so its masks may not fit: "
                 "restore it, or run anonymize again"
             )
-        table = TrackTable(self.run.masks(name), self._read_choices(index))
+        table = self._sync(index, self._tables(index, record["rows_hash"]))
         return OpenFile(info, table, Original(info))
+
+    def _load_table(self, index: int, _rows_hash: str) -> TrackTable:
+        """Read a file's masks and saved choices. The hash keys the cache."""
+        return TrackTable(self.run.masks(self.run.names[index]), self._read_choices(index))
 
     def _read_choices(self, index: int) -> Choices:
         """Load a file's saved choices. Dismissals count only for the masks that they were of."""
@@ -239,17 +243,20 @@ class ReviewSession:
             dismissed = saved[self._record(index)["rows_hash"]]
         return Choices(tuple(self.run.edits(self.run.names[index])), frozenset(dismissed))
 
-    def _find_source(self, index: int) -> Source:
+    def _source(self, index: int) -> Source:
         """Return a file's source, by which the manifest knows it."""
-        return Source(self.run.file(name := self.run.names[index]).source, Path(name))
+        if index not in self._sources:
+            info = self.run.file(self.run.names[index])
+            self._sources[index] = Source(info.source, Path(info.name))
+        return self._sources[index]
 
     def _record(self, index: int) -> dict[str, Any]:
         """Load a file's record from the manifest."""
-        return self._manifest.record(self._sources(index))
+        return self._manifest.record(self._source(index))
 
     def _dismissed_path(self, index: int) -> Path:
         """Return where a file's dismissed tracks are saved."""
-        return self._manifest.record_path(self._sources(index), _DISMISSED_SUFFIX)
+        return self._manifest.record_path(self._source(index), _DISMISSED_SUFFIX)
 
 
 def _file_version(path: Path) -> tuple[int, ...]:

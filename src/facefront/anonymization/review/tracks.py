@@ -38,7 +38,7 @@ class TrackSummary:
 
 
 class TrackTable:
-    """The tracks of one file. Its methods return new `Choices`, which count once `set` is called.
+    """The tracks of one file. An edit returns new `Choices`, which count from `update` on.
 
     Attributes
     ----------
@@ -51,18 +51,21 @@ class TrackTable:
         self._masks, self._found = masks, _summarize_found(masks)
         self._has_kept = any(mask.hidden == "keep" for row in masks.values() for mask in row)
         self.choices, self._resolver = Choices(), self._make_resolver(())
-        self.set(choices)
+        self.update(choices)
 
-    def set(self, choices: Choices) -> None:
+    def update(self, choices: Choices) -> None:
         """Take on new choices."""
         edits = tuple(number_tracks(choices.edits, self._found))
         if edits != self.choices.edits:
             self._resolver = self._make_resolver(edits)
-        self.choices, tracks = choices._replace(edits=edits), {}
-        for track in [*_summarize_drawn(edits), *self._found.values()]:
-            states = {mask.track: state for mask, state in self.resolve(track.best)}
-            tracks[track.id] = replace(track, state=states[track.id])
-        self.tracks = tracks
+        self.choices = choices._replace(edits=edits)
+        tracks = [*_summarize_drawn(edits), *self._found.values()]
+        states = {
+            (frame, mask.track): state
+            for frame in {track.best for track in tracks}
+            for mask, state in self.resolve(frame)
+        }
+        self.tracks = {t.id: replace(t, state=states[t.best, t.id]) for t in tracks}
 
     def resolve(self, frame: int) -> list[tuple[Mask, State]]:
         """Return a frame's masks as edited, each with its state."""
@@ -87,9 +90,9 @@ class TrackTable:
         if state == "dismissed":
             return self.choices._replace(dismissed=self.choices.dismissed | {track})
         edits = self.remove(track).edits
-        if (
-            self._keeps_any(edits) or state != self._found[track].state
-        ):  # else it is back as it was found
+        is_any_kept = self._has_kept or any(edit.mask.hidden == "keep" for edit in edits)
+        # A track that is back as it was found needs no row, unless a kept face could win over it.
+        if is_any_kept or state != self._found[track].state:
             edits += (Correction(Mask((), _HIDDEN[state], track=track)),)
         return self.choices._replace(edits=edits)
 
@@ -110,13 +113,17 @@ class TrackTable:
         """Return a track's box in one of its frames."""
         return next(mask.box for mask, _ in self.resolve(frame) if mask.track == track)
 
-    def _keeps_any(self, edits: Sequence[Correction]) -> bool:
-        """Tell whether a face is kept, by these edits or by the run's CSV."""
-        return self._has_kept or any(edit.mask.hidden == "keep" for edit in edits)
-
     def _make_resolver(self, edits: Sequence[Correction]) -> MaskResolver:
-        """Prepare the edits. Only a kept face needs the pass that finds false tracks on it."""
-        return MaskResolver(self._masks.items() if self._keeps_any(edits) else (), edits)
+        """Prepare the edits. Only tracks that meet a kept one can be false, so only they count."""
+        kept = {edit.mask.track for edit in edits if edit.mask.hidden == "keep"}
+        if self._has_kept or not kept <= self._found.keys():
+            return MaskResolver(self._masks.items(), edits)
+        spans = [(track.first, track.last) for track in self._found.values() if track.id in kept]
+        frames = set[int]()
+        for track in self._found.values():
+            if any(first <= track.last and track.first <= last for first, last in spans):
+                frames.update(range(track.first, track.last + 1))
+        return MaskResolver(((n, self._masks.get(n, ())) for n in sorted(frames)), edits)
 
 
 def _summarize_found(masks: dict[int, list[Mask]]) -> dict[int, TrackSummary]:
