@@ -11,7 +11,7 @@ from facefront.compute.jit import kernel
 from facefront.compute.simd import aligned_zeros, load, splat
 from facefront.network.genome import Network
 from facefront.network.passes import SampleBlocks
-from facefront.network.rprop import RpropSettings, iterate_rprop
+from facefront.network.rprop import iterate_rprop
 from facefront.network.strips import STRIP, add_scaled, load_strip, store_strip
 from facefront.network.topologies import network_from_mask, reference_network
 from facefront.vision.normalization import normalize_windows
@@ -105,7 +105,7 @@ def compare(network: Network, train, targets, val, val_targets) -> tuple[float, 
     patterns = SampleBlocks(train, targets > 0), SampleBlocks(val, val_targets > 0)
 
     def ours() -> list[float]:
-        iterates = iterate_rprop(network, *patterns, RpropSettings(ITERATIONS - 1))
+        iterates = iterate_rprop(network, *patterns, ITERATIONS - 1)
         return [iterate.val.mse for iterate in iterates]
 
     def theirs() -> list[float]:

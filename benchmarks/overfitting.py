@@ -9,7 +9,7 @@ from facefront.network.experiment import LabeledRows, PaperExperiment
 from facefront.network.front import RatedNetwork, choose_network
 from facefront.network.options import NetworkSettings
 from facefront.network.paper_search import PaperProblem, evolve_paper
-from facefront.network.rprop import RpropSettings, train_rprop
+from facefront.network.rprop import train_rprop
 
 PAGE = "results/evolution.md"
 DECAYS = (0, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
@@ -29,10 +29,7 @@ def choose_decay(samples: LabeledRows) -> float:
     starts = experiment.starts(SEED)
     errors = [
         np.median(
-            [
-                train_rprop(start, train, val, RpropSettings(100, decay))[0].val.error_rate
-                for start in starts
-            ]
+            [train_rprop(start, train, val, 100, decay)[0].val.error_rate for start in starts]
         )
         for decay in DECAYS
     ]

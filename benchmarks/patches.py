@@ -13,7 +13,7 @@ from benchmarks.small_models import PAGE, cached
 from facefront.network.experiment import LabeledRows, make_experiment
 from facefront.network.front import choose_network
 from facefront.network.options import NetworkSettings
-from facefront.network.passes import evaluate_errors
+from facefront.network.passes import predict_classes, predict_scores
 from facefront.network.topologies import fan_in_scaled_network, random_weights, reference_fields
 
 SEED = 0
@@ -53,6 +53,10 @@ def few_units(samples, augment):
     ]
 
 
+def error_rate(network, samples):
+    return np.mean(predict_classes(predict_scores(network, samples.rows())) != samples.labels)
+
+
 def what_selection_learns(samples):
     """Median errors of the starts, of the survivors, and of their topologies with new weights."""
     experiment = make_experiment(samples, NetworkSettings(generations=PAPER_GENERATIONS), SEED)
@@ -71,10 +75,7 @@ def what_selection_learns(samples):
     parts = [experiment.sample_blocks(part) for part in ("train", "val", "test", "extern")]
     return [
         [name, f"{np.median([each.hidden for each in networks]):.0f}"]
-        + [
-            f"{np.median([evaluate_errors(each, part).error_rate for each in networks]):.1%}"
-            for part in parts
-        ]
+        + [f"{np.median([error_rate(each, part) for each in networks]):.1%}" for part in parts]
         for name, networks in groups.items()
     ]
 

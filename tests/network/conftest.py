@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 from facefront.network.genome import DenseNetwork
+from facefront.network.kernels import squared_error_blocks
+from facefront.network.passes import make_workspace
+from facefront.network.rprop import ErrorTotals
 
 
 @pytest.fixture
@@ -16,6 +19,19 @@ def random_network():
         return DenseNetwork(weights, mask, biases, output_weights).to_sparse()
 
     return build
+
+
+@pytest.fixture
+def evaluate_errors():
+    """Measures a one-output network's errors on `SampleBlocks`, without training it."""
+
+    def evaluate(network, samples):
+        data, no_gradient = (samples.blocks, samples.targets), np.empty(0, np.float32)
+        workspace = make_workspace(network)
+        totals = squared_error_blocks(workspace, network.parameters(), *data, no_gradient)
+        return ErrorTotals(samples.count, *totals)
+
+    return evaluate
 
 
 @pytest.fixture(scope="session")

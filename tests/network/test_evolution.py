@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from facefront.evolution.state import non_dominated_indices, objective_matrix
+from facefront.network.options import NetworkSettings
 from facefront.network.paper_search import (
     PaperIndividual,
     PaperProblem,
-    PaperSettings,
     PaperState,
     evolve_paper,
     prune_units,
     scalar_fitness,
     train_reference,
 )
-from facefront.network.passes import SampleBlocks, evaluate_errors
-from facefront.network.rprop import RpropSettings, iterate_rprop
+from facefront.network.passes import SampleBlocks
+from facefront.network.rprop import iterate_rprop
 from facefront.network.topologies import dense_network
 from facefront.runs.plain import to_plain
 from facefront.runs.records import read_record, write_record
@@ -25,8 +25,8 @@ def problem_with(**settings):
     rows = np.random.default_rng(0).uniform(-1, 1, (400, 12))
     positive = rows[:, 0] * rows[:, 5] > 0
     train, val = SampleBlocks(rows[:250], positive[:250]), SampleBlocks(rows[250:], positive[250:])
-    defaults = {"population": 6, "generations": 9, "learning": RpropSettings(30)}
-    return PaperProblem(train, val, (3, 4), PaperSettings(**defaults | settings))
+    defaults = {"population": 6, "generations": 9, "iterations": 30}
+    return PaperProblem(train, val, (3, 4), NetworkSettings(**defaults | settings))
 
 
 STARTS = [dense_network(12, 5, np.random.default_rng(seed)) for seed in range(3)]
@@ -67,9 +67,7 @@ def test_the_operator_that_lowers_the_fitness_gains():
     """On blank data only size can improve. Equation 6 as printed would reward adding units."""
     blank = SampleBlocks(np.zeros((10, 12)), np.ones(10, bool))
     start = replace(dense_network(12, 60, np.random.default_rng(0)), biases=np.full(61, 9, "f4"))
-    settings = PaperSettings(
-        population=10, generations=12, selection="scalar", learning=RpropSettings(0)
-    )
+    settings = NetworkSettings(population=10, generations=12, selection="scalar", iterations=0)
     state = evolve_paper([start], PaperProblem(blank, blank, None, settings), seed=0, jobs=1)
     add_node, delete_node = state.adaptation.probabilities[2:4]
     assert delete_node > 0.3 > 0.15 > add_node
@@ -92,8 +90,8 @@ def test_the_archive_is_the_front_of_all_parents_so_far(selection):
         )
 
 
-def test_children_keep_what_they_learn_and_improve_on_the_founders():
-    problem = problem_with(generations=25, cost="connections", hidden_price=10)
+def test_children_keep_what_they_learn_and_improve_on_the_founders(evaluate_errors):
+    problem = replace(problem_with(generations=25, cost="connections"), hidden_price=10)
     state = evolve_paper(STARTS, problem, seed=0, jobs=1)
     for each in state.archive:
         assert each.cost == each.network.connections + 10 * each.network.hidden
@@ -105,11 +103,11 @@ def test_children_keep_what_they_learn_and_improve_on_the_founders():
     assert state.archive[0].cost < state.founders[0].cost / 2
 
 
-def test_long_training_keeps_the_iteration_with_the_fewest_mistakes():
-    problem = problem_with(learning=RpropSettings(80))
-    iterates = iterate_rprop(STARTS[0], problem.train, problem.val, RpropSettings(80))
+def test_long_training_keeps_the_iteration_with_the_fewest_mistakes(evaluate_errors):
+    problem = problem_with()
+    iterates = iterate_rprop(STARTS[0], problem.train, problem.val, 80)
     n_errors = [iterate.val.n_errors for iterate in iterates]
-    fewest, network = train_reference(problem, STARTS[0])
+    fewest, network = train_reference(problem, STARTS[0], 80)
     assert fewest == min(n_errors) == evaluate_errors(network, problem.val).n_errors
 
 
@@ -120,7 +118,7 @@ def test_pruning_drops_the_weakest_unit_first_and_ends_with_none():
     start = dense_network(2, 2, np.random.default_rng(0))
     start = start.with_parameters(np.float32([1, 0, 0, -1, 0, 0, 0, 0.5, -2]))
     front = prune_units(
-        PaperProblem(patterns, patterns, None, PaperSettings(learning=RpropSettings(0))),
+        PaperProblem(patterns, patterns, None, NetworkSettings(iterations=0)),
         start,
     )
     assert [(each.network.hidden, each.error > 0) for each in front] == [(0, True), (1, False)]

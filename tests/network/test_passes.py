@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from facefront.network.kernels import squared_error_blocks
-from facefront.network.passes import SampleBlocks, evaluate_errors, make_workspace, predict_scores
+from facefront.network.passes import SampleBlocks, make_workspace, predict_scores
+from facefront.network.rprop import train_rprop
 
 # Patterns, inputs, hidden units and density: around the edges of blocks and tiles.
 CASES = [(1, 1, 0, 1), (127, 47, 1, 0.3), (128, 48, 3, 1), (129, 49, 5, 0.1), (300, 150, 9, 0.2)]
@@ -27,7 +28,7 @@ def case(request, random_network):
     return random_network(rng, inputs, hidden, density), rows, rng.random(count) < 0.5
 
 
-def test_scores_and_errors_equal_plain_evaluation(case):
+def test_scores_and_errors_equal_plain_evaluation(case, evaluate_errors):
     network, rows, positive = case
     expected = plain_scores(network, network.parameters(), rows)
     np.testing.assert_allclose(predict_scores(network, rows), expected, atol=2e-4)
@@ -64,8 +65,9 @@ def test_data_of_another_width_never_reaches_a_kernel(random_network):
     network, rows = random_network(np.random.default_rng(0), 5, 2), np.ones((3, 4))
     with pytest.raises(ValueError, match="5 inputs, but the data has 4"):
         predict_scores(network, rows)
+    samples = SampleBlocks(rows, np.ones(3, bool))
     with pytest.raises(ValueError, match="5 inputs, but the data has 4"):
-        evaluate_errors(network, SampleBlocks(rows, np.ones(3, bool)))
+        train_rprop(network, samples, samples, 1)
 
 
 def test_patterns_come_back_from_a_pickle_equal_and_aligned(case):

@@ -1,14 +1,8 @@
 import numpy as np
 import pytest
 
-from facefront.network.passes import SampleBlocks, evaluate_errors
-from facefront.network.rprop import (
-    RpropSettings,
-    RpropState,
-    iterate_rprop,
-    rprop_step,
-    train_rprop,
-)
+from facefront.network.passes import SampleBlocks
+from facefront.network.rprop import RpropState, iterate_rprop, rprop_step, train_rprop
 from facefront.network.topologies import dense_network
 
 
@@ -41,7 +35,7 @@ def test_rprop_on_a_worked_case():
 
 @pytest.mark.parametrize("iterations", [0, 4, 5, 12])
 def test_descent_is_the_same_one_iteration_at_a_time(start, iterations, monkeypatch):
-    arguments = (start, xor_patterns(100, 0), xor_patterns(50, 1), RpropSettings(iterations))
+    arguments = (start, xor_patterns(100, 0), xor_patterns(50, 1), iterations)
     in_batches = list(iterate_rprop(*arguments))
     assert len(in_batches) == iterations + 1
     np.testing.assert_array_equal(in_batches[0].parameters, start.parameters())
@@ -49,21 +43,23 @@ def test_descent_is_the_same_one_iteration_at_a_time(start, iterations, monkeypa
     np.testing.assert_equal(list(iterate_rprop(*arguments)), in_batches)
 
 
-def test_learning_solves_xor(start):
-    best, _ = train_rprop(start, xor_patterns(1000, 0), xor_patterns(1000, 1), RpropSettings(300))
+def test_learning_solves_xor(start, evaluate_errors):
+    best, _ = train_rprop(start, xor_patterns(1000, 0), xor_patterns(1000, 1), 300)
     network = start.with_parameters(best.parameters)
     assert evaluate_errors(network, xor_patterns(1000, 2)).error_rate < 0.05
 
 
-def test_learning_stops_at_a_generalization_loss_of_5_and_keeps_the_best_weights(start):
+def test_learning_stops_at_a_generalization_loss_of_5_and_keeps_the_best_weights(
+    start, evaluate_errors
+):
     train, val = xor_patterns(60, 0, noise=0.3), xor_patterns(200, 1, noise=0.3)
-    iterates = iterate_rprop(start, train, val, RpropSettings())
+    iterates = iterate_rprop(start, train, val, 100)
     curves = [(each.train.mse, each.val.mse) for each in iterates]
     on_train, on_val = np.transpose(curves)
     losses = 100 * (on_val / np.minimum.accumulate(on_val) - 1)
     stop = 5 * np.flatnonzero(losses[::5] > 5)[0]
 
-    trained, steps = train_rprop(start, train, val, RpropSettings())
+    trained, steps = train_rprop(start, train, val, 100)
     network = start.with_parameters(trained.parameters)
     assert steps == stop
     assert trained.train == evaluate_errors(network, train)
@@ -72,9 +68,9 @@ def test_learning_stops_at_a_generalization_loss_of_5_and_keeps_the_best_weights
     assert trained.train.mse + trained.val.mse == least
 
 
-def test_weight_decay_ends_where_the_penalized_error_is_flat(start):
+def test_weight_decay_ends_where_the_penalized_error_is_flat(start, evaluate_errors):
     train, decay = xor_patterns(500, 0), 0.002
-    parameters = list(iterate_rprop(start, train, train, RpropSettings(1000, decay)))[-1].parameters
+    parameters = list(iterate_rprop(start, train, train, 1000, decay))[-1].parameters
 
     def penalized(factor):
         network = start.with_parameters(parameters * np.float32(factor))

@@ -27,10 +27,9 @@ from facefront.network.guided_search import (
 from facefront.network.int8 import Int8Network, round_to_int8
 from facefront.network.options import NetworkSettings
 from facefront.network.paper_mutation import paper_operators
-from facefront.network.paper_search import PaperProblem, PaperSettings, PaperState, evolve_paper
+from facefront.network.paper_search import PaperProblem, PaperState, evolve_paper
 from facefront.network.passes import SampleBlocks, brier_scores, predict_classes, predict_scores
 from facefront.network.preprocessing import Preprocessing
-from facefront.network.rprop import RpropSettings
 from facefront.network.splits import (
     GUIDED_SPLIT_SIZES,
     PAPER_SPLIT_SIZES,
@@ -109,10 +108,8 @@ class NetworkExperiment(ABC):
         self.samples, self.settings, self.seed = samples, settings, seed
         self.classes = check_classes(samples.labels, settings)
         self.labels: Int64Array = np.searchsorted(self.classes, samples.labels)
-        default_hidden = _TABLE_HIDDEN if samples.shape is None else _REFERENCE_HIDDEN
-        self._start_hidden = (
-            default_hidden if settings.dense_start is None else settings.dense_start
-        )
+        hidden = _TABLE_HIDDEN if samples.shape is None else _REFERENCE_HIDDEN
+        self._start_hidden = hidden if settings.dense_start is None else settings.dense_start
         self._check_size()
         self.split = draw_split(self.labels, samples.split, samples.groups, settings, seed)
         if settings.preprocess:
@@ -153,10 +150,8 @@ class NetworkExperiment(ABC):
 
         Warns if the chosen network is no better than always predicting the most common class.
         """
-        settings = self.settings
-        chosen = choose_network(
-            front, settings.max_cost, settings.max_error, settings.max_cost_unit
-        )
+        limits = self.settings.max_cost, self.settings.max_error, self.settings.max_cost_unit
+        chosen = choose_network(front, *limits)
         error, baseline = front[chosen].error["test"], self.baseline_error("test")
         if error >= baseline:
             warnings.warn(
@@ -212,16 +207,8 @@ class PaperExperiment(NetworkExperiment):
     def __init__(self, samples: LabeledRows, settings: NetworkSettings, seed: int) -> None:
         super().__init__(samples, settings, seed)
         rows, indices = self._augmented("train")
-        learning = RpropSettings(settings.iterations, settings.weight_decay or 0.0)
-        paper_settings = PaperSettings(
-            settings.population,
-            settings.generations,
-            settings.selection,
-            settings.cost,
-            learning=learning,
-        )
         train = SampleBlocks(rows, self.labels[indices])
-        self.problem = PaperProblem(train, self.sample_blocks("val"), samples.shape, paper_settings)
+        self.problem = PaperProblem(train, self.sample_blocks("val"), samples.shape, settings)
         self.operators = paper_operators(samples.shape)
 
     def evolve(self, **kwargs: Any) -> PaperState:
@@ -235,10 +222,8 @@ class PaperExperiment(NetworkExperiment):
     def start(self, state: PaperState) -> RatedNetwork:
         """Return the starting topology, with the median errors of the trained founders."""
         rated = [self.evaluate(each.network) for each in state.founders]
-        error = {
-            name: float(np.median([each.error[name] for each in rated])) for name in ERROR_NAMES
-        }
-        return replace(rated[0], error=error)
+        medians = np.median([[each.error[name] for name in ERROR_NAMES] for each in rated], axis=0)
+        return replace(rated[0], error=dict(zip(ERROR_NAMES, medians.tolist(), strict=True)))
 
     def sample_blocks(self, *parts: str) -> SampleBlocks:
         """Return the preprocessed rows of the named parts, laid out for training."""
@@ -284,9 +269,8 @@ class GuidedExperiment(NetworkExperiment):
         scaling, rounded = self.preprocessing.mean_and_scale(), []
         with single_threaded_blas():
             for each in thin_front(state.archive):
-                network = round_to_int8(
-                    each.network, self.problem.curvature_batch(each.decay), *scaling
-                )
+                batch = self.problem.curvature_batch(each.decay)
+                network = round_to_int8(each.network, batch, *scaling)
                 rounded.append(replace(each, network=network, cost=self.problem.cost(network)))
         return self._add_risks([self.evaluate(each.network) for each in pareto_front(rounded)])
 

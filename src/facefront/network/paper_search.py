@@ -20,10 +20,10 @@ from facefront.evolution.loop import (
 )
 from facefront.evolution.state import EvolutionState, pareto_front
 from facefront.network.genome import Network, network_cost
-from facefront.network.options import Cost, Selection
+from facefront.network.options import NetworkSettings
 from facefront.network.paper_mutation import paper_operators
-from facefront.network.passes import ErrorTotals, SampleBlocks
-from facefront.network.rprop import RpropIterate, RpropSettings, iterate_rprop, train_rprop
+from facefront.network.passes import SampleBlocks
+from facefront.network.rprop import ErrorTotals, RpropIterate, iterate_rprop, train_rprop
 
 # For the trained reference topology these terms come to about 30, 2.6 and 2.9, beside a mean
 # squared error of 0.2: the paper's order of importance, with a factor of ten for each ">>".
@@ -50,43 +50,27 @@ PaperState = EvolutionState[PaperIndividual]
 
 
 @dataclass(frozen=True)
-class PaperSettings:
-    """The search's settings. Each hidden unit adds `hidden_price` to the `cost`."""
-
-    population: int = 25
-    generations: int = 200
-    selection: Selection = "nsga2"
-    cost: Cost = "hidden"
-    hidden_price: float = 0.0
-    learning: RpropSettings = field(default_factory=RpropSettings)
-
-    def __post_init__(self) -> None:
-        if self.generations < 0:
-            raise InputError(f"`generations` must be 0 or more, not {self.generations}")
-
-
-@dataclass(frozen=True)
 class PaperProblem:
     """The data and settings of a search. `shape` is the window's, or None for a table.
 
     `train` fits the weights, `val` stops training early, and the errors on both drive selection.
+    Each hidden unit adds `hidden_price` to a network's cost.
     """
 
     train: SampleBlocks
     val: SampleBlocks
     shape: tuple[int, int] | None
-    settings: PaperSettings
+    settings: NetworkSettings
+    hidden_price: float = 0.0
 
     def train_network(self, network: Network) -> tuple[PaperIndividual, int]:
         """Train a network by iRprop+, and return it as an individual, with the steps taken."""
-        best, steps = train_rprop(network, self.train, self.val, self.settings.learning)
-        cost = network_cost(network, self.settings.cost)
-        cost_with_units = float(cost + self.settings.hidden_price * network.hidden)
-        errors, network = (
-            self.selection_errors(best),
-            network.with_parameters(best.parameters.copy()),
-        )
-        return PaperIndividual(network, cost_with_units, errors.error_rate, errors.mse), steps
+        iterations, decay = self.settings.iterations, self.settings.weight_decay or 0.0
+        best, steps = train_rprop(network, self.train, self.val, iterations, decay)
+        cost = float(network_cost(network, self.settings.cost) + self.hidden_price * network.hidden)
+        trained = network.with_parameters(best.parameters.copy())
+        errors = self.selection_errors(best)
+        return PaperIndividual(trained, cost, errors.error_rate, errors.mse), steps
 
     def selection_errors(self, iterate: RpropIterate) -> ErrorTotals:
         """Return the errors that selection compares: the totals over train and val."""
@@ -144,9 +128,10 @@ def _mutate_and_train(
     return problem.train_network(child.to_sparse())
 
 
-def train_reference(problem: PaperProblem, start: Network) -> tuple[int, Network]:
+def train_reference(problem: PaperProblem, start: Network, iterations: int) -> tuple[int, Network]:
     """Train without early stopping; return the fewest errors on `val` and the network with them."""
-    iterates = iterate_rprop(start, problem.train, problem.val, problem.settings.learning)
+    decay = problem.settings.weight_decay or 0.0
+    iterates = iterate_rprop(start, problem.train, problem.val, iterations, decay)
     best = min(iterates, key=lambda iterate: iterate.val.n_errors)
     return best.val.n_errors, start.with_parameters(best.parameters.copy())
 

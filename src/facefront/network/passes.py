@@ -1,6 +1,6 @@
-"""Running a network on samples: their memory layout, and scores, probabilities and errors."""
+"""Running a network on samples: their memory layout, and scores and probabilities."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,13 +8,7 @@ from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.simd import aligned_zeros
 from facefront.network.genome import Network
-from facefront.network.kernels import (
-    BLOCK,
-    ConnectionSchedule,
-    NetworkWorkspace,
-    score_blocks,
-    squared_error_blocks,
-)
+from facefront.network.kernels import BLOCK, ConnectionSchedule, NetworkWorkspace, score_blocks
 from facefront.network.strips import REGISTER
 
 # All units read this many inputs of a block (24 kB) before any reads the next, so that
@@ -62,33 +56,6 @@ def _to_blocks(rows: Array) -> Float32Array:
         part = rows[start : start + BLOCK]
         block[:, : len(part)] = part.T
     return blocks
-
-
-class ErrorTotals(NamedTuple):
-    """The summed squared error and the misclassifications over `n_samples` samples."""
-
-    n_samples: int
-    squared_error: float
-    n_errors: int
-
-    @property
-    def mse(self) -> float:
-        """The mean squared error."""
-        return self.squared_error / self.n_samples
-
-    @property
-    def error_rate(self) -> float:
-        """The fraction of samples that are misclassified."""
-        return self.n_errors / self.n_samples
-
-
-def evaluate_errors(network: Network, samples: SampleBlocks) -> ErrorTotals:
-    """Return the squared error and the misclassifications of a one-output network on `samples`."""
-    check_inputs(network.inputs, samples.blocks)
-    workspace, no_gradient = make_workspace(network), np.empty(0, np.float32)
-    data = samples.blocks, samples.targets
-    totals = squared_error_blocks(workspace, network.parameters(), *data, no_gradient)
-    return ErrorTotals(samples.count, *totals)
 
 
 def predict_scores(network: Network, rows: Array) -> Float32Array:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from facefront.compute.jit import kernel
 from facefront.compute.threads import raise_if_cancelled
 from facefront.network.genome import Network
 from facefront.network.kernels import NetworkWorkspace, squared_error_blocks
-from facefront.network.passes import ErrorTotals, SampleBlocks, check_inputs, make_workspace
+from facefront.network.passes import SampleBlocks, check_inputs, make_workspace
 
 _FIRST_STEP = 0.0125
 _GROWTH = np.float32(1.2)
@@ -59,12 +58,22 @@ def rprop_step(rprop: RpropState, error: float, gradient: Float32Array) -> None:
         signs[i] = zero if flipped else sign
 
 
-@dataclass(frozen=True)
-class RpropSettings:
-    """At most `iterations` steps on the mean squared error + `weight_decay` x squared weights."""
+class ErrorTotals(NamedTuple):
+    """The summed squared error and the misclassifications over `n_samples` samples."""
 
-    iterations: int = 100
-    weight_decay: float = 0.0
+    n_samples: int
+    squared_error: float
+    n_errors: int
+
+    @property
+    def mse(self) -> float:
+        """The mean squared error."""
+        return self.squared_error / self.n_samples
+
+    @property
+    def error_rate(self) -> float:
+        """The fraction of samples that are misclassified."""
+        return self.n_errors / self.n_samples
 
 
 class RpropIterate(NamedTuple):
@@ -77,15 +86,15 @@ class RpropIterate(NamedTuple):
 
 
 def train_rprop(
-    network: Network, train: SampleBlocks, val: SampleBlocks, settings: RpropSettings
+    network: Network, train: SampleBlocks, val: SampleBlocks, iterations: int, decay: float = 0.0
 ) -> tuple[RpropIterate, int]:
     """Train a one-output network until its mean squared error on `val` is 5% over its best.
 
     Returns the iterate with the lowest sum of train and val mean squared errors, and the number
-    of steps taken.
+    of steps taken. The arguments are those of `iterate_rprop`.
     """
     best_sum = best_val = math.inf
-    for iterate in iterate_rprop(network, train, val, settings):
+    for iterate in iterate_rprop(network, train, val, iterations, decay):
         if iterate.iteration == 0 or iterate.train.mse + iterate.val.mse < best_sum:
             best, best_sum = iterate, iterate.train.mse + iterate.val.mse
         best_val = min(best_val, iterate.val.mse)
@@ -96,25 +105,26 @@ def train_rprop(
 
 
 def iterate_rprop(
-    network: Network, train: SampleBlocks, val: SampleBlocks, settings: RpropSettings
+    network: Network, train: SampleBlocks, val: SampleBlocks, iterations: int, decay: float = 0.0
 ) -> Iterator[RpropIterate]:
-    """Train on `train`, and yield the parameters and errors at the start and after each step."""
+    """Train on `train`, and yield the parameters and errors at the start and after each step.
+
+    It takes `iterations` steps on the mean squared error plus `decay` times the squared weights.
+    """
     check_inputs(network.inputs, train.blocks)
     check_inputs(network.inputs, val.blocks)
     workspace, rprop = make_workspace(network), RpropState.start(network.parameters())
-    decay = np.float32(settings.weight_decay * train.count)  # the kernel sums over samples
+    summed_decay = np.float32(decay * train.count)  # the kernel sums over samples
     data = (train.blocks, train.targets, val.blocks, val.targets)
     # Threads that come back for the GIL after every short iteration wait for one another.
     is_short = network.connections * (train.count + val.count) < _SHORT_ITERATION
     stride, done = _ITERATIONS_PER_CHECK if is_short else 1, 0
-    while done <= settings.iterations:
+    while done <= iterations:
         raise_if_cancelled()
-        count = min(stride + (done == 0), settings.iterations + 1 - done)
-        snapshots, totals = (
-            np.empty((count, network.connections), np.float32),
-            np.empty((count, 2, 2)),
-        )
-        _run_iterations(workspace, rprop, *data, decay, snapshots, totals)
+        count = min(stride + (done == 0), iterations + 1 - done)
+        snapshots = np.empty((count, network.connections), np.float32)
+        totals = np.empty((count, 2, 2))
+        _run_iterations(workspace, rprop, *data, summed_decay, snapshots, totals)
         for parameters, (on_train, on_val) in zip(snapshots, totals.tolist(), strict=True):
             train_errors = ErrorTotals(train.count, on_train[0], int(on_train[1]))
             val_errors = ErrorTotals(val.count, on_val[0], int(on_val[1]))

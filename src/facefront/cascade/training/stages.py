@@ -1,7 +1,7 @@
 """Training one stage: evolve a Pareto front on a sample, retrain some of it, keep the cheapest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +18,13 @@ from facefront.cascade.training.images import TrainingImage, resize_with_boxes
 from facefront.detection.boxes import box_centers, pairwise_iou, set_aspect_ratio
 from facefront.network import passes, topologies
 from facefront.network.genome import Network
-from facefront.network.paper_search import PaperProblem, PaperSettings, evolve_paper
+from facefront.network.options import NetworkSettings
+from facefront.network.paper_search import PaperProblem, evolve_paper
 from facefront.network.passes import SampleBlocks
-from facefront.network.rprop import RpropSettings
 
 _UNIT_COST = 12  # a unit's tanh takes about as long as this many connections
 _TARGET_RECALL = 0.995  # the fraction that a stage keeps of the held-out objects that reach it
-_POPULATION = 12
+_EVOLUTION = NetworkSettings(paper=True, cost="connections", population=12, iterations=20)
 _N_FINALISTS = 4  # networks from the front that are retrained on all windows
 _MIN_RELATIVE_COST = 0.35  # finalists cost from this fraction of the hand design up to all of it
 _MAX_EVOLUTION_SAMPLE = 8000  # windows of each class
@@ -222,17 +222,11 @@ def _evolve_finalists(
         SampleBlocks(part.sample(count, rng), np.arange(2 * count) < count)
         for part, count in zip(windows.split(0.7), (size, size // 2), strict=True)
     )
-    settings = PaperSettings(
-        population=_POPULATION,
-        generations=context.settings.generations,
-        cost="connections",
-        hidden_price=_UNIT_COST,
-        learning=RpropSettings(iterations=20),
-    )
+    settings = replace(_EVOLUTION, generations=context.settings.generations)
     step = f"Evolving stage {index + 1}"
     archive = evolve_paper(
         [scale_output(network, 0.5) for network in initial],  # evolution takes tanh(logit / 2)
-        PaperProblem(train, val, context.window, settings),
+        PaperProblem(train, val, context.window, settings, hidden_price=_UNIT_COST),
         seed=int(rng.integers(2**32)),
         jobs=context.threads.size,
         on_step=lambda state: context.progress(step, state.generation, settings.generations, ""),

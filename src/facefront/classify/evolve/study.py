@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
@@ -124,16 +125,15 @@ def study(options: StudyOptions) -> StudyResult:
 
 def best_reference(experiment: PaperExperiment, options: StudyOptions) -> RatedNetwork:
     """Train the starting topology many times, and return its best iteration on val and test."""
-    problem, val = experiment.problem, experiment.sample_blocks("val", "test")
-    learning = replace(problem.settings.learning, iterations=options.reference_iterations)
-    problem = replace(problem, val=val, settings=replace(problem.settings, learning=learning))
+    problem = replace(experiment.problem, val=experiment.sample_blocks("val", "test"))
+    train = partial(train_reference, iterations=options.reference_iterations)
     starts, results = experiment.starts(experiment.seed, options.reference_trainings), []
     options.progress("Training the reference", 0, len(starts))
     with open_pool(problem, jobs=options.jobs, scheduler=options.scheduler) as pool:
-        for result in pool.imap(train_reference, starts):
+        for result in pool.imap(train, starts):
             results.append(result)
             n_errors, best = min(results, key=lambda result: result[0])
-            note = f"{n_errors / val.count:.2%} error on val and test"
+            note = f"{n_errors / problem.val.count:.2%} error on val and test"
             options.progress("Training the reference", len(results), len(starts), note)
     return experiment.evaluate(best)
 
@@ -201,10 +201,8 @@ def _summarize_study(
 def _relative_to(reference: RatedNetwork, rated: RatedNetwork) -> dict[str, Any]:
     """Return a network's units and errors as multiples of the reference's; None where that is 0."""
     errors = {p: rated.error[p] / error if error else None for p, error in reference.error.items()}
-    return {
-        "hidden": rated.hidden / reference.hidden if reference.hidden else None,
-        "error": errors,
-    }
+    hidden = rated.hidden / reference.hidden if reference.hidden else None
+    return {"hidden": hidden, "error": errors}
 
 
 def _compare_trials(trials: Sequence[StudyTrial], part: str) -> dict[str, Any]:
