@@ -173,9 +173,8 @@ class Evolution(Generic[IndividualT]):
 
         parent_indices = {id(parent): index for index, parent in enumerate(state.parents)}
         parent_of = [parent_indices[id(plan.parent)] for plan in plans]
-        benefits = (
-            fitness[parent_of] - fitness[len(state.parents) :]
-        )  # (6), with its sign corrected; (7)
+        # (6), with its sign corrected; (7)
+        benefits = fitness[parent_of] - fitness[len(state.parents) :]
         adaptation = state.adaptation.credit([plan.operators for plan in plans], benefits)
         if (state.generation + 1) % ADAPTATION_INTERVAL == 0:
             adaptation = adaptation.end_cycle()

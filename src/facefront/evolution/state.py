@@ -90,9 +90,8 @@ class OperatorAdaptation:
         qualities = _QUALITY_RATE * shares + (1 - _QUALITY_RATE) * self.qualities  # (8)
         free = 1 - count * _MIN_PROBABILITY
         probabilities = _MIN_PROBABILITY + free * qualities / qualities.sum()  # (9)
-        return OperatorAdaptation(
-            probabilities, qualities, np.zeros(count), np.zeros(count, np.int64)
-        )
+        benefits, children = np.zeros(count), np.zeros(count, np.int64)
+        return OperatorAdaptation(probabilities, qualities, benefits, children)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,9 +153,8 @@ def objective_matrix(individuals: Sequence[HasObjectives]) -> Float64Array:
 
 def pareto_front(individuals: Sequence[IndividualT]) -> tuple[IndividualT, ...]:
     """Return the individuals that no other beats in both cost and error, cheapest first."""
-    return tuple(
-        individuals[index] for index in non_dominated_indices(objective_matrix(individuals))
-    )
+    indices = non_dominated_indices(objective_matrix(individuals))
+    return tuple(individuals[index] for index in indices)
 
 
 def non_dominated_indices(points: Float64Array) -> list[int]:

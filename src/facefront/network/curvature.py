@@ -41,9 +41,8 @@ class QuadraticModel:
         self.inputs, self.hidden, self._decay = network.inputs, network.hidden, batch.decay
         matrix = np.column_stack([network.matrix(), network.biases])
         hidden_weights, output_weights = matrix[: self.hidden], matrix[self.hidden :]
-        activations = np.tanh(
-            hidden_weights[:, : self.inputs] @ batch.inputs + hidden_weights[:, -1:]
-        )
+        sums = hidden_weights[:, : self.inputs] @ batch.inputs + hidden_weights[:, -1:]
+        activations = np.tanh(sums)
         self.features = np.vstack([batch.inputs, activations, np.ones_like(batch.inputs[:1])])
         scores, to_outputs = output_weights @ self.features, output_weights[:, self.inputs : -1].T
         if network.outputs == 1:
@@ -127,8 +126,6 @@ class QuadraticModel:
             hessian = (weighted @ weighted.T).astype(np.float64)
             penalty = 2 * self._decay / np.hypot(1, self.weights[unit, connected] / PENALTY_KNEE)
             hessian += np.diag(penalty + _FLOAT32_RIDGE * hessian.diagonal() + 1e-9)
-            self._inverses[unit] = (
-                connected,
-                np.ascontiguousarray(np.linalg.inv(hessian), np.float64),
-            )
+            inverse = np.ascontiguousarray(np.linalg.inv(hessian), np.float64)
+            self._inverses[unit] = connected, inverse
         return self._inverses[unit]

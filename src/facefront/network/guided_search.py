@@ -34,9 +34,7 @@ _MAX_VALIDATION_ROWS = 1500  # rows; no more folds are tried once this many have
 # Pruning overfits more than the dense network that is validated, so the strongest decay is taken
 # whose Brier score, summed over the rows, is this near the best: two sure mistakes.
 _DECAY_TOLERANCE = 4.0
-_FIRST_TRAINING_FACTOR = (
-    4  # times a child's iterations, for a network that starts from random weights
-)
+_FIRST_TRAINING_FACTOR = 4  # times a child's iterations, for a network with random weights
 _PRUNED_FRACTION = 0.25  # of its cost, that a network loses between two trainings
 _WEIGHT_PRICE = 0.05  # nats, of the loss summed over all rows: a weight that gains less is noise
 _CURVATURE_BLOCKS = 32  # blocks of rows from which the curvature is estimated

@@ -51,9 +51,8 @@ class Int8Network:
         """Quantize a float network whose inputs are ``(value - mean) / deviation``."""
         factors, used = _input_factors(deviation), network.used_inputs
         matrix = network.matrix() * _weight_ratios(deviation, network.hidden)
-        biases = network.biases + network.matrix()[:, : network.inputs] @ _origin_offsets(
-            mean, deviation
-        )
+        shifts = network.matrix()[:, : network.inputs] @ _origin_offsets(mean, deviation)
+        biases = network.biases + shifts
         matrix = matrix[:, np.append(used, network.inputs + np.arange(network.hidden))]
         # Shrinking a unit that is too steep to store keeps its sign, and the order of the outputs.
         excess = np.maximum(
@@ -117,9 +116,8 @@ def round_to_int8(
             steps = model.weights[unit, feature] * ratios[feature] / step
             # Were the largest rounded down, the unit might get a finer scale on export.
             rounded = np.copysign(np.ceil(abs(steps)), steps) if feature == largest[0] else steps
-            model.fix_weight(
-                unit, feature, np.rint(rounded).clip(-127, 127) * step / ratios[feature]
-            )
+            value = np.rint(rounded).clip(-127, 127) * step / ratios[feature]
+            model.fix_weight(unit, feature, value)
     shifts = model.weights[:, : network.inputs] @ _origin_offsets(mean, deviation)
     model.weights[:, -1] = np.rint((model.weights[:, -1] + shifts) * BIAS_ONE) / BIAS_ONE - shifts
     return model.network()

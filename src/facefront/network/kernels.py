@@ -73,9 +73,8 @@ def score_blocks(
     for block in range(len(blocks)):
         _forward(schedule, weights, blocks[block], units)
         for offset in range(0, size, STRIP):
-            store_strip(
-                scores, block * size + offset, load_strip(units, schedule.hidden * BLOCK + offset)
-            )
+            strip = load_strip(units, schedule.hidden * BLOCK + offset)
+            store_strip(scores, block * size + offset, strip)
 
 
 @kernel
@@ -129,14 +128,11 @@ def cross_entropy_blocks(
         # Multiplying the softmaxes' denominators leaves one logarithm for each lane of a block.
         margins, denominators = splat(np.float32(0)), splat(np.float32(1))
         for lane in range(0, BLOCK, LANES):
-            sample_weight, offset = (
-                load(sample_weights, block * BLOCK + lane),
-                schedule.hidden * BLOCK + lane,
-            )
+            sample_weight = load(sample_weights, block * BLOCK + lane)
+            offset = schedule.hidden * BLOCK + lane
             if len(units) == schedule.hidden + 1:
-                margin, denominator = _logistic(
-                    units, offset, load(targets[block], lane), sample_weight
-                )
+                target = load(targets[block], lane)
+                margin, denominator = _logistic(units, offset, target, sample_weight)
             else:
                 margin, denominator = _softmax(units, offset, targets[block], lane, sample_weight)
             margins = fma(margin, sample_weight, margins)
@@ -238,9 +234,8 @@ def _forward(
             for unit in range(hidden):
                 weight = weights[output_weights + unit * outputs + output]
                 if weight != 0:
-                    score = add_scaled(
-                        score, splat(weight), load_strip(units, unit * BLOCK + offset)
-                    )
+                    activities = load_strip(units, unit * BLOCK + offset)
+                    score = add_scaled(score, splat(weight), activities)
             store_strip(units, (hidden + output) * BLOCK + offset, score)
 
 
@@ -281,9 +276,7 @@ def _backward_to_hidden(
             accumulate(lanes, biases + unit, load(units, unit * BLOCK + lane))
     for unit in range(hidden):
         if outputs == 1:
-            _backward_from_single_output(
-                weights, units, lanes, unit, biases + unit, output_weights + unit
-            )
+            _backward_from_single_output(weights, units, lanes, unit, biases)
             continue
         for offset in range(0, BLOCK, STRIP):
             activities = load_strip(units, unit * BLOCK + offset)
@@ -304,27 +297,21 @@ def _backward_to_hidden(
 
 @inline
 def _backward_from_single_output(
-    weights: Float32Array,
-    units: Float32Array,
-    lanes: Float32Array,
-    unit: int,
-    bias: int,
-    output_weight: int,
+    weights: Float32Array, units: Float32Array, lanes: Float32Array, unit: int, biases: int
 ) -> None:
     """Backpropagate one block to one hidden `unit` of a one-output network, in a single sweep.
 
-    `bias` and `output_weight` are the indices of its two parameters in `weights` and `lanes`.
+    `biases` is the index of the first bias in `weights` and `lanes`.
     """
+    bias, output_weight = biases + unit, biases + len(units) + unit
     bias_gradient = weight_gradient = splat(np.float32(0))
     for lane in range(0, BLOCK, LANES):
         activity = load(units, unit * BLOCK + lane)
         output_delta = load(units, (len(units) - 1) * BLOCK + lane)
         delta = output_delta * weights[output_weight] * _tanh_derivative(activity)
         store(units, unit * BLOCK + lane, delta)
-        bias_gradient, weight_gradient = (
-            bias_gradient + delta,
-            fma(output_delta, activity, weight_gradient),
-        )
+        bias_gradient = bias_gradient + delta
+        weight_gradient = fma(output_delta, activity, weight_gradient)
     accumulate(lanes, bias, bias_gradient)
     accumulate(lanes, output_weight, weight_gradient)
 

@@ -63,7 +63,7 @@ def train_lbfgs(
         strengths,
         knee=PENALTY_KNEE if shape is None else np.inf,
         pairs=_adjacent_weight_pairs(network, shape),
-        pair_strength=SMOOTHING * decay,
+        smoothing=SMOOTHING * decay,
     )
     history = np.zeros((2, _MEMORY, len(parameters)))
     stride, done = max(2, _WORK_PER_CALL // (len(parameters) * samples.count)), 0
@@ -102,7 +102,7 @@ class _PenalizedLoss(NamedTuple):
     strengths: Float64Array
     knee: float
     pairs: Int32Array
-    pair_strength: float
+    smoothing: float
 
 
 @kernel
@@ -148,9 +148,7 @@ def _minimize(
 @kernel
 def _evaluate(objective: _PenalizedLoss, parameters: Float32Array, gradient: Float64Array) -> float:
     """Return the mean cross-entropy plus the penalties, and write its gradient to `gradient`."""
-    workspace, blocks, targets, weights, n_samples, strengths, knee, pairs, pair_strength = (
-        objective
-    )
+    workspace, blocks, targets, weights, n_samples, strengths, knee, pairs, smoothing = objective
     sums = np.empty(len(parameters), np.float32)
     loss = cross_entropy_blocks(workspace, parameters, blocks, targets, weights, sums) / n_samples
     for i in range(len(parameters)):
@@ -160,7 +158,7 @@ def _evaluate(objective: _PenalizedLoss, parameters: Float32Array, gradient: Flo
     for pair in range(len(pairs)):
         i, j = pairs[pair, 0], pairs[pair, 1]
         step = (parameters[i] if i >= 0 else 0.0) - (parameters[j] if j >= 0 else 0.0)
-        penalty, slope = _penalty(step, pair_strength, knee)
+        penalty, slope = _penalty(step, smoothing, knee)
         loss += penalty
         if i >= 0:
             gradient[i] += slope

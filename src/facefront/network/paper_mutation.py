@@ -70,9 +70,9 @@ def add_node(network: DenseNetwork, rng: Generator) -> DenseNetwork:
 
 def delete_node(network: DenseNetwork, rng: Generator) -> DenseNetwork:
     """Delete one random hidden unit, favoring those with small output weights."""
-    return (
-        network.remove_unit(_pick_weak(network.output_weights, rng)) if network.hidden else network
-    )
+    if network.hidden == 0:
+        return network
+    return network.remove_unit(_pick_weak(network.output_weights, rng))
 
 
 def jog_weights(network: DenseNetwork, rng: Generator) -> DenseNetwork:
@@ -114,9 +114,8 @@ def delete_field_line(shape: Shape, network: DenseNetwork, rng: Generator) -> De
 
 def add_field_node(shape: Shape, network: DenseNetwork, rng: Generator) -> DenseNetwork:
     """Add a hidden unit that reads a random rectangle of pixels."""
-    return _add_hidden_unit(
-        network, _random_field(int(rng.integers(network.inputs)), shape, rng), rng
-    )
+    field = _random_field(int(rng.integers(network.inputs)), shape, rng)
+    return _add_hidden_unit(network, field, rng)
 
 
 def draw_rank(count: int, rng: Generator) -> int:
@@ -175,9 +174,8 @@ def _random_field(source: int, shape: Shape, rng: Generator) -> BoolArray:
     chosen = allowed[rng.integers(len(allowed))]
     size = np.array([heights[chosen], widths[chosen]])
     pixel = np.array(divmod(source, shape[1]))
-    corner = rng.integers(
-        np.maximum(pixel - size + 1, 0), np.minimum(pixel, shape - size), endpoint=True
-    )
+    first, last = np.maximum(pixel - size + 1, 0), np.minimum(pixel, shape - size)
+    corner = rng.integers(first, last, endpoint=True)
     return ReceptiveField(*corner, *size).mask(shape)
 
 

@@ -42,9 +42,8 @@ class HardExampleMiner:
         newest_first = [mipmap.labels for mipmap in reversed(self._data.cache.load(0))]
         images = sorted(newest_first, key=lambda im: self._last_scan[im.path])[:_IMAGES_PER_SCAN]
         zoom = scaling.zoom * rng.uniform(0.7 if scaling.levels == 1 else 0.35, 1.2)
-        model = replace(
-            network, scaling=replace(scaling, zoom=zoom), min_confidence=_MIN_CONFIDENCE
-        )
+        scaling = replace(scaling, zoom=zoom)
+        model = replace(network, scaling=scaling, min_confidence=_MIN_CONFIDENCE)
         is_rotated = rng.random(len(images)) < self._data.augmentation.rotated
         rotations = np.where(is_rotated, rng.integers(1, 4, len(images)), 0).tolist()
         tasks = list(zip(images, rotations, strict=True))
@@ -67,9 +66,8 @@ def find_hard_examples(network: ConvNet, image: LabeledImage, rotations: int) ->
         detections = rotate_clockwise(detections, pixels.shape[turn % 2])
     ious = pairwise_iou(detections.boxes, image.boxes)
     false = detections.boxes[ious.max(axis=1, initial=0) < _FALSE_POSITIVE_IOU]
-    missed = image.boxes[
-        ~image.ignored & (ious.max(axis=0, initial=0) < _MISS_IOU) & (rotations == 0)
-    ]
+    is_missed = ~image.ignored & (ious.max(axis=0, initial=0) < _MISS_IOU) & (rotations == 0)
+    missed = image.boxes[is_missed]
     missed = missed[np.argsort(-box_sizes(missed))]
 
     scale, min_size = network.scaling.scale(image.height, image.width), network.scaling.min_size

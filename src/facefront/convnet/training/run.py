@@ -59,10 +59,9 @@ def train_from_options(
     shared = {name: getattr(options, name) for name in ("max_cost", "input_size", "seed", "int8")}
     settings = plan.TrainSettings(minutes, Augmentation(options.mirror), **shared)
     pretrained = _load_pretrained("default" if options.start_from is None else options.start_from)
-    if pretrained and options.start_from is None:
-        pretrained = (
-            pretrained if plan.has_fine_enough_heads(pretrained, dataset, settings) else None
-        )
+    is_default = options.start_from is None
+    if pretrained and is_default and not plan.has_fine_enough_heads(pretrained, dataset, settings):
+        pretrained = None
     how = {name: getattr(options, name) for name in ("jobs", "scheduler", "resume", "progress")}
     return train_convnet(dataset, out, settings, pretrained, start_time=start_time, **how)
 
@@ -184,10 +183,8 @@ def _choose_model(front: Sequence[ConvNetIndividual], settings: plan.TrainSettin
     if settings.max_cost is not None:
         fits = [individual.cost <= settings.max_cost for individual in front]
     else:
-        all_layers = [individual.network.layers for individual in front]
-        fits = [
-            sum(layer.weights.size for layer in layers) <= _MAX_WEIGHTS for layers in all_layers
-        ]
+        sizes = [sum(layer.weights.size for layer in each.network.layers) for each in front]
+        fits = [size <= _MAX_WEIGHTS for size in sizes]
     return int(np.argmax(np.where(fits, [individual.map50 for individual in front], -1)))
 
 
