@@ -40,21 +40,21 @@ class _EqualizationTables(NamedTuple):
 
 def from_classifier(model: Any, positive: object) -> SingleNetwork:
     """Turn a fitted two-class image classifier into a detector of the class `positive`."""
-    from facefront.network.estimator import ParetoNetClassifier  # imports scikit-learn
+    from facefront.network.estimator import fitted_front  # imports scikit-learn
 
     if hasattr(model, "inputs"):  # a `Classifier`, which this layer may not import
         model, positive = model.model, model.inputs.positive if positive is None else positive
-    if not (isinstance(model, ParetoNetClassifier) and hasattr(model, "_fitted")):
+    if (fitted := fitted_front(model)) is None:
         raise InputError(
             "only a detector, or a fitted network from `evolve`, can scan images; "
             f"this {type(model).__name__} is neither"
         )
-    preprocessing, network = model._fitted.preprocessing, model._fitted.network
+    preprocessing, network = fitted.preprocessing, fitted.network
     if preprocessing.shape is None or not preprocessing.normalize:
         raise InputError("to scan images, a network must be fitted on images, preprocessed")
     if network.outputs > 1:
         raise InputError(f"to scan, a network needs two classes, not {network.outputs}")
-    classes = [str(name) for name in model.classes_.tolist()]
+    classes = [str(name) for name in fitted.classes.tolist()]
     if positive is None or (target := match_name(str(positive), classes)) is None:
         raise InputError(
             f"say which of the network's classes to find, {format_names(classes)}: give `positive`"

@@ -12,12 +12,13 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 import facefront
 from facefront.base.errors import InputError
+from facefront.compute.pool import Context, Item, Output, Pool
 from facefront.compute.threads import cancel_on, search_time, set_clock_offset
 
 try:
@@ -32,17 +33,13 @@ except ImportError as error:
         "a scheduler needs Dask: run pip install '.[cluster]' in facefront's folder"
     ) from error
 
-Context = TypeVar("Context")
-Item = TypeVar("Item")
-Output = TypeVar("Output")
-
 CONNECT_SECONDS = 10
 POLL_SECONDS = 2  # between looks at a cluster that gives no result
 
 _MAX_MESSAGE_BYTES = 4_000_000_000  # bytes; MessagePack, which carries plugins, stops at 4 GiB
 
 
-class Cluster(Generic[Context]):
+class Cluster(Pool[Context]):
     """A `Pool` of Dask's workers, each holding the context under `name`."""
 
     def __init__(self, client: Any, name: str) -> None:
@@ -59,10 +56,6 @@ class Cluster(Generic[Context]):
         with _translate_errors(self._client):
             futures = self._client.map(_run_task, calls, name=self._name, pure=False)
         return map(_wait_for_result, futures)
-
-    def map(self, task: Callable[[Context, Item], Output], items: Iterable[Item]) -> list[Output]:
-        """Run `task(context, item)` for each item on the cluster, and list the results."""
-        return list(self.imap(task, items))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 from facefront.base.arrays import BoolArray, Float64Array
 from facefront.base.errors import InputError, OnError, raise_error
 from facefront.base.names import SPLITS, format_names, match_name, normalize_name
-from facefront.compute.pool import open_pool
+from facefront.compute.threads import open_threads
 from facefront.data.boxes import BoxDataset, LabeledImage, read_boxes
 from facefront.detection.detections import Detections
 from facefront.detection.detector import Detector
@@ -53,7 +53,7 @@ def evaluate_detector(
     split, listed = _choose_split(dataset, split, warn_of_training=by is None)
     column = None if by is None else _find_column(dataset, by)
 
-    def detect(_: None, image: LabeledImage) -> Detections | Exception:
+    def detect(image: LabeledImage) -> Detections | Exception:
         """Return all the candidates in an image, or the error that reading it raised."""
         try:
             return detector.detect(
@@ -63,8 +63,8 @@ def evaluate_detector(
             return error
 
     images, detections = [], []
-    with open_pool(None, jobs=jobs) as pool:
-        for image, result in zip(listed, pool.imap(detect, listed), strict=True):
+    with open_threads(jobs) as threads:
+        for image, result in zip(listed, threads.imap(detect, listed), strict=True):
             if isinstance(result, Exception):
                 on_error(result)
             else:

@@ -1,9 +1,7 @@
 """The public `train_detector`, for both kinds of detector."""
 
-import os
 import time
 from collections.abc import Sequence
-from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -51,14 +49,12 @@ def train_detector(options: TrainDetectorOptions) -> Any:
         )
     if options.out is None:
         raise InputError("give `out`, the folder to write")
-    needed, refused = (
-        ("data", CONVNET_ONLY) if options.data is None else ("positives", CASCADE_ONLY)
-    )
-    for name in refused:
+    needed = "data" if options.data is None else "positives"
+    for name in CONVNET_ONLY if options.data is None else CASCADE_ONLY:
         if getattr(options, name) != getattr(TrainDetectorOptions, name):  # its default
             raise InputError(f"`{name}` applies only to training from `{needed}`")
     if options.data is None:
-        return _train_cascade(options, Path(options.out))
+        return training_module("cascade").train_cascade(options, Path(options.out))
 
     if find_spec("torch") is None:
         raise InputError("training needs PyTorch: run pip install '.[train]' in facefront's folder")
@@ -70,18 +66,6 @@ def train_detector(options: TrainDetectorOptions) -> Any:
         options.on_data(str(dataset))
     convnet = training_module("convnet")
     return convnet.train_from_options(dataset, Path(options.out), options, start_time)
-
-
-def _train_cascade(options: TrainDetectorOptions, out: Path) -> Any:
-    """Train a cascade on `options.positives`, write the run folder `out`, and return the result."""
-    cascade, positives = training_module("cascade"), options.positives
-    assert positives is not None
-    given = {field.name: getattr(options, field.name) for field in fields(cascade.CascadeSettings)}
-    settings = cascade.CascadeSettings(**{k: v for k, v in given.items() if v is not None})
-    paths = [positives] if isinstance(positives, str | os.PathLike) else positives
-    backgrounds = None if options.backgrounds is None else Path(options.backgrounds)
-    how = {name: getattr(options, name) for name in ("on_error", "jobs", "resume", "progress")}
-    return cascade.train_cascade([*map(Path, paths)], backgrounds, out, settings, **how)
 
 
 def _split_class_names(classes: str | Sequence[str], known: Sequence[str]) -> list[str]:

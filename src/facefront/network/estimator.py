@@ -231,6 +231,11 @@ class ParetoNetClassifier(PortablePickle, ClassifierMixin, BaseEstimator):  # ty
         return rows if isinstance(rows, np.ndarray) else np.asarray(rows.toarray())
 
 
+def fitted_front(model: object) -> FittedFront | None:
+    """Return what a `ParetoNetClassifier` has learned, or None if `model` is not a fitted one."""
+    return getattr(model, "_fitted", None) if isinstance(model, ParetoNetClassifier) else None
+
+
 def _flatten_images(X: Any, shape: tuple[int, int] | None) -> tuple[Any, tuple[int, int] | None]:
     """Flatten (n, height, width) images to rows, and return them with the image shape.
 

@@ -21,11 +21,11 @@ class Tile(NamedTuple):
     detail: str = ""
 
 
-def png_data_uri(pixels: UInt8Array) -> str:
-    """Encode a gray or RGB image as a PNG data URI."""
+def image_data_uri(image: UInt8Array | Image.Image, image_format: str = "png") -> str:
+    """Encode a gray or RGB image as a data URI: "png" for exact pixels, or "jpeg" for a photo."""
     file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return data_uri("image/png", file.getvalue())
+    Image.fromarray(np.asarray(image)).save(file, image_format, quality=80)
+    return data_uri(f"image/{image_format}", file.getvalue())
 
 
 def weight_colors(weights: Float32Array, connected: BoolArray) -> UInt8Array:

@@ -4,7 +4,7 @@ import json
 import platform
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -165,19 +165,14 @@ def _check_is_run_folder(folder: Path) -> None:
             )
 
 
-@contextmanager
-def _lock_folder(folder: Path) -> Iterator[None]:
-    """Hold the folder's lock file during the block, or raise if another run holds it."""
+def _lock_folder(folder: Path) -> AbstractContextManager[object]:
+    """Take the folder's lock for a `with` block, or raise if another run holds it."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK_FILE)  # the system frees it if the process is killed
     try:
-        lock.acquire(blocking=False)
+        return lock.acquire(blocking=False)
     except Timeout:
         raise InputError(f"another run is writing {folder}: wait, or give another `out`") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _read_checkpoint(folder: Path, resume: bool) -> Checkpoint | None:

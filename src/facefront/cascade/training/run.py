@@ -1,16 +1,16 @@
 """From the user's files to a trained cascade, its summary and its report, in a run folder."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 
 from facefront.base.arrays import Float64Array
-from facefront.base.errors import InputError, OnError
-from facefront.base.progress import Progress, ignore_progress
+from facefront.base.errors import InputError
 from facefront.cascade.model import Cascade
 from facefront.cascade.training.context import CascadeSettings
 from facefront.cascade.training.images import (
@@ -32,15 +32,14 @@ from facefront.data.mirroring import depends_on_side
 from facefront.data.reading import read_data
 from facefront.detection.boxes import box_centers, set_aspect_ratio
 from facefront.detection.detector import Detector
+from facefront.detection.options import TrainDetectorOptions
 from facefront.reports.page import render
-from facefront.reports.tiles import Tile, png_data_uri
+from facefront.reports.tiles import Tile, image_data_uri
 from facefront.reports.writing import write_report
 from facefront.runs.folder import Fingerprinted, open_run
 from facefront.runs.models import save
 from facefront.runs.plain import from_plain
 from facefront.vision.windows import similarity_matrices, warp_windows
-
-__all__ = ["CascadeSettings", "train_cascade"]
 
 _MAX_OBJECT_TILES = 32  # whole rows of the report's page
 _MAX_NEGATIVE_TILES = 24
@@ -48,38 +47,29 @@ _TILE_SIDE = 104  # pixels
 _TILE_MARGIN = 0.18  # of a tile, on each side of the box
 
 
-def train_cascade(
-    positives: Sequence[Path],
-    backgrounds: Path | None,
-    out: Path,
-    settings: CascadeSettings,
-    *,
-    on_error: OnError,
-    jobs: int | None = None,
-    resume: bool = False,
-    progress: Progress = ignore_progress,
-) -> CascadeResult:
-    """Train a cascade, write it to the run folder `out`, and return the run's summary.
-
-    `positives` are data sets of the object, and `backgrounds` is a folder of images without it.
-    The error of each image that cannot be read goes to `on_error`.
-    """
-    start_time = time.monotonic()
+def train_cascade(options: TrainDetectorOptions, out: Path) -> CascadeResult:
+    """Train a cascade on `options.positives`, write the run folder `out`, and return the result."""
+    start_time, progress, on_error = time.monotonic(), options.progress, options.on_error
+    given = {field.name: getattr(options, field.name) for field in fields(CascadeSettings)}
+    settings = CascadeSettings(**{key: value for key, value in given.items() if value is not None})
+    positives = [] if options.positives is None else options.positives
+    paths = [positives] if isinstance(positives, str | os.PathLike) else positives
     progress("Reading the images")
     data: dict[str, Fingerprinted] = {}
     images: list[TrainingImage] = []
-    for number, path in enumerate(positives, 1):
+    for number, path in enumerate(map(Path, paths), 1):
         dataset = data[f"--positives {number}"] = read_positives(path, settings.label, on_error)
         images += positive_images(dataset, settings.positive, on_error)
-    if backgrounds is not None:
-        dataset = data["--backgrounds"] = read_data(backgrounds)
+    if options.backgrounds is not None:
+        dataset = data["--backgrounds"] = read_data(Path(options.backgrounds))
         images += background_images(dataset, on_error)
     _check_enough_images(images)
 
+    resume = options.resume
     with open_run(out, "train-detector", settings=settings, data=data, resume=resume) as run:
         if depends_on_side([settings.positive]):
             settings = replace(settings, mirror=False)
-        with open_threads(jobs) as threads:
+        with open_threads(options.jobs) as threads:
             state = run.saved_state(CascadeState)
             trainer = CascadeTrainer(images, settings, threads, state, run.checkpoint, progress)
             trainer.train_stages()
@@ -156,4 +146,4 @@ def thumbnail_uri(
     pose = crop_width / width * np.exp(1j * angle)  # scale and rotation, as a complex number
     corner = box_centers(box[None]) @ (1, 1j) - pose * complex(width, height) / 2
     pixels = warp_windows(image.read(), similarity_matrices(pose, corner), (height, width))[0]
-    return png_data_uri(np.rint(pixels).astype(np.uint8))
+    return image_data_uri(np.rint(pixels).astype(np.uint8))

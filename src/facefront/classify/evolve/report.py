@@ -9,12 +9,13 @@ import numpy as np
 from facefront.base.arrays import Array, UInt8Array
 from facefront.classify.evolve import charts as plots
 from facefront.classify.evolve.prepare import PreparedData
+from facefront.network.estimator import fitted_front
 from facefront.network.front import FittedFront
 from facefront.network.genome import Network
 from facefront.network.passes import class_probabilities, predict_classes
 from facefront.reports.charts import render_chart
 from facefront.reports.page import Summary, render
-from facefront.reports.tiles import Tile, png_data_uri, weight_colors
+from facefront.reports.tiles import Tile, image_data_uri, weight_colors
 from facefront.reports.writing import write_report
 from facefront.runs.models import load
 
@@ -43,7 +44,8 @@ def report_networks(folder: Path, summary: Summary, prepared: PreparedData) -> N
 
 def _render_page(run: Summary, folder: Path, prepared: PreparedData) -> str:
     """Return the report's HTML, given the run's summary and the data that it was trained on."""
-    fitted: FittedFront = load(folder).model._fitted
+    fitted = fitted_front(load(folder).model)
+    assert fitted is not None
     mistakes = [_class_mistakes(fitted, prepared, label) for label in range(len(fitted.classes))]
     values: dict[str, Any] = {"mistakes": mistakes, "data": prepared.readable.source.absolute()}
     if run["command"] == "study":
@@ -65,7 +67,7 @@ def _render_page(run: Summary, folder: Path, prepared: PreparedData) -> str:
     if window := run["window"]:
         values["fields"] = receptive_fields(fitted.network, (window["height"], window["width"]))
         values["averages"] = [
-            Tile(png_data_uri(each.average), f"class {name}", f"the average of the class {name}")
+            Tile(image_data_uri(each.average), f"class {name}", f"the average of the class {name}")
             for name, each in zip(run["classes"], mistakes, strict=True)
             if each.average is not None
         ]
@@ -91,7 +93,7 @@ def receptive_fields(network: Network, shape: tuple[int, int]) -> list[Tile]:
         caption = f"unit {unit + 1}" if unit < network.hidden else direct
         image = weight_colors((influence[unit] * dense.weights[unit]).reshape(shape), connected)
         detail = f"{connected.sum():,} of {connected.size:,} pixels"
-        tiles.append(Tile(png_data_uri(image), caption, detail))
+        tiles.append(Tile(image_data_uri(image), caption, detail))
     return tiles
 
 
@@ -126,5 +128,5 @@ def _class_mistakes(fitted: FittedFront, prepared: PreparedData, label: int) -> 
         return ClassMistakes(len(rows), len(wrong), usually, places, tiles=[], average=None)
     windows = samples.rows.reshape(-1, *samples.shape)
     average = windows[rows].mean(axis=0).astype(np.uint8)
-    tiles = [Tile(png_data_uri(windows[row]), detail=places[i]) for i, row in enumerate(worst)]
+    tiles = [Tile(image_data_uri(windows[row]), detail=places[i]) for i, row in enumerate(worst)]
     return ClassMistakes(len(rows), len(wrong), usually, places, tiles, average)

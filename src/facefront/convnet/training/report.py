@@ -3,7 +3,6 @@
 The page lays boxes over its images with CSS rather than drawing them in, so class names stay text.
 """
 
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,7 +21,8 @@ from facefront.detection.metrics import match_detections
 from facefront.detection.results import ConvNetResult, SubsetPrecision
 from facefront.media.images import read_rgb
 from facefront.reports.charts import BLUE, GRAY, INK, render_chart
-from facefront.reports.page import data_uri, render
+from facefront.reports.page import render
+from facefront.reports.tiles import image_data_uri
 
 _GRADES = (  # from each mAP50 up
     (0.85, "works well"),
@@ -168,7 +168,7 @@ def sample_thumbnails(
         points = (image.landmarks[np.isfinite(image.landmarks).all(axis=2)] / size).tolist()
         pixels = _read_or_blank(image.path)
         pixels.thumbnail((_SAMPLE_SIDE, _SAMPLE_SIDE))
-        uri = _jpeg_uri(pixels)
+        uri = image_data_uri(pixels, "jpeg")
         thumbnails.append(ReportThumbnail(uri, overlays, points, image.path.name, image.path))
     return thumbnails
 
@@ -248,7 +248,7 @@ def _crop_thumbnail(
     left, top = (target[:2] + target[2:] / 2 - side / 2).round().astype(int)
     crop = _read_or_blank(image.path).crop((left, top, left + side, top + side))
     overlays = [BoxOverlay(((b - (left, top, 0, 0)) / side).tolist(), "", hue) for b, hue in boxes]
-    uri = _jpeg_uri(crop.resize((_ERROR_SIDE, _ERROR_SIDE), reducing_gap=2))
+    uri = image_data_uri(crop.resize((_ERROR_SIDE, _ERROR_SIDE), reducing_gap=2), "jpeg")
     return ReportThumbnail(uri, overlays, [], caption, image.path)
 
 
@@ -258,13 +258,6 @@ def _read_or_blank(path: Path) -> Image.Image:
         return Image.fromarray(read_rgb(path))
     except (ValueError, OSError):
         return Image.new("RGB", (_SAMPLE_SIDE, _SAMPLE_SIDE), "gray")
-
-
-def _jpeg_uri(image: Image.Image) -> str:
-    """Encode an image as a JPEG data URI."""
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=80)
-    return data_uri("image/jpeg", file.getvalue())
 
 
 def _plot_front(axes: Axes, result: ConvNetResult) -> None:
