@@ -7,6 +7,7 @@ that holds what it has learned is in the plain form that a model file has.
 import copy
 import inspect
 import os
+from functools import partial
 from typing import Any
 
 from facefront.runs.models import FORMER_DEFAULTS, PUBLIC_CLASSES, learned_attribute, public_class
@@ -124,7 +125,8 @@ class _OldObject:
             case "Tracked":
                 boxes, scores, track_ids = self.arguments
                 others = _classes_and_landmarks(state.get("detections", self))
-                return public_class("TrackedDetections"), (boxes, scores, *others, track_ids)
+                build = partial(public_class("TrackedDetections"), track_ids=track_ids)
+                return build, (boxes, scores, *others)
         if name in PUBLIC_CLASSES:
             return _unpickle, (name, 1, state)
         return dict, (state,)
