@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import SelectKBest
@@ -27,6 +28,11 @@ from benchmarks.harness import parser, write_table
 PAGE = "results/svm.md"
 GRID = {"svm__C": [0.1, 1, 10, 100, 1000], "svm__gamma": [1e-4, 1e-3, 0.01, 0.1, 1]}
 KERNELS = {"svm__kernel": ["linear", "poly", "sigmoid"], "svm__C": [0.1, 1]}
+PCA_GRID = {
+    "pca__n_components": [0.8, 0.95],
+    "svm__C": [1, 10, 100],
+    "svm__gamma": [1e-3, 0.01, 0.1],
+}
 TEST_ROWS = 3000  # at most
 
 
@@ -42,6 +48,10 @@ class Table:
     def pipeline(self, svm=None):
         usual = SVR() if self.regression else SVC()
         return Pipeline([("scaler", StandardScaler()), ("svm", usual if svm is None else svm)])
+
+    def pca_pipeline(self):
+        scaler, svm = self.pipeline().steps
+        return Pipeline([scaler, ("pca", PCA()), svm])
 
 
 def read_table(path, rows):
@@ -107,6 +117,8 @@ METHODS = {
     "metric": lambda table: nested(table, learn_metric=True),
     "kernels": lambda table: GridSearchCV(table.pipeline(), KERNELS),
     "same-kernels": lambda table: facefront.SVMSearchCV(table.pipeline(), KERNELS, n_jobs=1),
+    "pca": lambda table: GridSearchCV(table.pca_pipeline(), PCA_GRID),
+    "same-pca": lambda table: facefront.SVMSearchCV(table.pca_pipeline(), PCA_GRID, n_jobs=1),
 }
 NAMES = {
     "grid": "`GridSearchCV`, 5 x 5",
@@ -127,7 +139,7 @@ def measure(method, table):
         model.fit(table.X, table.y)
         result = {"seconds": time.process_time() - start}
         result["test"] = model.score(table.test_X, table.test_y)
-    if method in ("grid", "same-grid", "kernels", "same-kernels"):
+    if method in ("grid", "same-grid", "kernels", "same-kernels", "pca", "same-pca"):
         result["means"] = model.cv_results_["mean_test_score"].tolist()
     return result
 
