@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from facefront.runs.pickles import load_old_pickle as load_old_pickle
     from facefront.svm.estimators import NestedDESVC as NestedDESVC
     from facefront.svm.estimators import NestedDESVR as NestedDESVR
+    from facefront.svm.search_cv.estimator import SVMRandomizedSearchCV as SVMRandomizedSearchCV
     from facefront.svm.search_cv.estimator import SVMSearchCV as SVMSearchCV
     from facefront.video.detect import detect as detect
     from facefront.video.drawing import draw as draw
@@ -54,6 +55,7 @@ _HOMES = {
     "NestedDESVR": "svm.estimators",
     "ParetoNetClassifier": "network.estimator",
     "Progress": "base.progress",
+    "SVMRandomizedSearchCV": "svm.search_cv.estimator",
     "SVMSearchCV": "svm.search_cv.estimator",
     "WindowNormalizer": "vision.transformers",
     "anonymize": "anonymization.anonymize",

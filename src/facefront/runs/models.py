@@ -35,6 +35,7 @@ _SAVED_CLASSES = {
 }
 PUBLIC_CLASSES = _SAVED_CLASSES | {  # these can only be pickled
     "Detections": "facefront",
+    "SVMRandomizedSearchCV": "facefront",
     "SVMSearchCV": "facefront",
     "TrackedDetections": "facefront.detection.tracker",
 }

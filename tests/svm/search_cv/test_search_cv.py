@@ -9,22 +9,31 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.base import clone
+from scipy.stats import loguniform
+from sklearn import config_context
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_breast_cancer, make_friedman1
+from sklearn.datasets import load_breast_cancer, load_iris, make_friedman1
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score, make_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RandomizedSearchCV,
+    ShuffleSplit,
+    cross_val_score,
+)
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR
 
-from facefront import SVMSearchCV
-from facefront.svm.search_cv import estimator as search_module
-from facefront.svm.search_cv import fold
+from facefront import SVMRandomizedSearchCV, SVMSearchCV
+from facefront.svm.search_cv import fold, interrupts
 from facefront.svm.solver.problem import SVMSolver
 
 pytestmark = pytest.mark.filterwarnings("error:.*handed to")
@@ -34,10 +43,7 @@ KERNELS = [
     {"kernel": ["rbf"], "C": [1, 30], "gamma": ["scale", "auto"]},
     {"kernel": ["poly"], "degree": [2, 3], "coef0": [0, 1]},
 ]
-INDEFINITE_KERNELS = [
-    {"kernel": ["poly"], "degree": [2, 3], "coef0": [-1]},
-    {"kernel": ["sigmoid"], "C": [1, 100], "gamma": [0.003, 0.3], "coef0": [-0.5]},
-]
+SIGMOID = {"kernel": ["sigmoid"], "C": [0.3, 30], "gamma": [0.003, "scale", 1], "coef0": [-0.5, 0]}
 
 
 def compare(estimator, grid, X, y, *, atol=0.006, groups=None, **options):
@@ -163,6 +169,8 @@ def test_without_a_grid_it_searches(table, steps, regression):
     [
         (LogisticRegression(), {"C": [1, 2]}, "the estimator LogisticRegression"),
         (SVC(), {"break_ties": [True, False]}, "3 of 6 fits .* break_ties=True"),
+        (SVC(), {"kernel": ["poly"], "coef0": [-1]}, "coef0=-1"),
+        (CalibratedClassifierCV(), {"cv": [2]}, "the estimator CalibratedClassifierCV"),
         (SVC(), {"kernel": [lambda A, B: A @ B.T]}, "kernel=<function"),
         (make_pipeline(SVC()), {"svc": [SVC(), LogisticRegression()]}, "LogisticRegression"),
     ],
@@ -172,24 +180,191 @@ def test_what_it_cannot_speed_up_goes_to_scikit_learn(table, estimator, grid, ca
         compare(estimator, grid, *table(rows=200))
 
 
-@pytest.mark.parametrize("svm", [SVC(), SVR()], ids=["SVC", "SVR"])
-def test_kernels_with_many_local_optima_go_to_scikit_learn(table, svm):
-    with pytest.warns(UserWarning, match="18 of 18 fits .* coef0=-1; kernel='sigmoid'"):
-        compare(svm, INDEFINITE_KERNELS, *table(rows=90), atol=1e-12)
+@pytest.mark.parametrize(
+    ("svm", "classes"), [(SVC(), 2), (SVC(class_weight="balanced"), 4), (SVR(), 3)]
+)
+def test_a_sigmoid_kernel_reaches_libsvms_local_optimum(table, svm, classes):
+    shuffled = ShuffleSplit(2, test_size=0.4, random_state=0)
+    scoring = "neg_mean_absolute_error"
+    compare(
+        svm, SIGMOID, *table(rows=150, classes=classes), cv=shuffled, scoring=scoring, atol=0.01
+    )
 
 
-def test_only_fits_that_the_tolerance_decides_are_repeated_by_scikit_learn(monkeypatch):
-    gammas = []
-
-    def record_and_fit(model, X, y, max_iter):
-        gammas.append(model.gamma)
-        model.fit(X, y)
-
-    monkeypatch.setattr(fold, "fit_interruptibly", record_and_fit)
+def test_fits_that_the_tolerance_decides_need_no_scikit_learn(monkeypatch):
     y = np.arange(120) % 3
-    X = np.random.default_rng(0).normal(size=(120, 20)) + 3 * y[:, None]
-    SVMSearchCV(SVC(), {"gamma": [0.01, 50]}, cv=2, refit=False).fit(X, y)
-    assert gammas == [50, 50]
+    X = np.random.default_rng(0).normal(size=(120, 20)) + y[:, None] / 2
+    monkeypatch.setattr(fold, "fit_interruptibly", None)
+    grid = {"C": [0.1, 1, 10], "gamma": [1, 3, 10]}
+    compare(SVC(), grid, X, y, atol=1e-12, error_score="raise")
+    compare(SVC(), SIGMOID | {"C": [1]}, X, y, error_score="raise")
+
+
+@pytest.mark.parametrize("seed", [0, np.random.RandomState(1)], ids=["int", "RandomState"])
+@pytest.mark.parametrize("last", [SVC(), LogisticRegression()], ids=["fast", "handed over"])
+def test_the_randomized_search_has_the_same_candidates(table, seed, last):
+    pipeline = Pipeline([("pca", PCA()), ("last", last)])
+    ranges = {"pca__n_components": [3, 6], "last__C": loguniform(0.01, 100)}
+    warnings.filterwarnings("ignore", ".*handed to.*LogisticRegression")
+    ours, theirs = (
+        clone(search(pipeline, ranges, n_iter=5, cv=3, random_state=seed)).fit(*table(rows=200))
+        for search in (SVMRandomizedSearchCV, RandomizedSearchCV)
+    )
+    assert ours.get_params(deep=False).keys() == theirs.get_params(deep=False).keys()
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    means = (search.cv_results_["mean_test_score"] for search in (ours, theirs))
+    np.testing.assert_allclose(*means, atol=0.006)
+    assert pickle.loads(pickle.dumps(ours)).best_params_ == ours.best_params_
+
+
+@pytest.mark.parametrize("solver", ["randomized", "full"])
+def test_pca_is_fitted_as_scikit_learn_fits_it(table, solver):
+    pipeline = make_pipeline(PCA(svd_solver=solver, iterated_power=0, random_state=0), SVC())
+    compare(pipeline, {"pca__n_components": [2, 6]}, *table(rows=200, features=40))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    ("estimator", "prefix", "svm"),
+    [
+        (CalibratedClassifierCV(SVC(), cv=3), "", "estimator"),
+        (
+            make_pipeline(PCA(5), CalibratedClassifierCV(SVC())),
+            "calibratedclassifiercv__",
+            "estimator",
+        ),
+        (CalibratedClassifierCV(make_pipeline(PCA(5), SVC()), cv=3), "", "estimator__svc"),
+    ],
+    ids=["alone", "after steps", "around steps"],
+)
+def test_calibrated_svms(table, monkeypatch, classes, estimator, prefix, svm):
+    monkeypatch.setattr(fold, "fit_interruptibly", None)
+    grid = [
+        {f"{prefix}{svm}__C": [0.01, 3], f"{prefix}ensemble": [True, False]},
+        {f"{prefix}method": ["isotonic", "temperature"]},
+    ]
+    options = {"scoring": ["accuracy", "neg_brier_score"], "refit": "accuracy", "cv": 2}
+    X, y = table(rows=200, classes=classes)
+    search = compare(estimator, grid, X, y, error_score="raise", return_train_score=True, **options)
+    assert search.predict_proba(X).shape == (200, classes)
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
+@pytest.mark.parametrize("error_score", [np.nan, 0])
+def test_a_scorer_that_fails_costs_only_its_own_score(error_score):
+    options = {"scoring": ["accuracy", "roc_auc"], "refit": "accuracy", "error_score": error_score}
+    with pytest.warns(UserWarning, match="Scoring failed 6 times"):
+        search = compare(SVC(), {"C": [0.001, 1]}, *load_iris(return_X_y=True), **options)
+    assert search.best_params_ == {"C": 1}
+
+
+def test_routed_groups_reach_the_splitter_and_the_scorer(table):
+    def first_groups_accuracy(y, predicted, groups=None):
+        return np.mean((y == predicted)[slice(None) if groups is None else groups == groups.min()])
+
+    options = {"cv": GroupKFold(3), "groups": np.arange(150) // 7}
+    with config_context(enable_metadata_routing=True):
+        compare(SVC(), {"C": [1, 9]}, *table(rows=150), **options)
+        scorer = make_scorer(first_groups_accuracy).set_score_request(groups=True)
+        with pytest.warns(UserWarning, match="handed to.*groups"):
+            compare(SVC(), {"C": [1, 9]}, *table(rows=150), scoring=scorer, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*fits failed", "ignore:.*non-finite")
+@pytest.mark.parametrize(("kernel", "offset"), [("rbf", 1.7e9), ("rbf", 3e7), ("linear", 1.7e9)])
+def test_a_column_far_from_zero_gets_the_scores_of_scikit_learns_model(kernel, offset):
+    X, y = load_iris(return_X_y=True)
+    X[:, 0] += offset
+    with pytest.warns(UserWarning, match="handed to.*scale them"):
+        compare(SVC(kernel=kernel, gamma=0.5), {"C": [1]}, X, y, atol=0)
+
+
+class Square(TransformerMixin, BaseEstimator):
+    """It has no fitted attribute, so a pipeline that ends in it never counts as fitted."""
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X**2
+
+
+def test_a_stateless_transformer_just_before_the_svm(table):
+    compare(make_pipeline(StandardScaler(), Square(), SVC()), {"svc__C": [1, 9]}, *table(rows=150))
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*(fits failed|non-finite)")
+def test_a_generator_of_folds_with_a_scorer_that_returns_a_dict(table):
+    def scores(model, X, y):
+        return {"right": model.score(X, y), "positive": model.predict(X).mean()}
+
+    X, y = table(rows=200)
+    ours, theirs = (
+        search(SVC(), {"C": [1, -1, 9]}, scoring=scores, refit="right", cv=KFold(3).split(X))
+        .fit(X, y)
+        .cv_results_
+        for search in (SVMSearchCV, GridSearchCV)
+    )
+    assert list(ours) == list(theirs)
+    for name in ("mean_test_right", "mean_test_positive", "rank_test_right"):
+        np.testing.assert_allclose(ours[name], theirs[name], atol=0.006)
+
+
+@pytest.mark.parametrize(
+    "scorer",
+    [
+        lambda model, X, y: model[-1].n_support_.sum(),
+        lambda model, X, y: getattr(model, "n_features_in_", 0),
+        lambda model, X, y: int(type(model) is Pipeline),
+        lambda model, X, y: len(str(model)),
+        lambda model, X, y: model.score(X[::2], y[::2]),
+        lambda model, X, y: int(model.score(X, y) > 0.7 and isinstance(model, Pipeline)),
+    ],
+)
+def test_a_scorer_that_inspects_the_model_gets_the_real_one(table, scorer):
+    pipeline = make_pipeline(StandardScaler(), SVC())
+    with pytest.warns(UserWarning, match="handed to.*more of the model"):
+        compare(pipeline, {"svc__C": [0.01, 3]}, *table(rows=150), scoring=scorer, atol=0)
+
+
+def test_one_vs_one_decisions(table):
+    svm, data = SVC(decision_function_shape="ovo"), table(rows=150, classes=3)
+    compare(svm, {"C": [1, 9]}, *data)
+    with pytest.warns(UserWarning, match="handed to.*ovo"):
+        compare(svm, {"C": [1, 9]}, *data, scoring="top_k_accuracy", atol=0)
+
+
+def test_callbacks_are_called_as_in_a_grid_search(table):
+    pytest.importorskip("sklearn.callback")
+
+    class Recorder:
+        def __init__(self):
+            self.tasks = []
+
+        def setup(self, estimator, context):
+            pass
+
+        teardown = on_fit_task_end = setup
+
+        def on_fit_task_begin(self, estimator, context):
+            self.tasks.append(context.task_name)
+
+    ours, theirs = Recorder(), Recorder()
+    GridSearchCV(SVC(), {"C": [1]}).set_callbacks(theirs).fit(*table(rows=60))
+    with pytest.warns(UserWarning, match="handed to.*callbacks"):
+        SVMSearchCV(SVC(), {"C": [1]}).set_callbacks(ours).fit(*table(rows=60))
+    assert ours.tasks == theirs.tasks != []
+
+
+@pytest.mark.parametrize("error", [ValueError, IndexError, TypeError])
+def test_a_bug_in_our_solver_raises(table, monkeypatch, error):
+    def fail(*_):
+        raise error("a bug")
+
+    monkeypatch.setattr(SVMSolver, "solve", fail)
+    with pytest.raises(error, match=r"^a bug$"):
+        SVMSearchCV(SVC(), {"C": [1]}).fit(*table(rows=60))
 
 
 @pytest.mark.filterwarnings("ignore:One or more of the test scores")
@@ -231,8 +406,7 @@ def test_a_fit_that_reaches_our_iteration_limit_gets_a_warning(table, monkeypatc
 
 @pytest.mark.parametrize("coef0", [0, -1])
 def test_a_fit_that_would_never_end_stops_with_a_warning(coef0, monkeypatch):
-    monkeypatch.setattr(fold, "LIBSVM_MAX_ITER", 10**5)
-    monkeypatch.setattr(search_module, "LIBSVM_MAX_ITER", 10**5)
+    monkeypatch.setattr(interrupts, "LIBSVM_MAX_ITER", 10**5)
     X, y = np.random.default_rng(0).normal(100, 30, (80, 2)), np.arange(80) % 2
     search = SVMSearchCV(SVC(kernel="poly", gamma=1, coef0=coef0), {"C": [100]}, cv=2)
     with pytest.warns(UserWarning, match="terminated early|iteration limit|handed to") as caught:

@@ -1,30 +1,35 @@
-"""The warnings and progress lines of `SVMSearchCV`."""
+"""The warnings and progress lines of a search."""
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 from facefront.base.errors import InputError
-from facefront.svm.search_cv.fold import FitResult, GridContext
+from facefront.svm.search_cv.results import FitResult
 
 
-def warn_about_fits(context: GridContext, results: Sequence[FitResult]) -> None:
-    """Warn about fits that failed, did not converge or fell back to scikit-learn.
+def warn_about_fits(results: Sequence[FitResult], error_score: Any) -> None:
+    """Warn about fits or scores that failed, did not converge or fell back to scikit-learn.
 
-    Raises `InputError` if all of them failed.
+    Raises `InputError` if all the fits failed.
     """
     total = len(results)
-    if errors := Counter(f"{type(r.error).__name__}: {r.error}" for r in results if r.error):
-        causes = "".join(f"\n{count} with {error}" for error, count in errors.items())
-        if errors.total() == total:
-            raise InputError(f"All the {total} fits failed:{causes}") from results[0].error
+    if errors := [result.error for result in results if result.error]:
+        if len(errors) == total:
+            raise InputError(f"All the {total} fits failed:{_list_causes(errors)}") from errors[0]
         warnings.warn(
-            f"{errors.total()} fits failed out of {total}, and score {context.error_score}:"
-            + causes,
+            f"{len(errors)} fits failed out of {total}, and score {error_score}:"
+            + _list_causes(errors),
             FitFailedWarning,
+            stacklevel=4,
+        )
+    if errors := [error for result in results for error in result.scoring_errors]:
+        warnings.warn(
+            f"Scoring failed {len(errors)} times, and those scores are {error_score}:"
+            + _list_causes(errors),
             stacklevel=4,
         )
     if stopped := sum(not result.converged for result in results):
@@ -42,9 +47,18 @@ def warn_about_fits(context: GridContext, results: Sequence[FitResult]) -> None:
         )
 
 
+def _list_causes(errors: Iterable[Exception]) -> str:
+    """Return a line for each distinct error, with how often it occurred."""
+    counts = Counter(f"{type(error).__name__}: {error}" for error in errors)
+    return "".join(f"\n{count} with {error}" for error, count in counts.items())
+
+
 def format_fit(params: dict[str, Any], fold: str, result: FitResult) -> str:
     """Return the progress line that `verbose` prints for one fit: parameters, scores and time."""
     settings = ", ".join(f"{name}={value}" for name, value in sorted(params.items()))
-    scores = ", ".join(f"{name}={score:.3f}" for name, score in result.scores["test"].items())
+    scores = ", ".join(
+        f"{name}={score:.3f}" if isinstance(score, float) else f"{name}={score}"
+        for name, score in result.scores.get("test", {}).items()
+    )
     seconds = result.fit_time + result.score_time
-    return f"[CV {fold}] END {settings}; {scores}; total time={seconds:.3f}s"
+    return f"[CV {fold}] END {settings}; {scores or 'failed'}; total time={seconds:.3f}s"
