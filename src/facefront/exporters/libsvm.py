@@ -12,8 +12,8 @@ from facefront.base.arrays import Array, Float64Array
 from facefront.base.atomic import atomic_write
 from facefront.base.errors import InputError
 from facefront.data.output import write_csv
-from facefront.exporters.pipeline import FlatPipeline, ProjectStep, ScaleStep
-from facefront.svm.model import SVMModel
+from facefront.exporters.pipeline import CalibratedSVMs, FlatPipeline, ProjectStep, ScaleStep
+from facefront.exporters.svm import ExportedSVM
 
 _SIDE_FILE_SUFFIXES = (".range", ".matrix", ".features.csv", ".classes.csv")
 
@@ -24,9 +24,13 @@ def write_libsvm(pipeline: FlatPipeline, out: Path) -> str:
     If `out` held an older export, those of its side files that this one lacks are removed.
     """
     svm = pipeline.predictor
-    if not isinstance(svm, SVMModel):
+    if isinstance(svm, CalibratedSVMs):
+        raise InputError("LIBSVM's format cannot hold a CalibratedClassifierCV: export it to onnx")
+    if not isinstance(svm, ExportedSVM):
         raise InputError("LIBSVM's format holds only SVMs: export a network to onnx or c")
-    first_index = 0 if pipeline.feature_names[:1] == ("0",) else 1
+    if svm.breaks_ties:
+        raise InputError("LIBSVM's format cannot hold `break_ties=True`: export the SVM to onnx")
+    first_index = 0 if pipeline.feature_names[:1] == ("0",) and svm.kernel == "rbf" else 1
     scaling, matrix = _split_preprocessing(pipeline, svm)
     inputs = pipeline.input_description if scaling else "those that the steps before the SVM give"
     notes = [f"Its features, numbered from {first_index}, are {inputs}."]
@@ -71,7 +75,7 @@ def write_libsvm(pipeline: FlatPipeline, out: Path) -> str:
 
 
 def _split_preprocessing(
-    pipeline: FlatPipeline, svm: SVMModel
+    pipeline: FlatPipeline, svm: ExportedSVM
 ) -> tuple[ScaleStep | None, Float64Array | None]:
     """Express the preprocessing as a scaling followed by a matrix product; either may be None.
 
@@ -87,7 +91,7 @@ def _split_preprocessing(
 
 
 def _model_lines(
-    svm: SVMModel, labels: Array, first_index: int, shift: Float64Array
+    svm: ExportedSVM, labels: Array, first_index: int, shift: Float64Array
 ) -> Iterator[Iterable[object]]:
     """Yield the words of each line of a LIBSVM model file.
 
@@ -95,15 +99,21 @@ def _model_lines(
     added to every support vector.
     """
     yield "svm_type", "epsilon_svr" if svm.regression else "c_svc"
-    yield "kernel_type", "rbf"
-    yield "gamma", svm.gamma
+    yield "kernel_type", "polynomial" if svm.kernel == "poly" else svm.kernel
+    if svm.kernel == "poly":
+        yield "degree", svm.degree
+    if svm.kernel != "linear":
+        yield "gamma", svm.gamma
+    if svm.kernel in ("poly", "sigmoid"):
+        yield "coef0", svm.coef0
     yield "nr_class", svm.classes
     yield "total_sv", len(svm.vectors)
     yield "rho", *-svm.intercepts
     if not svm.regression:
         yield "label", *labels
-        yield "probA", *-svm.sigmoids[:, 0]
-        yield "probB", *-svm.sigmoids[:, 1]
+        if svm.sigmoids is not None:
+            yield "probA", *-svm.sigmoids[:, 0]
+            yield "probB", *-svm.sigmoids[:, 1]
         yield "nr_sv", *np.diff(svm.class_starts)
     yield ("SV",)
     matrix, center = svm.vectors.matrix, svm.vectors.centre

@@ -11,10 +11,22 @@ from facefront.base.names import format_names
 from facefront.codegen.onnx_graph import OnnxGraph
 from facefront.data.cells import MISSING_VALUES, category_matcher
 from facefront.data.encoding import Categories
-from facefront.exporters.onnx_predictors import add_network, add_svc, add_svm_decisions
-from facefront.exporters.pipeline import FlatPipeline, NormalizeStep, ProjectStep, ScaleStep, Step
+from facefront.exporters.onnx_predictors import (
+    add_calibration,
+    add_network,
+    add_svc,
+    add_svm_decisions,
+)
+from facefront.exporters.pipeline import (
+    CalibratedSVMs,
+    FlatPipeline,
+    NormalizeStep,
+    ProjectStep,
+    ScaleStep,
+    Step,
+)
+from facefront.exporters.svm import ExportedSVM
 from facefront.network.genome import Network
-from facefront.svm.model import SVMModel
 from facefront.vision.gabor import CONTRAST_FLOOR, EPSILON, GaborBank, GaborDesign, GaborScale
 from facefront.vision.normalization import TIE_TOLERANCE, oval_mask, plane_basis
 
@@ -25,37 +37,65 @@ _IMAGE_AXES = [2, 3]
 def pipeline_to_onnx(pipeline: FlatPipeline) -> tuple[bytes, str]:
     """Return an ONNX file for the pipeline, and a description of its inputs.
 
-    The outputs are "label" and, for a classifier, "score" and "probability".
+    The outputs are "label" and those of "score" and "probability" that the model gives.
     """
     op, dtype, predictor = OnnxGraph(), _choose_float_type(pipeline), pipeline.predictor
     rows, description = _add_inputs(op, pipeline, dtype)
     for step in pipeline.steps:
         rows = _add_step(op, rows, step, dtype)
-    if isinstance(predictor, SVMModel) and predictor.regression:
-        op.add_output(
-            "label", op("Gather", add_svm_decisions(op, rows, predictor), 0, axis=1), ["n"]
-        )
-        return op.serialize(description), description
+    classes = np.array(pipeline.classes.tolist())
+    score_columns, score, probability = len(classes), None, None
     if isinstance(predictor, Network):
         class_index, score, probability = add_network(op, op.cast(rows, np.float32), predictor)
+    elif isinstance(predictor, CalibratedSVMs):
+        class_index, probability = _add_calibrated(op, rows, predictor, dtype)
+    elif predictor.regression:
+        values = op("Gather", add_svm_decisions(op, rows, predictor), 0, axis=1)
+        op.add_output("label", values, ["n"])
+        return op.serialize(description), description
     else:
         class_index, score, probability = add_svc(op, rows, predictor)
-    classes = np.array(pipeline.classes.tolist())
+        score_columns = len(predictor.intercepts) if predictor.scores_pairs else len(classes)
     label_type = object if classes.dtype.kind == "U" else classes.dtype
     label = op("Gather", op.constant(classes, label_type), class_index)
     op.add_output("label", label, ["n"], label_type)
-    for name, tensor in {"score": score, "probability": probability}.items():
-        op.add_output(name, tensor, ["n", len(classes)] if len(classes) > 2 else ["n"])
+    outputs = {"score": (score, score_columns), "probability": (probability, len(classes))}
+    for name, (tensor, columns) in outputs.items():
+        if tensor is not None:
+            op.add_output(name, tensor, ["n", columns] if len(classes) > 2 else ["n"])
     return op.serialize(description), description
+
+
+def _add_calibrated(
+    op: OnnxGraph, rows: str, model: CalibratedSVMs, dtype: DTypeLike
+) -> tuple[str, str]:
+    """Append calibrated SVMs, and return the class index and their mean probability."""
+    probabilities = []
+    for steps, svm, calibrators in model.members:
+        features = rows
+        for step in steps:
+            features = _add_step(op, features, step, dtype)
+        _, score, _ = add_svc(op, features, svm)
+        probabilities.append(add_calibration(op, score, model.method, calibrators, svm.classes))
+    mean = op("Mean", *probabilities)
+    if svm.classes == 2:
+        return op.cast(op("Greater", mean, 0.5), np.int64), mean
+    return op("ArgMax", mean, axis=1, keepdims=0), mean
 
 
 def _choose_float_type(pipeline: FlatPipeline) -> DTypeLike:
     """Return float32, or float64 if a column lies so far from 0 that float32 would blur it."""
-    offsets, steps = [np.zeros(1)], pipeline.steps
-    if steps and isinstance(steps[0], ScaleStep) and len(pipeline.shape) == 1:
-        offsets.append(steps[0].mean / steps[0].scale)
-    if isinstance(svm := pipeline.predictor, SVMModel) and svm.vectors.centre is not None:
-        offsets.append(svm.vectors.centre * svm.gamma**0.5)
+    offsets, steps, predictor = [np.zeros(1)], pipeline.steps, pipeline.predictor
+    if isinstance(predictor, CalibratedSVMs):
+        inner_steps, predictor, _ = predictor.members[0]
+        steps += inner_steps
+    if len(pipeline.shape) == 1:
+        offsets += [step.mean / step.scale for step in steps if isinstance(step, ScaleStep)]
+    if isinstance(predictor, ExportedSVM) and predictor.vectors.centre is not None:
+        offsets.append(predictor.vectors.centre * predictor.gamma**0.5)
+        if predictor.kernel != "rbf":
+            means, spreads = predictor.vectors.matrix.mean(0), predictor.vectors.matrix.std(0)
+            offsets.append(means[spreads > 0] / spreads[spreads > 0])
     return np.float64 if np.abs(np.concatenate(offsets)).max() > _MAX_FLOAT32_OFFSET else np.float32
 
 

@@ -1,4 +1,4 @@
-"""An evolved network or an RBF SVM as ONNX nodes.
+"""An evolved network or an SVM as ONNX nodes.
 
 Each function appends nodes to the graph `op`, and takes and returns the names of tensors. `rows`
 has shape (n, features). Pairs of classes come in the order of `numpy.triu_indices`, as in LIBSVM.
@@ -6,12 +6,13 @@ has shape (n, features). Pairs of classes come in the order of `numpy.triu_indic
 
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from facefront.codegen.onnx_graph import OnnxGraph
+from facefront.exporters.svm import ExportedSVM
 from facefront.network.genome import Network
-from facefront.svm.model import SVMModel
 
 _MIN_PROBABILITY = 1e-7  # of a pair, as in `predict_proba`
 
@@ -33,37 +34,82 @@ def add_network(op: OnnxGraph, rows: str, network: Network) -> tuple[str, str, s
     return op.cast(op("Greater", score, 0.0), np.int64), score, op("Sigmoid", op("Mul", score, 2.0))
 
 
-def add_svc(op: OnnxGraph, rows: str, svm: SVMModel) -> tuple[str, str, str]:
+def add_svc(op: OnnxGraph, rows: str, svm: ExportedSVM) -> tuple[str, str, str | None]:
     """Append a one-vs-one SVM classifier, and return the class index, score and probability.
 
-    The last two have shape (n,) for two classes, and (n, classes) for more.
+    The last two have shape (n,) for two classes, and (n, classes) for more. The score is (n, pairs)
+    if the SVM `scores_pairs`, and the probability is None if it has no sigmoids.
     """
     decisions, classes = add_svm_decisions(op, rows, svm), svm.classes
     wins = op.cast(op("Greater", decisions, 0.0), np.float32)
     votes = _add_class_sums(op, wins, op("Sub", 1.0, wins), classes)
-    class_index = op("ArgMax", votes, axis=1, keepdims=0)
+    if classes == 2:
+        score = op("Neg", op("Gather", decisions, 0, axis=1))
+    elif svm.scores_pairs:
+        score = decisions
+    else:
+        margins = _add_class_sums(op, decisions, op("Neg", decisions), classes)
+        score = op("Add", votes, op("Div", op("Softsign", margins), 3.0))
+    class_index = op("ArgMax", score if svm.breaks_ties else votes, axis=1, keepdims=0)
+    if svm.sigmoids is None:
+        return class_index, score, None
     slopes, offsets = svm.sigmoids.T
     logits = op("Add", op("Mul", decisions, slopes), offsets)  # of each pair's first class
     if classes == 2:
-        score, logit = (op("Neg", op("Gather", x, 0, axis=1)) for x in (decisions, logits))
-        return class_index, score, op("Sigmoid", logit)
-    margins = _add_class_sums(op, decisions, op("Neg", decisions), classes)
-    score = op("Add", votes, op("Div", op("Softsign", margins), 3.0))
+        return class_index, score, op("Sigmoid", op("Neg", op("Gather", logits, 0, axis=1)))
     return class_index, score, _add_pairwise_coupling(op, logits, classes)
 
 
-def add_svm_decisions(op: OnnxGraph, rows: str, svm: SVMModel) -> str:
-    """Append the RBF kernel and the decision values, as float32 of shape (n, pairs of classes).
+def add_calibration(op: OnnxGraph, score: str, method: str, calibrators: Any, classes: int) -> str:
+    """Append scikit-learn's fitted `calibrators`, which turn an SVM's `score` into probabilities.
+
+    Both have shape (n,) for two classes, and (n, classes) for more.
+    """
+    if method == "temperature":
+        logits = op("Mul", score, float(calibrators[0].beta_))
+        return op("Sigmoid", op("Mul", logits, 2.0)) if classes == 2 else op("Softmax", logits)
+    score, columns = op("Reshape", score, [0, len(calibrators)]), []
+    for index, calibrator in enumerate(calibrators):
+        column = op.slice(score, index, index + 1)
+        if method == "sigmoid":
+            logit = op("Sub", op("Mul", column, float(-calibrator.a_)), float(calibrator.b_))
+            columns.append(op("Sigmoid", logit))
+        else:  # a sum of ramps, of which the first is always at its top
+            ends, heights = calibrator.X_thresholds_, calibrator.y_thresholds_
+            starts, widths = np.append(-1e30, ends[:-1]), np.append(1, np.diff(ends))
+            ramps = op("Clip", op("Div", op("Sub", column, starts), widths), 0.0, 1.0)
+            columns.append(op("MatMul", ramps, np.diff(heights, prepend=0)[:, None]))
+    shares = op("Concat", *columns, axis=1)
+    if classes == 2:
+        return op("Gather", shares, 0, axis=1)
+    shares = op("Add", shares, 1e-30)  # if all are zero, the classes are equally likely
+    return op("Div", shares, op("ReduceSum", shares, [1]))
+
+
+def _add_kernel(op: OnnxGraph, rows: str, svm: ExportedSVM) -> str:
+    """Append the kernel between `rows` and the support vectors, of shape (n, vectors)."""
+    vectors = svm.vectors
+    constant = partial(op.constant, dtype=vectors.matrix.dtype)
+    if svm.kernel == "rbf":
+        if vectors.centre is not None:
+            rows = op("Sub", rows, constant(vectors.centre))
+        products = op("Gemm", rows, constant(vectors.matrix), alpha=-2.0, transB=1)
+        norms = op("Add", op("ReduceSumSquare", rows, axes=[1]), constant(vectors.norms))
+        return op("Exp", op("Mul", op("Add", products, norms), constant(-svm.gamma)))
+    products = op("Gemm", rows, constant(vectors.matrix), transB=1)
+    if svm.kernel == "linear":
+        return products
+    base = op("Add", op("Mul", products, constant(svm.gamma)), constant(svm.coef0))
+    return op("Pow", base, constant(svm.degree)) if svm.kernel == "poly" else op("Tanh", base)
+
+
+def add_svm_decisions(op: OnnxGraph, rows: str, svm: ExportedSVM) -> str:
+    """Append the kernel and the decision values, as float32 of shape (n, pairs of classes).
 
     For a regressor the single column is its prediction.
     """
-    vectors, dtype = svm.vectors, svm.vectors.matrix.dtype  # the precision that `predict` uses
-    constant, rows = partial(op.constant, dtype=dtype), op.cast(rows, dtype)
-    if vectors.centre is not None:
-        rows = op("Sub", rows, constant(vectors.centre))
-    products = op("Gemm", rows, constant(vectors.matrix), alpha=-2.0, transB=1)
-    norms = op("Add", op("ReduceSumSquare", rows, axes=[1]), constant(vectors.norms))
-    kernel = op("Exp", op("Mul", op("Add", products, norms), constant(-svm.gamma)))
+    dtype = svm.vectors.matrix.dtype  # the precision that `predict` uses
+    constant, kernel = partial(op.constant, dtype=dtype), _add_kernel(op, op.cast(rows, dtype), svm)
     if svm.regression:
         sums = op("MatMul", kernel, constant(svm.coefficients.T))
     else:

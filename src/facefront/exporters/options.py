@@ -15,8 +15,8 @@ class ExportOptions:
         Any,
         Option(
             "A model file, a run folder, or the name of a shipped face detector such as default.",
-            python_help="Or a `Classifier`, a `Detector`, a fitted estimator of facefront, or a "
-            "pipeline that ends in one.",
+            python_help="Or a `Classifier`, a `Detector`, a fitted estimator of facefront, an "
+            "`SVC` or `SVR`, a pipeline that ends in one, or a fitted search over one.",
             positional=True,
             cli_type=Path,
         ),

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
@@ -14,15 +17,16 @@ from facefront.base.names import format_names
 from facefront.classify.classifier import Classifier, InputSchema
 from facefront.classify.framing import BoxFraming
 from facefront.detection.detector import Detector
+from facefront.exporters.svm import SKLEARN_SVMS, ExportedSVM, from_model, from_sklearn
 from facefront.network.estimator import ParetoNetClassifier
 from facefront.network.front import RatedNetwork
 from facefront.network.genome import Network
 from facefront.svm.estimators import NestedDE
-from facefront.svm.model import SVMModel
 from facefront.vision.gabor import GaborDesign
 from facefront.vision.transformers import GaborFeatures, WindowNormalizer
 
 _MIN_FEATURE_WEIGHT = 1e-15  # as good as 0, yet its inverse is finite
+_NOT_FITTED = "cannot export a model that is not fitted: call fit first"
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,21 @@ Step: TypeAlias = ScaleStep | ProjectStep | NormalizeStep | GaborDesign
 
 
 @dataclass(frozen=True)
+class CalibratedSVMs:
+    """The SVMs of a `CalibratedClassifierCV`, whose calibrated probabilities are averaged."""
+
+    method: str  # "sigmoid", "isotonic" or "temperature"
+    members: tuple[tuple[tuple[Step, ...], ExportedSVM, list[Any]], ...]  # steps, SVM, calibrators
+
+
+@dataclass(frozen=True)
 class FlatPipeline:
     """A fitted classifier or regressor, as plain preprocessing `steps` and a final `predictor`."""
 
     shape: tuple[int, ...]  # of one sample that enters the steps: (features,) or (height, width)
     feature_names: tuple[str, ...]  # of a table's features once encoded, if they have names
     steps: tuple[Step, ...]
-    predictor: Network | SVMModel
+    predictor: Network | ExportedSVM | CalibratedSVMs
     classes: Array  # empty for a regressor
     inputs: InputSchema | None = None  # how a `Classifier` reads its table or images
     rated: RatedNetwork | None = None  # a network's error rates, if no transformer precedes it
@@ -84,21 +96,25 @@ class FlatPipeline:
 
 
 def flatten_pipeline(model: Any) -> FlatPipeline:
-    """Convert a fitted `Classifier`, scikit-learn pipeline or estimator to a `FlatPipeline`.
+    """Convert a fitted `Classifier`, pipeline, search or estimator to a `FlatPipeline`.
 
     Raises `InputError` if it is not fitted, or if any part of it cannot be exported.
     """
     *transformers, final = estimators = _list_estimators(model)
-    if not isinstance(final, ParetoNetClassifier | NestedDE):
+    if not isinstance(
+        final, (ParetoNetClassifier, NestedDE, CalibratedClassifierCV, *SKLEARN_SVMS)
+    ):
         advice = "export it to c" if isinstance(final, Detector) else "it predicts nothing"
         if hasattr(final, "predict"):
-            advice = "only facefront's own can be exported"
-        raise InputError(f"a {type(final).__name__} is not a network or an SVM: {advice}")
-    if not all(hasattr(estimator, "n_features_in_") for estimator in estimators):
-        raise InputError("cannot export a model that is not fitted: call fit first")
+            advice = "of scikit-learn's models, only SVC, SVR, NuSVC and NuSVR can be exported"
+        raise InputError(f"a {type(final).__name__} is not a network or a kernel SVM: {advice}")
+    if callable(kernel := getattr(final, "kernel", None)) or kernel == "precomputed":
+        raise InputError("an SVM whose kernel is a function, or precomputed, cannot be exported")
+    if not hasattr(final, "n_features_in_") and not hasattr(final, "classes_"):
+        raise InputError(_NOT_FITTED)
     steps = [step for transformer in transformers for step in _transformer_steps(transformer)]
     shapes = [getattr(step, "shape", None) for step in steps]
-    predictor: Network | SVMModel
+    predictor: Network | ExportedSVM | CalibratedSVMs
     if isinstance(final, ParetoNetClassifier):
         predictor, preprocessing = final._fitted.network, final._fitted.preprocessing
         shapes.append(preprocessing.shape)
@@ -106,8 +122,12 @@ def flatten_pipeline(model: Any) -> FlatPipeline:
             steps.append(NormalizeStep(preprocessing.shape))
         elif preprocessing.mean is not None and preprocessing.scale is not None:
             steps.append(ScaleStep(preprocessing.mean, preprocessing.scale))
+    elif isinstance(final, CalibratedClassifierCV):
+        predictor = _flatten_calibrated(final)
+    elif isinstance(final, SKLEARN_SVMS):
+        predictor = from_sklearn(final)
     else:
-        predictor = final._fitted.machine
+        predictor = from_model(final._fitted.machine)
         if (metric := predictor.metric) is not None and metric.ndim == 2:
             steps.append(ProjectStep(metric))
         elif metric is not None:  # a weight for each feature
@@ -122,8 +142,30 @@ def flatten_pipeline(model: Any) -> FlatPipeline:
     return FlatPipeline(shape, names, tuple(steps), predictor, classes, inputs, rated)
 
 
+def _flatten_calibrated(model: CalibratedClassifierCV) -> CalibratedSVMs:
+    """Convert a fitted `CalibratedClassifierCV` of SVMs, or raise `InputError`."""
+    members = []
+    for member in model.calibrated_classifiers_:
+        pipeline = flatten_pipeline(member.estimator)
+        svm = pipeline.predictor
+        if not isinstance(svm, ExportedSVM) or svm.scores_pairs:
+            raise InputError("only a calibrated SVM with one-vs-rest decisions can be exported")
+        if len(pipeline.classes) != len(model.classes_):
+            raise InputError("a calibration fold lacks a class, so the model cannot be exported")
+        members.append((pipeline.steps, svm, member.calibrators))
+    return CalibratedSVMs(model.method, tuple(members))
+
+
 def _list_estimators(model: Any) -> list[Any]:
-    """List a model's transformers and final estimator in order, unwrapping nested pipelines."""
+    """List a model's transformers and final estimator in order, unwrapping what contains them."""
+    if isinstance(model, FrozenEstimator):
+        return _list_estimators(model.estimator)
+    if hasattr(model, "refit") and hasattr(model, "estimator"):  # a search
+        if not model.refit:
+            raise InputError("a search with `refit=False` has no model to export")
+        if not hasattr(model, "best_estimator_"):
+            raise InputError(_NOT_FITTED)
+        return _list_estimators(model.best_estimator_)
     if isinstance(model, Classifier):
         return _list_estimators(model.model)
     if isinstance(model, Pipeline):
@@ -140,8 +182,11 @@ def _transformer_steps(transformer: Any) -> list[Step]:
         zeros = np.zeros(transformer.n_features_in_)
         return ScaleStep(zeros + (0 if mean is None else mean), zeros + scale)
 
+    name = type(transformer).__name__
+    if not hasattr(transformer, "n_features_in_"):
+        raise InputError(f"a {name} cannot be exported as a pipeline's step, or is not fitted")
     if getattr(transformer, "clip", False):
-        raise InputError(f"a {type(transformer).__name__} that clips cannot be exported")
+        raise InputError(f"a {name} that clips cannot be exported")
     match transformer:
         case StandardScaler(with_mean=with_mean, with_std=with_std):
             mean = transformer.mean_ if with_mean else None
@@ -156,8 +201,11 @@ def _transformer_steps(transformer: Any) -> list[Step]:
             deviation = np.sqrt(transformer.explained_variance_) if whiten else 1.0
             matrix = transformer.components_.T / np.maximum(deviation, np.finfo(float).eps)
             return [scale_step(transformer.mean_, 1), ProjectStep(matrix)]
+        case SelectorMixin():
+            kept = transformer.get_support(indices=True)
+            return [ProjectStep(np.equal.outer(range(transformer.n_features_in_), kept) * 1.0)]
         case WindowNormalizer():
             return [NormalizeStep(transformer._fitted.shape)]
         case GaborFeatures():
             return [transformer._fitted]
-    raise InputError(f"a {type(transformer).__name__} cannot be exported as a pipeline's step")
+    raise InputError(f"a {name} cannot be exported as a pipeline's step")
