@@ -1,5 +1,6 @@
 """Ordinary files that could be read as other data than they hold."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 from openpyxl import Workbook
 from PIL import Image
 
-from facefront import InputError
+from facefront import InputError, export, tune
 from facefront.classify.classifier import InputSchema
+from facefront.classify.metrics import compute_subgroup_metrics
 from facefront.data.dataset import Roles
 from facefront.data.encoding import Categories, Encoding
 from facefront.data.reading import handle_missing_labels, read_data
@@ -100,6 +102,18 @@ def test_categories_that_differ_stay_apart(tmp_path, cells, declared):
     new = inputs.read({"c": cells})
     for dataset in (data, new):
         np.testing.assert_array_equal(inputs.prepare(dataset)[1], np.eye(len(cells)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_an_onnx_export_keeps_them_apart_too(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    cells, labels = ["A", "a", "None", ""], [*"wxyz"]
+    tune({"c": cells * 4, "label": labels * 4}, tmp_path / "run", folds=2, max_evaluations=4)
+    export(tmp_path / "run", to="onnx", out=tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    text = np.array([*cells, "?"], object)[:, None]
+    assert session.run(["label"], {"text": text})[0].tolist() == [*labels, "z"]
 
 
 def test_spellings_of_a_word_are_one_category_with_a_warning(tmp_path):
@@ -200,3 +214,12 @@ def test_images_with_negative_values_get_a_warning(tmp_path):
     np.savez(tmp_path / "d.npz", X=np.random.default_rng(0).normal(size=(5, 30, 20)))
     with pytest.warns(UserWarning, match="negative values, and is read as images"):
         assert read_data(tmp_path / "d.npz").has_images
+
+
+def test_a_long_value_takes_no_room_in_other_rows_of_a_subgroup():
+    subgroups, labels = np.array(["a"] * 999 + ["b" * 20_000], object), np.zeros(1000, int)
+    tracemalloc.start()
+    compute_subgroup_metrics(subgroups, labels, labels, np.array([0]))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5e6

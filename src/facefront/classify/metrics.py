@@ -72,7 +72,7 @@ def compute_subgroup_metrics(
     The values are sorted as numbers are: "3-9" comes before "10-19".
     """
     compute = _regression_errors if classes is None else _accuracies
-    names, codes = np.unique(subgroups.astype(str), return_inverse=True)
+    names, codes = np.unique(subgroups, return_inverse=True)
     return {
         name: compute(y_true[codes == code], y_pred[codes == code])
         for code, name in sorted(

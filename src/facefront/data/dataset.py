@@ -34,7 +34,7 @@ class Roles:
     """What a table's columns are for. A column that is not named here is a feature."""
 
     label: str | None = None
-    group: str | None = None
+    group: str | None = None  # "" says that there are no groups, not even by source
     id: str | None = None  # "" says that no column is one, so that a counter stays a feature
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()  # features that hold categories, even if these are numbers
@@ -71,7 +71,7 @@ class Roles:
             return tuple(dict.fromkeys(filter(None, map(resolve, chain(*lists)))))
 
         group, row_id, ignore = (
-            resolve(self.group),
+            resolve(self.group or None),
             resolve(self.id or None),
             resolve_all(self.ignore),
         )

@@ -65,6 +65,7 @@ def read_data(
     path = Path(data) if isinstance(data, str | os.PathLike) else IN_MEMORY
     if roles.sheet is not None and path.suffix.lower() not in WORKBOOK_SUFFIXES:
         raise InputError(f"`sheet` is for Excel workbooks, and {path} is none")
+    is_ungrouped = roles.group == ""
     if path is IN_MEMORY:
         if features and isinstance(data, np.ndarray) and data.dtype.kind in "biuf":
             is_complete = data.ndim > 1 and math.prod(data.shape[1:]) == len(features)
@@ -86,7 +87,8 @@ def read_data(
             dataset = _read_table(table, roles, features, known, training)
     if not training:
         return dataset
-    return _group_by_source(handle_missing_labels(dataset, drop=roles.drop_unlabelled))
+    dataset = handle_missing_labels(dataset, drop=roles.drop_unlabelled)
+    return dataset if is_ungrouped else _group_by_source(dataset)
 
 
 def handle_missing_labels(

@@ -3,9 +3,11 @@ from dataclasses import replace
 import numpy as np
 
 from facefront.convnet.model import Scaling
-from facefront.convnet.training.dataset import ImageCache
+from facefront.convnet.training import plan
+from facefront.convnet.training.dataset import ImageCache, ensure_validation_split
 from facefront.convnet.training.mosaic import MosaicLoader
 from facefront.data.boxes import read_boxes
+from facefront.data.mirroring import UNKNOWN
 
 
 def test_boxes_and_landmarks_follow_their_objects(untrained):
@@ -22,6 +24,28 @@ def test_boxes_and_landmarks_follow_their_objects(untrained):
         assert (sign * redness > 30).mean() > 0.75
     # In a mirrored view the two marks change places, so the left one stays on the left.
     assert (batch.landmarks[objects, 0, 0] < batch.landmarks[objects, 1, 0]).all()
+
+
+def test_landmarks_without_a_known_mirror_image_are_never_swapped(untrained):
+    network, data = untrained
+    augmentation = replace(data.augmentation, mirrored_landmarks=(UNKNOWN, UNKNOWN))
+    loader = MosaicLoader(
+        replace(data, augmentation=augmentation), network.scaling, np.random.default_rng(0)
+    )
+    xs = loader.next_batch().landmarks[..., 0]
+    is_known = np.isfinite(xs).all(axis=1)
+    assert 0.2 < is_known.mean() < 0.8
+    assert np.isnan(xs[~is_known]).all()
+    assert (xs[is_known, 0] < xs[is_known, 1]).mean() > 0.9
+
+
+def test_classes_that_name_a_side_are_not_mirrored(squares):
+    rng, scaling = np.random.default_rng(0), Scaling(96, 16, 64)
+    dataset = ensure_validation_split(read_boxes(squares), rng)
+    for names, mirror in ((("red", "blue"), True), (("left", "right"), False)):
+        renamed = replace(dataset, class_names=names)
+        data = plan.load_training_data(renamed, scaling, plan.TrainSettings(), rng)
+        assert data.augmentation.mirror == mirror
 
 
 def test_images_that_do_not_fit_take_turns(squares):

@@ -69,7 +69,7 @@ def read_positives(path: Path, label: str | None, on_error: OnError) -> Dataset 
         )
     elif label_format and not (label_format == "CSV" and _has_plain_columns(path)):
         return read_boxes(path, label=label, on_error=on_error)
-    return read_data(path, Roles(label=label))
+    return read_data(path, Roles(label=label, group=""))
 
 
 def positive_images(

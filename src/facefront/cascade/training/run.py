@@ -28,6 +28,7 @@ from facefront.cascade.training.trainer import (
     calibrate_threshold,
 )
 from facefront.compute.threads import open_threads
+from facefront.data.dataset import Roles
 from facefront.data.mirroring import depends_on_side
 from facefront.data.reading import read_data
 from facefront.detection.boxes import box_centers, set_aspect_ratio
@@ -61,7 +62,7 @@ def train_cascade(options: TrainDetectorOptions, out: Path) -> CascadeResult:
         dataset = data[f"--positives {number}"] = read_positives(path, settings.label, on_error)
         images += positive_images(dataset, settings.positive, on_error)
     if options.backgrounds is not None:
-        dataset = data["--backgrounds"] = read_data(Path(options.backgrounds))
+        dataset = data["--backgrounds"] = read_data(Path(options.backgrounds), Roles(group=""))
         images += background_images(dataset, on_error)
     _check_enough_images(images)
 

@@ -184,7 +184,7 @@ def _read_text(
     if comments or (has_comments and delimiter == " "):
         rows = (row for row in rows if not _COMMENT.match(row[1][0]))
     top = list(islice(rows, _HEADER_SAMPLE_ROWS))
-    if has_header and top:
+    if has_header and comments and top:
         top[:0] = _find_commented_header(comments, [cells for _, cells in top], delimiter)
     return chain(top, rows), delimiter
 
@@ -300,7 +300,7 @@ def _find_header_row(rows: list[list[str]]) -> int:
     """
     for index, (cells, below) in enumerate(pairwise(rows)):
         pairs = zip(cells, below, strict=False)
-        heads_files = any(normalize_name(name) == "file" and "." in cell for name, cell in pairs)
+        heads_files = any(name.casefold() == "file" and "." in cell for name, cell in pairs)
         if heads_files and not any(map(_is_number, cells)):
             return index
     filled = [sum(map(bool, cells)) for cells in rows]
