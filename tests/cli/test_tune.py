@@ -15,6 +15,7 @@ from PIL import Image
 from skimage.data import lfw_subset
 from sklearn import metrics
 from sklearn.datasets import load_wine, make_classification, make_friedman1
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
@@ -254,6 +255,43 @@ def test_a_finished_search_can_be_given_a_larger_budget(run, wine):
     assert run("tune", *WINE, "--max-evaluations", 40, "--resume", "--out", "run").status == 0
     after = summary(Path("run"))["search"]["trials"]
     assert (len(after), after[:24]) == (40, before)
+
+
+@pytest.mark.slow
+def test_ctrl_c_leaves_the_best_model_so_far_and_says_how_to_go_on(run, monkeypatch):
+    X, y = make_classification(3200, 5, class_sep=2, random_state=0)
+    np.savez("rows.npz", X=X, y=y)
+    arguments = "tune", "rows.npz", "--folds", 3, "--jobs", 1, "--out"
+    assert "expect about" in run(*arguments, "whole").err
+    checkpoint = Run.checkpoint
+
+    def interrupt(self, state):
+        checkpoint(self, state)
+        if len(state.sweep_ends) == 5:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "checkpoint", interrupt)
+        stopped = run(*arguments, "run")
+    assert stopped.status == 130
+    assert "trained on 1,000 of the 3,200 rows" in stopped.err
+    assert "repeat the command with --resume" in stopped.err
+    assert np.mean(load("run").predict(X).astype(int) == y) > 0.9
+    assert run(*arguments, "run", "--resume").status == 0
+    np.testing.assert_array_equal(load("run").predict_proba(X), load("whole").predict_proba(X))
+
+
+def test_boosted_trees_are_scored_on_the_same_test_rows(run):
+    X = np.random.default_rng(0).normal(size=(500, 12))
+    y = (X[:, 0] // 0.7 % 2).astype(int)  # stripes along one column suit trees
+    np.savez("train.npz", X=X[:300], y=y[:300])
+    np.savez("test.npz", X=X[300:], y=y[300:])
+    printed = run("tune", "train.npz", "--test", "test.npz", *QUICK, "--out", "run")
+    expected = HistGradientBoostingClassifier().fit(X[:300], y[:300]).score(X[300:], y[300:])
+    assert summary(Path("run"))["boosting_score"] == pytest.approx(expected)
+    assert f"{expected:.4f} by untuned boosted trees" in printed.out
+    assert "Boosted trees do better" in printed.err
+    assert "Boosted trees do better" in Path("run/report.html").read_text(encoding="utf-8")
 
 
 def test_a_search_that_runs_out_of_time_says_so(run, wine):

@@ -39,6 +39,16 @@ def test_fetched_rows_are_squared_distances(name, cache_rows):
             np.testing.assert_allclose(store[slots, : len(dense)], expected[wanted], rtol=1e-5)
 
 
+def test_distances_on_demand_are_precise_far_from_the_origin():
+    X = 1e6 + GENERATOR.normal(size=(203, 7))
+    points = partial(make_points, X, np.arange(len(X)), choose_center(X))
+    wanted = GENERATOR.integers(len(X), size=21, dtype=np.int32)
+    with LazyDistances(points, None, 1, on_demand=True).open() as rows:
+        store, slots = rows.fetch(wanted)
+    expected = cdist(X[wanted], X, "sqeuclidean")
+    np.testing.assert_allclose(store[slots, : len(X)], expected, rtol=1e-5)
+
+
 def test_distances_are_built_once_and_never_travel():
     X = TABLES["several tiles"]
     distances = distances_of(X)

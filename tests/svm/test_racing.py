@@ -21,7 +21,8 @@ def test_most_pairs_are_dropped_and_the_best_has_its_true_score(table):
     scores = np.array([results[f"split{fold}_test_score"] for fold in range(10)])
     assert results["dropped"].mean() > 0.7
     np.testing.assert_array_equal(results["dropped"], np.isnan(scores).any(axis=0))
-    assert results["mean_test_score"].argmax() not in np.flatnonzero(results["dropped"])
+    assert not results["dropped"][model.best_index_]
+    assert results["rank_test_score"][model.best_index_] == 1
     expected = cross_val_score(SVC(**model.best_params_), X, y, cv=10)
     assert model.best_score_ == pytest.approx(expected.mean(), abs=0.004)
     assert model.best_score_ > NestedDESVC(method="grid").fit(X, y).best_score_ - 0.02

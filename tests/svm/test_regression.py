@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import mean_absolute_error
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.svm import SVR
 
 from facefront import NestedDESVR
@@ -25,7 +25,9 @@ def test_models_and_fold_scores_equal_svrs(monkeypatch, dense, C, gamma, epsilon
     model.fit(X, y, sample_weight=weights)
     svr.fit(X, y, sample_weight=weights)
     np.testing.assert_allclose(model.predict(X + 0.05), svr.predict(X + 0.05), atol=5e-3)
-    expected = cross_val_score(svr, X, y, cv=3, params={"sample_weight": weights})
+    expected = cross_val_score(
+        svr, X, y, cv=KFold(3, shuffle=True, random_state=0), params={"sample_weight": weights}
+    )
     assert model.best_score_ == pytest.approx(expected.mean(), abs=1e-4)
 
 
@@ -40,3 +42,13 @@ def test_score_follows_scoring():
     X, y = make_friedman1(60, 5, random_state=0)
     model = NestedDESVR(cv=3, scoring="neg_mean_absolute_error", random_state=0).fit(X, y)
     assert model.score(X, y) == pytest.approx(-mean_absolute_error(y, model.predict(X)))
+
+
+@pytest.mark.parametrize("order", ["ascending", "descending", "roughly"])
+def test_rows_sorted_by_their_target_score_as_shuffled_rows_do(order):
+    X, y = make_friedman1(200, 5, noise=1, random_state=0)
+    keys = {"ascending": y, "descending": -y, "roughly": y.round(-1)}[order]
+    rows = np.argsort(keys, kind="stable")
+    shuffled = NestedDESVR(random_state=0).fit(X, y).best_score_
+    ordered = NestedDESVR(random_state=0).fit(X[rows], y[rows]).best_score_
+    assert ordered == pytest.approx(shuffled, abs=0.03)

@@ -37,8 +37,8 @@ def test_a_seed_gives_one_result_for_any_jobs_and_across_a_resume(table, method,
 
 @pytest.mark.slow
 def test_more_jobs_share_a_large_fit_and_one_matrix(table):
-    X, y = table(rows=9000, features=10)
-    options = {"cv": 3, "C_range": (1, 1), "gamma_range": (0.05, 0.5), "max_evaluations": 2}
+    X, y = table(rows=9000, features=150)
+    options = {"cv": 3, "C_range": (1, 1), "gamma_range": (0.003, 0.01), "max_evaluations": 2}
     models, peaks = [], []
     for jobs in (1, 4):
         tracemalloc.start()

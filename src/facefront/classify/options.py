@@ -71,7 +71,7 @@ class TuneOptions(ColumnOptions, RunOptions):
 
     method: Annotated[
         Literal["nested", "de", "grid"],
-        Option("Nested differential evolution, joint differential evolution or a grid."),
+        Option("A race of C under each gamma, joint differential evolution or a grid."),
     ] = "nested"
     folds: Annotated[int, Option("Folds of cross-validation.", "K", min=2)] = 10
     scoring: Annotated[
@@ -85,7 +85,7 @@ class TuneOptions(ColumnOptions, RunOptions):
     max_evaluations: Annotated[
         int | None, Option("Stop after this many (C, gamma) pairs.", "N", min=1)
     ] = None
-    max_time: Annotated[float | None, Option("Time for the search and refit.", "SECONDS")] = None
+    max_time: Annotated[float | None, Option("A limit for the search and refit.", "SECONDS")] = None
     target_score: Annotated[float | None, Option("Stop once a pair scores this.", "SCORE")] = None
     memory_gb: Annotated[
         float | None, Option("The search's memory; by default 90% of what is free.", "GB")

@@ -113,14 +113,20 @@ class ColumnImportances(Result):
 
 @dataclass(frozen=True, eq=False)
 class TuneSearch(Result):
-    """The ranges that were searched, and the `C`, `gamma`, `score` and `seconds` of each trial."""
+    """The ranges that were searched, and the `C`, `gamma`, `score` and `seconds` of each trial.
+
+    A trial that was fitted on a subsample also has that subsample's number of `rows`.
+    """
 
     C_range: list[float]
     gamma_range: list[float]
     edges: list[str]  # the ends of the ranges on which the best pair lies
     storage: str  # how the distances between rows were held
     seconds: float
-    trials: list[dict[str, float | None]]
+    trials: list[dict[str, int | float | None]]
+    folds: int  # that were scored
+    fitted_rows: int  # of the model, copies included: fewer than all only if a budget ran out
+    cut_short: bool  # whether `max_time` ended the default search
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +141,9 @@ class TuneResult(Result):
         The scorer's name and the best pair's scores. `test_score` is None without test rows.
     baseline_score
         The score of always predicting the most common class, or the mean.
+    boosting_score
+        The test score of untuned gradient-boosted trees on the same rows and features. None for
+        images, very wide tables, and without test rows.
     features, classes, support_vectors
         The number of features, the class labels (None for a regression), and the model's size.
     training, test, importance, search
@@ -147,6 +156,7 @@ class TuneResult(Result):
     cv_score: float | None
     test_score: float | None
     baseline_score: float | None
+    boosting_score: float | None
     evaluations: int
     training: TuneTrainingData
     features: int
@@ -160,3 +170,9 @@ class TuneResult(Result):
     seed: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def boosting_wins(self) -> bool:
+        """Whether `boosting_score` is above the 95% interval of the SVM's test score."""
+        interval = self.test.interval if self.test else None
+        return bool(interval and self.boosting_score and self.boosting_score > interval[1])

@@ -19,15 +19,22 @@ def tune(**options: Any) -> None:
     Gabor features of an 80x80 window.
     """
     with skipping_unreadable() as on_error:
-        with show_progress() as progress:
-            result = facefront.tune(**options, on_error=on_error, progress=progress)
+        try:
+            with show_progress() as progress:
+                result = facefront.tune(**options, on_error=on_error, progress=progress)
+        except KeyboardInterrupt as interruption:
+            if saved_model := str(interruption):
+                say(f"{saved_model} To go on, repeat the command with --resume.")
+            raise
         _print_scores(result)
+        if result.search.cut_short:
+            say("Time ran out. To go on, repeat the command with --resume and a larger --max-time.")
         say(f"Use the model with: facefront predict {shlex.quote(str(options['out']))} DATA")
         name_report(options["out"])
 
 
 def _print_scores(result: TuneResult) -> None:
-    """Print the best C and gamma, with their test, cross-validated and baseline scores."""
+    """Print the best C and gamma, with their scores and those of trees and of guessing."""
     print(f"Best of {result.evaluations} pairs: C = {result.C:.4g}, gamma = {result.gamma:.4g}")
     tested = result.test and f"on {result.test.rows:,} test rows"
     if result.test and result.test.interval:
@@ -36,7 +43,10 @@ def _print_scores(result: TuneResult) -> None:
     for score, meaning in (
         (result.test_score, tested),
         (result.cv_score, "cross-validated (optimistic: it is the best of many)"),
+        (result.boosting_score, "by untuned boosted trees, on the same test rows"),
         (result.baseline_score, f"by always guessing {guess}"),
     ):
         if score is not None:
             print(f"  {result.scoring} {score:.4f} {meaning}")
+    if result.boosting_wins:
+        say("Boosted trees do better on this table: try scikit-learn's HistGradientBoosting.")

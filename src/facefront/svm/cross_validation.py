@@ -1,8 +1,8 @@
 """Cross-validation of C and gamma: the solver's decision values on held-out rows, scored."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
 
@@ -79,7 +79,7 @@ def open_solver(
         if dense and isinstance(rows, DistanceMatrix) and kernel_bytes(problem) <= _DENSE_BYTES:
             yield DenseSolver(problem, rows.matrix, gamma)
         else:
-            yield DecompositionSolver(problem, rows, gamma)
+            yield DecompositionSolver(problem, rows, gamma, dense)
 
 
 class FoldResults(NamedTuple):
@@ -107,6 +107,15 @@ class CrossValidation:
     scoring: FoldScorer
     clock: SearchClock
     dense: bool = True  # whether `DenseSolver` may be used
+    subsamples: "Mapping[int, CrossValidation]" = field(default_factory=dict)  # by their rows
+    shared_fit: bool = False  # whether a single fit is scored on all the folds, as in a subsample
+
+    def select(self, subsample: int) -> "CrossValidation":
+        """Return the validation on `subsample` rows, or on all for 0, and release the others."""
+        for rows, validation in self.subsamples.items():
+            if rows != subsample:
+                validation.release()
+        return self.subsamples[subsample] if subsample else self
 
     @contextmanager
     def open(self, gamma: float) -> Iterator[Validate]:
@@ -115,7 +124,9 @@ class CrossValidation:
 
             def validate(C: float, folds: range, deadline: float) -> FoldResults:
                 """Fit and score `folds` at this C. Raises `TimeoutError` at `deadline`."""
-                solutions = solve(C, folds, deadline)
+                if self.shared_fit:
+                    folds = range(self.scoring.n_folds)
+                solutions = solve(C, range(1) if self.shared_fit else folds, deadline)
                 decisions = np.concatenate([solution.decisions for solution in solutions])
                 return FoldResults(
                     self.scoring.fold_scores(decisions, folds),
@@ -126,16 +137,18 @@ class CrossValidation:
 
             yield validate
 
-    def solve(self, task: tuple[float, float, range]) -> list[SVMSolution]:
-        """Fit the SVMs of a `task` of (C, gamma, folds), and return each part's solution."""
-        C, gamma, folds = task
-        with self._open_solvers(gamma) as solve:
+    def solve(self, task: tuple[float, float, range, int]) -> list[SVMSolution]:
+        """Fit the SVMs of a `task` of (C, gamma, folds, subsample); return each part's solution."""
+        C, gamma, folds, subsample = task
+        with self.select(subsample)._open_solvers(gamma) as solve:
             return solve(C, folds, inf)
 
     def release(self) -> None:
         """Free the memory of the distances."""
         for _, distances in self.parts:
             distances.release()
+        for validation in self.subsamples.values():
+            validation.release()
 
     @contextmanager
     def _open_solvers(

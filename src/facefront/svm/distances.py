@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,17 +12,26 @@ import numpy as np
 from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.memory import available_memory
-from facefront.compute.simd import LANES, aligned_zeros
+from facefront.compute.simd import LANES, aligned_zeros, empty_floats
 from facefront.compute.threads import ThreadGroup
 from facefront.svm.one_vs_one import count_pairs
 from facefront.svm.points import Features, Points, dense_dtype, write_distances
-from facefront.svm.solver.kernel_values import mirror, padded
+from facefront.svm.solver.kernel_values import fill_block, gather, mirror, padded, subtract_rows
+from facefront.svm.solver.on_demand import (
+    fill_computed_block,
+    fill_distances,
+    pack,
+    subtract_computed_rows,
+)
 
 MIN_CACHE_ROWS = 64
 _FREE_MEMORY_FRACTION = 0.9  # the default budget
 _BYTES_PER_COEFFICIENT = 32  # with its weight and gradient, in one task
 _GB = 1e9  # bytes
 _TILE = 1024  # rows and columns of one matrix product; fixed, since rounding depends on it
+_MAX_ON_DEMAND_FEATURES = 256
+_MIN_ON_DEMAND_ROWS = 4096  # with fewer, the whole kernel fits in the processor's cache
+_ROWS_PER_FEATURE = 64  # so a matrix for few features never passes 1.1 GB
 
 
 def row_length(count: int) -> int:
@@ -43,6 +53,33 @@ class DistanceRows(Protocol):
 
     def reserved(self) -> AbstractContextManager[None]:
         """Return the context manager that a task must hold while it fetches rows."""
+
+    def between(self, points: Int32Array, others: Int32Array) -> Float32Array:
+        """Return the squared distances from `points` to at most `capacity` `others`.
+
+        The shape is (points, others), and either side may be padded.
+        """
+        out = np.zeros((padded(len(others)), len(points)), np.float32)
+        gather(*self.fetch(others), points, out)
+        return np.ascontiguousarray(out.T)
+
+    def fill_kernel(self, out: Float32Array, points: Int32Array, gamma: float, parts: int) -> None:
+        """Fill `out` with the shifted kernel among `points`, on `parts` threads."""
+        self.threads.divide(parts, fill_block, out, *self.fetch(points), points, gamma)
+
+    def subtract_kernel_rows(
+        self,
+        gradients: Float64Array,
+        problems: Int32Array,
+        moves: Float32Array,
+        points: Int32Array,
+        chunks: Int32Array,
+        gamma: float,
+        parts: int,
+    ) -> None:
+        """Subtract `moves @ kernel[points]` from `gradients[problems]`, as `subtract_rows` does."""
+        rows = self.fetch(points)
+        self.threads.divide(parts, subtract_rows, gradients, problems, moves, *rows, chunks, gamma)
 
 
 class DistanceMatrix(DistanceRows):
@@ -131,11 +168,72 @@ class DistanceRowCache(DistanceRows):
         self._cache[slots, rows] = 0
 
 
+class OnDemandDistances(DistanceRows):
+    """Squared distances that are never stored, but computed from a few dense features."""
+
+    def __init__(self, points: Points, threads: ThreadGroup) -> None:
+        """Keep the features of `points` as float32, both by row and packed."""
+        self.capacity = sys.maxsize
+        self.threads = threads
+        self._features = np.ascontiguousarray(points.matrix, np.float32)
+        self._columns = pack(self._features, np.arange(len(points), dtype=np.int32))
+
+    def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
+        """Return a new array with these rows of distances, and their indices in it."""
+        everything = np.arange(len(self._features), dtype=np.int32)
+        return self.between(rows, everything), everything[: len(rows)]
+
+    def between(self, points: Int32Array, others: Int32Array) -> Float32Array:
+        """Return the squared distances from `points` to `others`, padded on both sides."""
+        shape = padded(len(points)), padded(len(others))
+        out = empty_floats(shape[0] * shape[1]).reshape(shape)
+        fill_distances(out, pack(self._features, points), pack(self._features, others))
+        return out
+
+    def reserved(self) -> AbstractContextManager[None]:
+        """Return a context that does nothing, since tasks can share the features."""
+        return nullcontext()
+
+    def fill_kernel(self, out: Float32Array, points: Int32Array, gamma: float, parts: int) -> None:
+        """Fill `out` with the shifted kernel among `points`, on `parts` threads."""
+        self.threads.divide(parts, fill_computed_block, out, pack(self._features, points), gamma)
+
+    def subtract_kernel_rows(
+        self,
+        gradients: Float64Array,
+        problems: Int32Array,
+        moves: Float32Array,
+        points: Int32Array,
+        chunks: Int32Array,
+        gamma: float,
+        parts: int,
+    ) -> None:
+        """Subtract `moves @ kernel[points]` from `gradients[problems]`."""
+        update = partial(subtract_computed_rows, gradients, problems, moves)
+        self.threads.divide(
+            parts, update, pack(self._features, points), self._columns, chunks, gamma
+        )
+
+
+def prefers_on_demand(rows: int, center: Float64Array | None) -> bool:
+    """Return whether distances among this many `rows` are better computed on demand than stored.
+
+    `center` has a value for each feature, or is None if the features are sparse.
+    """
+    if center is None or len(center) > _MAX_ON_DEMAND_FEATURES:
+        return False
+    return rows > max(_MIN_ON_DEMAND_ROWS, _ROWS_PER_FEATURE * len(center))
+
+
 class LazyDistances:
     """Squared distances that are computed at first use, and are left out of a pickle."""
 
     def __init__(
-        self, get_points: Callable[[], Any], cache_rows: int | None, jobs: int | None
+        self,
+        get_points: Callable[[], Any],
+        cache_rows: int | None,
+        jobs: int | None,
+        on_demand: bool = False,
     ) -> None:
         """Store how to build the distances.
 
@@ -147,8 +245,10 @@ class LazyDistances:
             How many rows to cache. None holds the whole matrix.
         jobs : int or None
             The number of threads.
+        on_demand : bool
+            Whether to store no distances, whatever `cache_rows` is. It needs dense `Points`.
         """
-        self._arguments = get_points, cache_rows, jobs
+        self._arguments = get_points, cache_rows, jobs, on_demand
         self._rows: DistanceRows | None = None
         self._building = threading.Lock()
 
@@ -170,9 +270,11 @@ class LazyDistances:
         self._rows = None
 
     def _build(self) -> DistanceRows:
-        """Create the whole matrix or the row cache."""
-        get_points, cache_rows, jobs = self._arguments
+        """Create the whole matrix, the row cache or the on-demand distances."""
+        get_points, cache_rows, jobs, on_demand = self._arguments
         points, threads = get_points(), ThreadGroup(jobs)
+        if on_demand:
+            return OnDemandDistances(points, threads)
         if cache_rows is None:
             return DistanceMatrix(points, threads)
         return DistanceRowCache(points, threads, cache_rows)

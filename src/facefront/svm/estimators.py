@@ -21,7 +21,7 @@ from facefront.svm.one_vs_one import class_probabilities, class_scores, vote
 from facefront.svm.points import Features
 from facefront.svm.settings import DEFAULT_C_RANGE, SVMParameters, SVMSettings
 from facefront.svm.trials import SearchState
-from facefront.svm.tuning import OnStep, tune
+from facefront.svm.tuning import OnInterrupt, OnStep, tune
 
 # `check_features` looks for NaN and infinity instead, and says where they are.
 _FORMATS = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
@@ -56,6 +56,7 @@ class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[mi
         origin: Any = None,
         resume: SearchState | None = None,
         on_step: OnStep = None,
+        on_interrupt: OnInterrupt = None,
     ) -> Self:
         """Fit as `fit` does, with augmented rows and checkpoints.
 
@@ -67,12 +68,14 @@ class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[mi
             A checkpoint to continue from.
         on_step : callable, optional
             Called with the search's state each time that a gamma is finished.
+        on_interrupt : callable, optional
+            Called at Ctrl-C, which then only ends the search: the best pair so far is still fitted.
         """
         settings = SVMSettings(**self.get_params(deep=False))
         X, y = validate_data(self, X, y, **_FORMATS)
         check_features(X, getattr(self, "feature_names_in_", None))
         targets = check_targets(y, is_regressor(self), groups, sample_weight, origin)
-        self._fitted = tune(X, targets, settings, resume, on_step)
+        self._fitted = tune(X, targets, settings, resume, on_step, on_interrupt)
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -100,12 +103,12 @@ class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[mi
 
     @property
     def best_index_(self) -> int:
-        """The row of `cv_results_` with the best mean score."""
+        """The row of `cv_results_` that has the chosen pair."""
         return self._model.search.best_index
 
     @property
     def best_score_(self) -> float:
-        """The mean cross-validated score of the best pair."""
+        """The mean cross-validated score of the chosen pair."""
         return self._model.search.best_score
 
     @property
@@ -116,13 +119,18 @@ class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[mi
 
     @property
     def n_splits_(self) -> int:
-        """The number of cross-validation folds."""
+        """The number of cross-validation folds that were scored."""
         return int(self._model.search.trials.fold_scores.shape[1])
 
     @property
     def cv_results_(self) -> dict[str, Any]:
         """The pairs tried and their scores, as columns in the layout of `GridSearchCV`."""
-        trials = self._model.search.trials
+        search = self._model.search
+        trials = search.trials
+        # The chosen pair ranks first, and then pairs on more rows come before those on fewer.
+        passed_over = search.plateau & (np.arange(len(trials)) != search.best_index)
+        keys = np.column_stack([passed_over, -trials.sizes, -trials.scores.round(12)])
+        places = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
         pairs = zip(trials.C.tolist(), trials.gamma.tolist(), strict=True)
         return {
             "params": [{"C": C, "gamma": gamma} for C, gamma in pairs],
@@ -131,9 +139,10 @@ class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[mi
             **{f"split{fold}_test_score": row for fold, row in enumerate(trials.fold_scores.T)},
             "mean_test_score": trials.scores,
             "std_test_score": np.ma.masked_invalid(trials.fold_scores).std(axis=1).filled(np.nan),
-            "rank_test_score": rankdata(-trials.scores.round(12), "min").astype(np.int32),
+            "rank_test_score": rankdata(places, "min").astype(np.int32),
             "converged": trials.converged,
             "dropped": trials.dropped,
+            "subsample": trials.subsample,
             "elapsed_time": trials.times,
         }
 
@@ -198,9 +207,12 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
     Parameters
     ----------
     method : "nested", "de" or "grid"
-        Differential evolution of gamma around one of C; of both at once; or a grid.
+        "nested" tries values of C under each gamma: in a race that ends in the middle of the best
+        plateau or, given `max_evaluations`, by nested differential evolution. From 3,000 rows, the
+        race runs mostly on subsamples. "de" evolves both at once.
     cv : int, splitter or iterable of (train, test)
-        An integer means stratified folds, unshuffled, that keep each of `groups` whole.
+        An integer means stratified folds, unshuffled, that keep each of `groups` whole. The race
+        scores only as many folds as hold out 3,000 rows, and at least 3.
     scoring : str, scorer or None
         Any one scikit-learn classification scorer; None is accuracy. Scores are unweighted.
     C_range, gamma_range : (low, high)
@@ -209,11 +221,12 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
     grid_size : (int, int)
         How many values of C and of gamma the grid has, the ranges' ends included.
     max_evaluations : int or None
-        How many pairs to cross-validate, each on every fold. With None, "nested" drops poor pairs
-        after a few folds and stops when its gains are within noise; "de" tries 240; "grid" all.
+        How many pairs to cross-validate, each on every fold and all rows. With None, "nested"
+        races, "de" tries 240 and "grid" all.
     max_time : float or None
-        Seconds for the search and the refit. Without `max_evaluations`, it uses them all. The first
-        pair and the refit always finish; if they overrun, it warns.
+        Seconds for the search and the refit. The race may need fewer. If it has not come to all the
+        rows by then, the model is that of its largest subsample, with a warning. The first pair and
+        the refit always finish; if they overrun, it warns.
     target_score : float or None
         Stop as soon as a pair scores this well.
     class_weight : dict, "balanced" or None
@@ -228,21 +241,23 @@ class NestedDESVC(ClassifierMixin, NestedDE):  # type: ignore[misc]
         The solver's stopping tolerance, as in `SVC`.
     memory_gb : float or None
         The budget for distances, a copy of the features and the solutions; by default 90% of what
-        is free. If the whole matrix of distances does not fit, rows are computed on demand.
+        is free. Distances are computed on demand if the features are few or they do not fit.
     n_jobs : int or None
         Threads; None and -1 mean all cores. On a cluster, how many a worker may use within its
         tasks. The result does not depend on it.
     random_state : int, RandomState or None
-        Seeds the differential evolution.
+        Seeds the search.
     scheduler : str, distributed.Client or None
         Search on this Dask cluster, with the same result.
 
     Attributes
     ----------
     best_params_, best_score_, best_index_, cv_results_, n_splits_
-        As in `GridSearchCV`. Of equal scores the smallest C wins, then the smallest gamma. The best
-        score is a maximum, and so optimistic. Where `cv_results_["dropped"]`, a pair's later folds
-        are NaN and its mean is an estimate.
+        As in `GridSearchCV`, but the race chooses the middle of the pairs that tie within noise.
+        `best_score_` is that pair's mean over the `n_splits_` folds, each fitted on all its rows.
+        The same folds chose the pair, so it is slightly optimistic. Where `cv_results_["dropped"]`,
+        a pair's later folds are NaN and its mean is an estimate. Where `cv_results_["subsample"]`
+        is not 0, the pair was fitted on only that many rows.
     classes_, support_, support_vectors_, n_support_, dual_coef_, intercept_
         As in `SVC`. Under a metric, the support vectors are mapped by it.
     metric_ : array or None
@@ -308,7 +323,7 @@ class NestedDESVR(RegressorMixin, NestedDE):  # type: ignore[misc]
     Parameters
     ----------
     cv : int, splitter or iterable of (train, test)
-        An integer means unshuffled folds that keep each of `groups` whole.
+        An integer means shuffled folds, the same on every call, or folds of whole `groups`.
     scoring : str, scorer or None
         Any one scikit-learn regression scorer; None is R².
     C_range : (low, high) or None

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from math import ceil
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +21,9 @@ from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.base.checks import MAX_CLASSES, MAX_FEATURE_VALUE
 from facefront.base.errors import InputError
 from facefront.svm.points import Features
+
+_ENOUGH_HELD_OUT = 3000  # rows, over all the folds that the default search scores
+_MIN_FOLDS = 3  # of those
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,13 @@ class SVMFolds:
     def __len__(self) -> int:
         """Return the number of folds, not counting the refit."""
         return len(self.weights) - 1
+
+    def thin(self) -> "SVMFolds":
+        """Return only as many folds, evenly spaced, as it takes to hold out about 3,000 rows."""
+        needed = ceil(_ENOUGH_HELD_OUT * len(self) / sum(map(len, self.held_out)))
+        count = min(max(needed, _MIN_FOLDS), len(self))
+        kept = [*np.linspace(0, len(self) - 1, count).round().astype(int), len(self)]
+        return SVMFolds(self.weights[kept], [self.held_out[fold] for fold in kept])
 
 
 def check_targets(
@@ -118,7 +129,7 @@ def row_weights(targets: SVMTargets, uses: Int64Array, class_weight: Any) -> Flo
 
 
 def _regression_splitter(folds: int, y: Array, groups: Array | None) -> Any:
-    """Return `KFold` or `GroupKFold`, with fewer `folds` if the data is too small."""
+    """Return a shuffled `KFold` or a `GroupKFold`, with fewer `folds` if the data is too small."""
     # R² needs two rows in a fold.
     max_folds = len(y) // 2 if groups is None else len(np.unique(groups))
     unit = "pairs of rows" if groups is None else "groups"
@@ -128,7 +139,10 @@ def _regression_splitter(folds: int, y: Array, groups: Array | None) -> Any:
         raise InputError(f"cannot cross-validate: {reason}")
     if max_folds < folds:
         warnings.warn(f"there are only {max_folds} {unit}: using {max_folds} folds", stacklevel=2)
-    return (KFold if groups is None else GroupKFold)(min(folds, max_folds))
+    if groups is not None:
+        return GroupKFold(min(folds, max_folds))
+    # Rows are often sorted by their target, which unshuffled folds would have to extrapolate.
+    return KFold(min(folds, max_folds), shuffle=True, random_state=0)
 
 
 def _stratified_splitter(folds: int, y: Array, groups: Array | None) -> Any:

@@ -47,7 +47,7 @@ class FoldScorer:
         classes = targets.classes
         self._scoring = ("r2" if classes is None else "accuracy") if scoring is None else scoring
         self._targets, self._X, self._calibrated = targets, X, calibrated
-        self._rows = np.concatenate(held_out)
+        self.n_folds, self._rows = len(held_out), np.concatenate(held_out)
         self._starts = np.cumsum([0, *map(len, held_out)])
         self._fold_of = np.repeat(np.arange(len(held_out)), np.diff(self._starts))
         self._name = self._scoring if isinstance(self._scoring, str) else ""
@@ -102,7 +102,7 @@ class FoldScorer:
             _, second = np.triu_indices(len(targets.classes), 1)
             guess = np.where(second == np.bincount(targets.labels[self._rows]).argmax(), -1.0, 1.0)
         decisions = np.tile(guess, (len(self._rows), 1))
-        scores = self.fold_scores(decisions, range(len(self._starts) - 1))
+        scores = self.fold_scores(decisions, range(self.n_folds))
         if np.isnan(scores).all():
             raise InputError(
                 f"the score {self._scoring} is undefined on every fold: "

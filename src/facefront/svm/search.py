@@ -1,14 +1,14 @@
-"""The searches for C and gamma: nested differential evolution (DE), joint DE and a grid.
+"""The searches for C and gamma: the default race, nested and joint differential evolution, a grid.
 
 Each plans sweeps. A sweep tries values of C under one gamma, and is the task that a worker runs.
 Step numbers are those of the paper by Liao et al.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from math import ceil, inf
+from math import ceil, inf, log2
 
 import numpy as np
 
@@ -17,9 +17,11 @@ from facefront.base.errors import InputError
 from facefront.compute.pool import Pool
 from facefront.svm.cross_validation import CrossValidation
 from facefront.svm.differential_evolution import DifferentialEvolution
+from facefront.svm.plateau import standard_error
 from facefront.svm.points import Points
 from facefront.svm.settings import DEFAULT_C_RANGE, SVMSettings
-from facefront.svm.sweeps import C_POPULATION, Sweep, from_unit_interval, run_sweep, standard_error
+from facefront.svm.subsamples import DECISIVE_ROWS
+from facefront.svm.sweeps import C_POPULATION, Sweep, from_unit_interval, run_sweep
 from facefront.svm.trials import Range, SearchClock, SearchState, Trials
 
 SCALE_SAMPLE = 500  # rows, for `default_gamma_range`
@@ -30,6 +32,12 @@ _JOINT_POPULATION = 20  # of the DE over both parameters
 _MAX_C_RATIO = 4.0  # of one raced C to the one before
 _MIN_GAIN = 0.5  # standard errors that a raced generation must bring for another to follow
 _FIRST_PAIR = 0.25, 0.5  # of a race, in the unit square of C and gamma: a quick, fair guess
+_C_STEP = log2(3)  # doublings between neighboring values of C; gamma's step is one doubling
+_RIDGE_SLOPE = -0.5  # doublings of C for each of gamma: a smoother kernel wants a larger C
+_HEXAGON = (-1, 0), (0, 0), (1, 0), (-0.5, -1), (0.5, -1), (-0.5, 1), (0.5, 1)  # steps of C, gamma
+_SAME_POSITION = 0.3  # doublings within which a pair counts as tried
+_MAX_MOVES = 4  # of the neighborhood, on one number of rows
+_SUBSAMPLE_TIME = 0.5  # of `max_time`
 
 
 def new_state(
@@ -55,6 +63,7 @@ def new_state(
         trials=Trials.empty(folds),
         sweep_ends=np.empty(0, np.int64),
         raced=settings.races,
+        plateau=settings.races,
     )
 
 
@@ -91,24 +100,41 @@ class SVMSearch:
         pool: Pool[CrossValidation],
         clock: SearchClock,
         on_step: Callable[[SearchState], None] | None = None,
+        baselines: Mapping[int, float] | None = None,
     ) -> None:
-        """Prepare to continue `state` on `pool`, calling `on_step` with each new state."""
+        """Prepare to continue `state` on `pool`, calling `on_step` with each new state.
+
+        `baselines` has the score of guessing on each subsample, by its number of rows.
+        """
+        self._baselines = baselines or {}
         self._settings, self._pool, self._clock, self._on_step = settings, pool, clock, on_step
-        self._state = replace(state, planned=settings.planned(state.raced))
+        self._state = replace(state, planned=settings.planned(state.raced), cut_short=False)
         self._budget = self._state.planned or np.iinfo(np.int64).max
         self._target = inf if settings.target_score is None else settings.target_score
         self._rng = np.random.default_rng(state.seed)
         self._n_sweeps = 0  # planned so far
         self._seen = state.trials[:0]  # of those sweeps
+        self._subsample = 0  # the number of rows that sweeps are now fitted on; 0 for all
         self._ended = False
-        self._recorded: dict[float, deque[Trials]] = defaultdict(deque)
+        self._recorded: dict[tuple[int, float], deque[Trials]] = defaultdict(deque)
         for start, end in pairwise([0, *state.sweep_ends]):
-            self._recorded[_to_key(state.trials.gamma[start])].append(state.trials[start:end])
+            key = int(state.trials.subsample[start]), _to_key(state.trials.gamma[start])
+            self._recorded[key].append(state.trials[start:end])
+
+    @property
+    def state(self) -> SearchState:
+        """The state after the latest finished sweep."""
+        return self._state
 
     def run(self) -> SearchState:
         """Search until the budget, time or target score is reached, and return the state."""
-        nested = self._run_raced if self._state.raced else self._run_nested
-        {"nested": nested, "de": self._run_joint, "grid": self._run_grid}[self._settings.method]()
+        if self._state.raced:
+            self._run_raced()
+        else:
+            methods = {"nested": self._run_nested, "de": self._run_joint, "grid": self._run_grid}
+            methods[self._settings.method]()
+        if self._state.plateau and self._reached_target():  # the middle might fall short of it
+            return replace(self._state, plateau=False, best_decisions=None)
         return self._state
 
     def _run_nested(self) -> None:
@@ -121,20 +147,94 @@ class SVMSearch:
             outer.tell(points, self._evaluate(points[:, 0], [()] * len(points), count))
 
     def _run_raced(self) -> None:
-        """Evolve gamma, racing values of C under each, until the gains are within noise."""
+        """Try one likely pair, then find the plateau. Spend any budget of pairs left on DE."""
         C_range, gamma_range = self._state.C_range, self._state.gamma_range
+        is_fixed = C_range[0] == C_range[1] and gamma_range[0] == gamma_range[1]
+        self._subsample = next(iter(self._state.subsamples), 0)
         first_C = float(from_unit_interval(_FIRST_PAIR[0], C_range))
         self._evaluate(np.array(_FIRST_PAIR[1:]), [(first_C,)])
-        if C_range[0] == C_range[1] and gamma_range[0] == gamma_range[1]:
+        if self._state.plateau:
+            self._find_plateau()
+        if not is_fixed and (self._settings.max_evaluations or not self._state.plateau):
+            self._evolve_raced()
+
+    def _find_plateau(self) -> None:
+        """Cover the ranges on the fewest rows, then follow the best region as the rows grow."""
+        middle, settled = None, False
+        for size in self._state.subsamples:
+            self._subsample = size
+            if middle is None:
+                self._cover_ranges()
+            self._explore_around(self._current().plateau.middle if middle is None else middle)
+            if len(trials := self._current()):
+                # Rows too few to beat guessing say nothing of where the best region is.
+                guessing = self._baselines.get(size, -inf) + trials.plateau.noise
+                middle = trials.plateau.middle if trials.scores.max() > guessing else None
+                settled = size >= DECISIVE_ROWS
+            if self._ended:
+                break
+        self._subsample, hurried = 0, self._ended
+        if self._state.subsamples:
+            self._try([self._seen[self._seen.on_most_rows].plateau.middle])
+        if settled or hurried or self._ended:
             return
+        if middle is None:
+            self._cover_ranges()
+        self._explore_around(self._current().plateau.middle)
+        self._try([self._current().plateau.middle])
+
+    def _current(self) -> Trials:
+        """Return the trials seen so far on the current number of rows."""
+        return self._seen[np.flatnonzero(self._seen.subsample == self._subsample)]
+
+    def _cover_ranges(self) -> None:
+        """Try values of C over their whole range, under evenly spaced gammas."""
+        (low, high), shape = self._state.gamma_range, self._settings.grid_shape
+        count = _GAMMA_POPULATION if low < high else int(shape[0] > 1)
+        points = (np.arange(count) + 0.5) / _GAMMA_POPULATION
+        self._evaluate(points, [self._draw_C_values() for _ in points], leader=self._leader())
+
+    def _explore_around(self, center: Float64Array) -> None:
+        """Try the position `center` and six neighbors, and move while one is clearly better."""
+        steps = [(C * _C_STEP + gamma * _RIDGE_SLOPE, gamma) for C, gamma in _HEXAGON]
+        for _ in range(_MAX_MOVES):
+            self._try(center + np.array(steps))
+            if self._ended:
+                return
+            trials = self._current()
+            nearest = np.linalg.norm(trials.positions - center, axis=1).round(6).argmin()
+            if trials.plateau.weights[nearest] > 0:
+                return
+            center = trials.positions[trials.best_index]
+
+    def _try(self, positions: Iterable[Float64Array]) -> None:
+        """Score `positions`, clipped to the ranges, except those next to a finished trial."""
+        trials, wanted = self._current(), defaultdict(list)
+        low, high = np.transpose([self._state.C_range, self._state.gamma_range])
+        tried = trials.positions[~trials.dropped]
+        for position in positions:
+            # Three digits, so that the way in which a processor rounds moves no trial.
+            pair = np.clip([_round_significant(2**x, 3) for x in position], low, high)
+            if not (np.linalg.norm(tried - np.log2(pair), axis=1) < _SAME_POSITION).any():
+                wanted[float(pair[1])].append(float(pair[0]))
+                tried = np.vstack([tried, np.log2(pair)])
+        # A lone pair is the plateau's middle, which can be chosen only if it runs every fold.
+        leader = self._leader() if sum(map(len, wanted.values())) > 1 else None
+        self._run_sweeps([(gamma, tuple(Cs)) for gamma, Cs in wanted.items()], leader=leader)
+
+    def _leader(self) -> Float64Array | None:
+        """Return the fold scores to race against; None on a subsample, where one fit scores all."""
+        return None if self._subsample else self._seen.fold_scores[self._seen.best_index]
+
+    def _evolve_raced(self) -> None:
+        """Evolve gamma, racing values of C under each, until the budget or the gains run out."""
         outer = DifferentialEvolution(_GAMMA_POPULATION, 1, self._rng)
         has_budget = self._settings.max_time or self._settings.max_evaluations
         previous_score = -inf  # so that there are at least two generations
         while not self._ended:
             points = outer.ask()
             Cs = [self._draw_C_values() for _ in points]
-            leader = self._seen.fold_scores[self._seen.best_index]
-            outer.tell(points, self._evaluate(points[:, 0], Cs, leader=leader))
+            outer.tell(points, self._evaluate(points[:, 0], Cs, leader=self._leader()))
             best = self._seen.best_index
             noise = _MIN_GAIN * standard_error(self._seen.fold_scores[best])
             if not has_budget and not self._seen.scores[best] > previous_score + noise:
@@ -162,7 +262,8 @@ class SVMSearch:
         Cs, gammas = _log_spaced(state.C_range, sizes[0]), _log_spaced(state.gamma_range, sizes[1])
         # A sweep that an earlier budget cut short has its remaining values still to try.
         done = {
-            key: sum(map(len, self._recorded.pop(key, []))) for key in set(map(_to_key, gammas))
+            key: sum(map(len, self._recorded.pop((0, key), [])))
+            for key in set(map(_to_key, gammas))
         }
         remaining = {gamma: tuple(Cs[done[_to_key(gamma)] :]) for gamma in gammas}
         self._run_sweeps([(gamma, values) for gamma, values in remaining.items() if values])
@@ -184,7 +285,6 @@ class SVMSearch:
         finished = self._run_sweeps(list(zip(gammas, Cs, strict=True)), count, leader)
         scores = np.full(len(gammas), -inf)
         for index, trials in finished.items():
-            self._seen += trials
             scores[index] = trials.scores.max()
         return scores
 
@@ -203,11 +303,10 @@ class SVMSearch:
         planned: dict[int, Sweep] = {}
         state = self._state
         remaining = 0 if self._reached_target() else self._budget - state.evaluations
-        # The refit must be over in time too. It takes about half as long as the first trial did.
-        reserve = state.trials.times[0] / 2 if state.evaluations else 0.0
+        deadline = self._deadline()
         for index, (gamma, Cs) in enumerate(wanted):
             self._n_sweeps += 1
-            if recorded := self._recorded[_to_key(gamma)]:
+            if recorded := self._recorded[self._subsample, _to_key(gamma)]:
                 finished[index] = recorded.popleft()
             elif remaining > 0:
                 planned[index] = Sweep(
@@ -217,10 +316,11 @@ class SVMSearch:
                     C_range=state.C_range,
                     folds=state.trials.fold_scores.shape[1],
                     seed=(state.seed, self._n_sweeps),
-                    deadline=(self._settings.max_time or inf) - reserve,
-                    target_score=self._target,
+                    deadline=deadline,
+                    target_score=inf if self._subsample else self._target,
                     required=not planned and state.evaluations == 0,
                     leader=leader,
+                    subsample=self._subsample,
                 )
                 remaining -= planned[index].count
         results = self._pool.imap(run_sweep, planned.values())
@@ -233,25 +333,43 @@ class SVMSearch:
             self._record(*result)
             if self._reached_target():  # step 3
                 break
+        if self._state.plateau and planned and (late or self._clock.now() >= deadline):
+            self._state = replace(self._state, cut_short=True)
         self._ended = late or self._reached_target() or self._state.evaluations >= self._budget
+        for index in sorted(finished):
+            self._seen += finished[index]
         return dict(sorted(finished.items()))
 
+    def _deadline(self) -> float:
+        """Return when sweeps must end on the search's clock, to leave time for what follows."""
+        max_time, trials = self._settings.max_time, self._state.trials
+        if max_time is None or self._subsample:
+            return _SUBSAMPLE_TIME * (max_time or inf)
+        # The refit takes about half as long as a trial on all rows.
+        durations = np.diff(trials.times, prepend=0)[trials.subsample == 0]
+        reserve = durations[0] / 2 if len(durations) else (max_time - self._clock.now()) / 3
+        return float(max_time - max(reserve, 0))
+
     def _reached_target(self) -> bool:
-        """Return whether any trial has reached `target_score`."""
-        return bool((self._state.trials.scores >= self._target).any())
+        """Return whether any trial on all rows has reached `target_score`."""
+        trials = self._state.trials
+        return bool((trials.scores[trials.subsample == 0] >= self._target).any())
 
     def _record(self, trials: Trials, decisions: Float64Array | None) -> None:
-        """Add a finished sweep's trials, and its `decisions` if it is the best, to the state."""
-        state = self._state
-        trials = state.trials + trials
-        improved = state.raced and trials.best_index >= state.evaluations
-        self._state = replace(
-            state,
-            trials=trials,
-            sweep_ends=np.append(state.sweep_ends, len(trials)),
+        """Add a sweep's trials to the state, and keep `decisions` if its best is now chosen."""
+        before = self._state
+        state = replace(
+            before,
+            trials=before.trials + trials,
+            sweep_ends=np.append(before.sweep_ends, before.evaluations + len(trials)),
             seconds=self._clock.now(),
-            best_decisions=decisions if improved else state.best_decisions,
         )
+        if not state.raced or self._subsample:
+            decisions = None
+        elif state.best_index != before.evaluations + trials.best_index:
+            unchanged = before.evaluations and state.best_index == before.best_index
+            decisions = before.best_decisions if unchanged else None
+        self._state = replace(state, best_decisions=decisions)
         if self._on_step is not None:
             self._on_step(self._state)
 

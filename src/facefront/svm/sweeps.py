@@ -16,6 +16,7 @@ import numpy as np
 from facefront.base.arrays import Float64Array
 from facefront.svm.cross_validation import CrossValidation, FoldResults, Validate
 from facefront.svm.differential_evolution import DifferentialEvolution
+from facefront.svm.plateau import standard_error
 from facefront.svm.trials import Range, SearchClock, Trials, mean_scores
 
 C_POPULATION = 5  # of the inner DE
@@ -40,6 +41,7 @@ class Sweep:
     target_score: float
     required: bool  # finishes one value even when late, so that every search has a result
     leader: Float64Array | None  # the fold scores to race against; None runs every fold
+    subsample: int = 0  # the number of rows to fit; 0 for all
 
 
 @dataclass
@@ -65,7 +67,7 @@ def run_sweep(
     """
     if validation.clock.now() >= sweep.deadline and not sweep.required:
         return None
-    with validation.open(sweep.gamma) as validate:
+    with validation.select(sweep.subsample).open(sweep.gamma) as validate:
         return try_values(sweep, validate, validation.clock)
 
 
@@ -78,8 +80,11 @@ def try_values(
     """
     timed: list[tuple[CandidateC, float]] = []
     if sweep.leader is None:
+        scored = _evolve_C(sweep, validate)
+        if sweep.subsample and not sweep.required:  # one fit scores every fold
+            scored = _climb_C(validate, np.array(sweep.C), range(sweep.folds), sweep.deadline)
         with suppress(TimeoutError):
-            timed.extend((candidate, clock.now()) for candidate in _evolve_C(sweep, validate))
+            timed.extend((candidate, clock.now()) for candidate in scored)
     else:
         raced = race(validate, np.array(sweep.C), sweep.leader, sweep.deadline)
         timed = [(candidate, clock.now()) for candidate in raced]
@@ -96,6 +101,7 @@ def try_values(
         converged=np.array([all(o.converged for o in c.outcomes) for c in candidates]),
         times=np.array(times),
         estimates=np.array([candidate.estimate for candidate in candidates]),
+        subsamples=np.full(len(candidates), sweep.subsample),
     )
     best: list[FoldResults] = candidates[trials.best_index].outcomes
     return trials, np.concatenate([outcome.decisions for outcome in best])
@@ -143,7 +149,7 @@ def race(
     first, *later = (range(*span) for span in pairwise(ends))
     candidates: list[CandidateC] = []
     with suppress(TimeoutError):
-        candidates.extend(_run_first_stage(validate, Cs, first, deadline))
+        candidates.extend(_climb_C(validate, Cs, first, deadline))
         ranked = sorted(candidates, key=lambda candidate: -mean_scores(candidate.scores).round(12))
         for candidate in ranked[:_MAX_FINALISTS]:
             for folds in later:
@@ -160,13 +166,7 @@ def race(
     return candidates
 
 
-def standard_error(fold_scores: Float64Array) -> float:
-    """Return the standard error of the mean of the finite `fold_scores`; 0 for fewer than two."""
-    defined = fold_scores[np.isfinite(fold_scores)]
-    return float(defined.std(ddof=1) / np.sqrt(len(defined))) if len(defined) > 1 else 0.0
-
-
-def _run_first_stage(
+def _climb_C(
     validate: Validate, Cs: Float64Array, folds: range, deadline: float
 ) -> Iterator[CandidateC]:
     """Yield the ascending `Cs`, scored on `folds`, until larger ones are slow and no better."""

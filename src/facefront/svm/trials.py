@@ -12,6 +12,7 @@ from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.compute.threads import search_time
 from facefront.svm.distances import MIN_CACHE_ROWS
+from facefront.svm.plateau import Plateau, find_plateau
 
 Range = tuple[float, float]
 
@@ -50,10 +51,11 @@ class Trials:
     times: Float64Array  # seconds into the search at which each was done
     # Of the mean score, for a trial that a race dropped before its last fold; else NaN.
     estimates: Float64Array | None = None
+    subsamples: Int64Array | None = None  # the number of rows that each was fitted on; 0 for all
 
     def __post_init__(self) -> None:
         """Raise `InputError` if the columns differ in length, or a C or gamma is not positive."""
-        columns = self.C, self.gamma, self.converged, self.times, self._estimates
+        columns = self.C, self.gamma, self.converged, self.times, self._estimates, self.subsample
         if self.fold_scores.ndim != 2 or {c.shape for c in columns} != {self.fold_scores.shape[:1]}:
             raise InputError("the trials' columns differ in length")
         if not all(np.isfinite(c).all() and (c > 0).all() for c in (self.C, self.gamma)):
@@ -73,14 +75,40 @@ class Trials:
         """Return these trials followed by those of `other`."""
         return Trials(*map(np.concatenate, zip(self._columns, other._columns, strict=True)))
 
-    def __getitem__(self, rows: slice) -> "Trials":
-        """Return a slice of the trials."""
+    def __getitem__(self, rows: slice | Int64Array) -> "Trials":
+        """Return some of the trials."""
         return Trials(*(column[rows] for column in self._columns))
 
     @property
     def _columns(self) -> tuple[Array, ...]:
         """Every field, in the constructor's order."""
-        return self.C, self.gamma, self.fold_scores, self.converged, self.times, self._estimates
+        optional = self._estimates, self.subsample
+        return self.C, self.gamma, self.fold_scores, self.converged, self.times, *optional
+
+    @property
+    def subsample(self) -> Int64Array:
+        """`subsamples`, or 0 for every trial if there are none."""
+        return np.zeros(self.C.shape, np.int64) if self.subsamples is None else self.subsamples
+
+    @property
+    def sizes(self) -> Float64Array:
+        """`subsample`, with infinity for all rows, so that it sorts by size."""
+        return np.where(self.subsample, self.subsample, np.inf)
+
+    @property
+    def on_most_rows(self) -> Int64Array:
+        """The indices of the trials on the most rows. Only their scores can be compared."""
+        return np.flatnonzero(self.sizes == self.sizes.max())
+
+    @property
+    def positions(self) -> Float64Array:
+        """Each trial's (log2 C, log2 gamma)."""
+        return np.log2(np.column_stack([self.C, self.gamma]))
+
+    @cached_property
+    def plateau(self) -> Plateau:
+        """The plateau of these trials, which must all be on the same rows."""
+        return find_plateau(self.positions, self.scores, self.fold_scores, self.dropped)
 
     @property
     def _estimates(self) -> Float64Array:
@@ -99,9 +127,10 @@ class Trials:
 
     @property
     def tied_for_best(self) -> Int64Array:
-        """The indices of the completed trials that share the best mean score."""
-        scores = np.where(self.dropped, -np.inf, self.scores)
-        return np.flatnonzero(scores >= scores.max() - 1e-12)  # sums round by their order
+        """The indices of the completed trials on the most rows that share the best mean score."""
+        indices = self.on_most_rows
+        scores = np.where(self.dropped, -np.inf, self.scores)[indices]
+        return indices[scores >= scores.max() - 1e-12]  # sums round by their order
 
     @property
     def best_index(self) -> int:
@@ -124,6 +153,11 @@ class SearchState:
     sweep_ends: Int64Array  # a sweep is one task: the trials of one gamma
     raced: bool = False  # whether poor pairs are dropped after a few folds
     best_decisions: Float64Array | None = None  # a race's best held-out values, for the sigmoids
+    plateau: bool = False  # whether the race seeks the plateau's middle; else it evolves gamma
+    rows: int = 0  # in the data, if known
+    subsamples: tuple[int, ...] = ()  # the numbers of rows to search on, before all of them
+    on_demand: bool = False  # whether distances among all rows are computed, and never stored
+    cut_short: bool = False  # whether `max_time` ended a search for the plateau
 
     def __post_init__(self) -> None:
         """Raise `InputError` if the fields contradict each other, as in a damaged checkpoint."""
@@ -139,8 +173,8 @@ class SearchState:
 
     @property
     def storage(self) -> str:
-        """How the distances are held: "matrix" for all of them, or "rows" for a cache."""
-        return "matrix" if self.cache_rows is None else "rows"
+        """How the distances are held: "matrix" for all of them, or "rows" if computed on demand."""
+        return "matrix" if self.cache_rows is None and not self.on_demand else "rows"
 
     @property
     def evaluations(self) -> int:
@@ -149,26 +183,38 @@ class SearchState:
 
     @property
     def best_score(self) -> float:
-        """The best mean cross-validated score."""
+        """The chosen trial's mean cross-validated score."""
         return float(self.trials.scores[self.best_index])
 
-    @property
+    @cached_property
     def best_index(self) -> int:
-        """The index of the best trial."""
-        return self.trials.best_index
+        """The index of the chosen trial: that in the middle of the plateau, or else the best."""
+        if not self.plateau:
+            return self.trials.best_index
+        indices = self.trials.on_most_rows
+        return int(indices[self.trials[indices].plateau.index])
+
+    @property
+    def best_subsample(self) -> int:
+        """The number of rows that the chosen trial was fitted on; 0 for all."""
+        return int(self.trials.subsample[self.best_index])
 
     @property
     def best_pair(self) -> tuple[float, float]:
-        """The C and gamma of the best trial."""
+        """The C and gamma of the chosen trial."""
         return float(self.trials.C[self.best_index]), float(self.trials.gamma[self.best_index])
 
     @property
     def edges(self) -> tuple[str, ...]:
         """The ends of the ranges at which all the best trials lie, such as "the top of C_range"."""
-        tied, edges = self.trials.tied_for_best, []
+        trials, edges = self.trials, []
+        if len(trials.on_most_rows) == 1 < len(trials):  # the last subsample chose it
+            trials = trials[np.flatnonzero(trials.sizes < trials.sizes.max())]
+        trials = trials[trials.on_most_rows]
+        tied = trials.plateau.members if self.plateau else trials.tied_for_best
         for name, values, (low, high) in (
-            ("C_range", self.trials.C[tied], self.C_range),
-            ("gamma_range", self.trials.gamma[tied], self.gamma_range),
+            ("C_range", trials.C[tied], self.C_range),
+            ("gamma_range", trials.gamma[tied], self.gamma_range),
         ):
             margin = (high / low) ** _EDGE
             if low < high and values.max() < low * margin:

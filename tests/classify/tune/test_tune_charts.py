@@ -14,7 +14,7 @@ def search(scores, seconds):
         {"C": 2.0**number, "gamma": 0.1, "score": score, "seconds": second}
         for number, (score, second) in enumerate(zip(scores, seconds, strict=True))
     ]
-    history = SimpleNamespace(C_range=[1, 8], gamma_range=[0.1, 0.1], trials=trials)
+    history = SimpleNamespace(C_range=[1, 8], gamma_range=[0.1, 0.1], trials=trials, fitted_rows=9)
     return SimpleNamespace(C=1, gamma=0.1, scoring="f1", search=history)
 
 

@@ -57,7 +57,11 @@ def draw_pairs(axes: Axes, result: TuneResult) -> None:
     if not unscored.all():
         order = np.argsort(scores)[: np.count_nonzero(~unscored)]  # the best are drawn on top
         low, high = _score_limits(scores)
-        dots = axes.scatter(C[order], gamma[order], 34, scores[order], vmin=low, vmax=high, lw=0)
+        rows = [trial.get("rows", np.nan) for trial in result.search.trials]
+        areas = 60 * np.sqrt(np.nan_to_num(np.array(rows) / result.search.fitted_rows, nan=1))
+        dots = axes.scatter(
+            C[order], gamma[order], areas[order], scores[order], vmin=low, vmax=high, lw=0
+        )
         label, formatter = _score_axis(result.scoring)
         axes.figure.colorbar(dots, label=label, format=formatter, extend="min", pad=0.02)
     axes.plot(result.C, result.gamma, "o", ms=14, mfc="none", mec=INK, mew=1.6, label="chosen")

@@ -3,7 +3,6 @@
 import difflib
 import warnings
 from dataclasses import fields, replace
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +36,15 @@ from facefront.classify.options import TuneOptions
 from facefront.classify.predict import load_if_path
 from facefront.classify.results import TuneResult
 from facefront.classify.tune.page import render_tune_page
+from facefront.classify.tune.progress import report_search
 from facefront.classify.tune.summary import LabeledFeatures, summarize
 from facefront.data.dataset import Dataset, Roles, require_readable
 from facefront.data.options import ColumnOptions
 from facefront.data.reading import handle_missing_labels, read_data
 from facefront.detection.model import weights_digest
 from facefront.detection.registry import StoredModel, load_shipped_model
-from facefront.reports.writing import write_report
-from facefront.runs.folder import Run, open_run, stored_settings
+from facefront.reports.writing import REPORT_FILE, write_report
+from facefront.runs.folder import SUMMARY_FILE, Run, open_run, stored_settings
 from facefront.runs.models import save
 from facefront.runs.plain import from_plain
 from facefront.svm.estimators import NestedDESVC, NestedDESVR
@@ -67,7 +67,8 @@ def tune(options: TuneOptions) -> TuneResult:
     A table's text is one-hot encoded, its blanks are filled and its numbers are standardized.
     Images become Gabor features. `facefront.load(out)` gives a `Classifier` that does the same.
     `NestedDESVC` describes the options of the search. The budgets `max_evaluations`, `max_time`
-    and `target_score` may be changed on resuming.
+    and `target_score` may be changed on resuming. After Ctrl-C, the best model so far is saved
+    before `KeyboardInterrupt` is raised.
 
     Returns
     -------
@@ -130,9 +131,13 @@ def tune(options: TuneOptions) -> TuneResult:
             training = training.take(rows)
         train = LabeledFeatures(training, X, training.targets() if regress else training.labels())
 
-        _run_search(svm, train, run, options.progress)
+        completed = _run_search(svm, train, run, options.progress)
         svm.set_params(scoring=options.scoring, cv=options.folds)  # a file cannot hold objects
         save(Classifier(Pipeline([*steps, ("svc", svm)]), inputs), run.model_path)
+        if not completed:
+            for name in (SUMMARY_FILE, REPORT_FILE):  # of an earlier model
+                (run.folder / name).unlink(missing_ok=True)
+            raise KeyboardInterrupt(_describe_saved_model(svm, run))
 
         test = None
         if len(test_rows):
@@ -304,21 +309,37 @@ def _fit_gabor(
     return [("gabor", gabor)], gabor.fit_transform(windows), rows
 
 
-def _run_search(svm: Any, train: LabeledFeatures, run: Run, progress: Progress) -> None:
-    """Fit `svm` in place, resuming from the run's checkpoint and writing one after each step."""
+def _describe_saved_model(svm: Any, run: Run) -> str:
+    """Say where the model of an interrupted search is, what it was trained on, and its score."""
+    state = svm._fitted.search
+    rows = f"{state.best_subsample:,} of the" if state.best_subsample else "all"
+    return (
+        f"The best model so far is in {run.folder}. It is trained on {rows} {state.rows:,} rows, "
+        f"and its cross-validated {svm.scoring} is {state.best_score:.4f}."
+    )
+
+
+def _run_search(svm: Any, train: LabeledFeatures, run: Run, progress: Progress) -> bool:
+    """Fit `svm` in place, resuming from the run's checkpoint and writing one after each step.
+
+    Returns False if Ctrl-C ended the search early.
+    """
+    completed = True
 
     def on_step(state: SearchState) -> None:
         """Checkpoint the search, and report its progress and its best pair."""
         run.checkpoint(state)
-        done = max(
-            state.evaluations / (state.planned or inf), state.seconds / (svm.max_time or inf)
-        )
-        C, gamma = state.best_pair
-        best = f"best {state.best_score:.4f} at C {C:.3g}, gamma {gamma:.3g}"
-        progress("Searching", done, 1 if done else None, f"{state.evaluations} pairs, {best}")
-        if done >= 1:
+        report_search(progress, state, svm.max_time)
+        if state.evaluations == state.planned:
             run.flush()
             progress("Refitting")
+
+    def on_interrupt() -> None:
+        """Write the checkpoint, and say why the command does not stop at once."""
+        nonlocal completed
+        completed = False
+        run.flush()
+        progress("Fitting the best pair so far", note="press Ctrl-C again to skip this")
 
     progress("Searching")
     X, y, groups = train.X, train.y, train.dataset.groups
@@ -330,4 +351,6 @@ def _run_search(svm: Any, train: LabeledFeatures, run: Run, progress: Progress) 
         origin=origin if len(X) > len(y) else None,
         resume=run.saved_state(SearchState),
         on_step=on_step,
+        on_interrupt=on_interrupt,
     )
+    return completed

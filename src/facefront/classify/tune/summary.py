@@ -10,7 +10,9 @@ import numpy as np
 from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.base import BaseEstimator
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.utils import get_tags
+from threadpoolctl import threadpool_limits
 
 from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
 from facefront.classify.classifier import InputSchema
@@ -38,6 +40,7 @@ _PERMUTATION_BUDGET = 2e10  # multiply-adds, or about a second
 _KERNEL_COST = 30  # multiply-adds for one kernel value, besides its distance
 _MIN_PERMUTED_ROWS = 100
 _MAX_PERMUTED_ROWS = 2000
+_MAX_BOOSTING_WIDTH = 3000  # features times trees in a round; beyond it, boosting takes too long
 
 
 class LabeledFeatures(NamedTuple):
@@ -90,15 +93,18 @@ def summarize(
     permuted = train if test is None or test_score is None else test
     columns = _rank_columns(svm, scorer, inputs, permuted)
     importance = ColumnImportances("test" if permuted is test else "training", columns)
-    trials = zip(
-        state.trials.C, state.trials.gamma, state.trials.scores, state.trials.times, strict=True
-    )
+    trials = state.trials
+    columns_of_trials = trials.C, trials.gamma, trials.scores, trials.times, trials.subsample
+    boosting_score = None
+    if test is not None and test_score is not None and inputs.encoding is not None:
+        boosting_score = _score_boosting(svm, scorer, train, test)
     return TuneResult(
         **svm.best_params_,
         scoring=svm.scoring,
         cv_score=svm.best_score_,
         test_score=test_score,
         baseline_score=svm._fitted.baseline_score,
+        boosting_score=boosting_score,
         evaluations=state.evaluations,
         training=TuneTrainingData(str(train.dataset.source), rows, len(train.X) - rows),
         features=svm.n_features_in_,
@@ -112,9 +118,35 @@ def summarize(
             state.edges,
             state.storage,
             state.seconds,
-            [dict(zip(("C", "gamma", "score", "seconds"), trial, strict=True)) for trial in trials],
+            [
+                {"C": C, "gamma": gamma, "score": score, "seconds": seconds}
+                | ({"rows": size} if size else {})
+                for C, gamma, score, seconds, size in zip(*columns_of_trials, strict=True)
+            ],
+            folds=svm.n_splits_,
+            fitted_rows=state.best_subsample or len(train.X),
+            cut_short=state.cut_short,
         ),
     )
+
+
+def _score_boosting(
+    svm: Any, scorer: Any, train: LabeledFeatures, test: LabeledFeatures
+) -> float | None:
+    """Return the test score of untuned boosted trees, or None if they are too slow or fail."""
+    classes = len(getattr(svm, "classes_", ()))
+    if train.X.shape[1] * (classes if classes > 2 else 1) > _MAX_BOOSTING_WIDTH:
+        return None
+    trees = (
+        HistGradientBoostingClassifier(class_weight=svm.class_weight)
+        if classes
+        else HistGradientBoostingRegressor()
+    )
+    trees.set_params(random_state=svm.random_state)
+    # OpenMP's threads slow to a crawl on a busy machine. A class of one row raises `ValueError`.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        return float(metrics.get_scorer(scorer)(trees.fit(train.X, train.y), test.X, test.y))
+    return None
 
 
 def _evaluate_test_rows(

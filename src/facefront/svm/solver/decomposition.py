@@ -2,7 +2,11 @@
 
 The problems share the rows, and so the cost of fetching them. Small blocks of the worst violators
 settle a well-conditioned kernel soonest. On an ill-conditioned one they undo each other's work;
-once that shows, the solver sweeps over all the violators in large blocks of near neighbors.
+once that shows, the solver sweeps over all the violators in large blocks of near neighbors. A pair
+of classes that is no larger than one block is solved whole, as `dense.py` solves it.
+
+Few features give a smooth kernel, whose worst violators are so alike that one step settles many.
+There each block also holds every free coefficient, for as long as those fit.
 """
 
 from collections import deque
@@ -10,41 +14,43 @@ from functools import partial
 from itertools import combinations
 from math import log
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from facefront.base.arrays import Float32Array, Float64Array, Int32Array
 from facefront.compute.jit import kernel
-from facefront.compute.simd import LANES, aligned_zeros
+from facefront.compute.simd import LANES, aligned_zeros, empty_floats
 from facefront.compute.threads import raise_if_cancelled
-from facefront.svm.distances import DistanceRows, row_length
-from facefront.svm.one_vs_one import decision_values
+from facefront.svm.distances import DistanceRows, OnDemandDistances, row_length
 from facefront.svm.solver.batch import (
     DualBatch,
     compute_intercepts,
+    free_columns,
     min_C,
     optimize_columns,
     select_working_set,
     warm_start,
 )
+from facefront.svm.solver.dense import advance_batch, scratch_size, sum_kernel_rows
 from facefront.svm.solver.kernel_values import (
     ROW_GROUP,
     exponentiate,
-    fill_block,
     gather,
     padded,
-    subtract_rows,
 )
 from facefront.svm.solver.problem import SVMProblem, SVMSolution, SVMSolver
 
 _MAX_PROBLEMS = 16  # in a batch; beyond this a shared row of the kernel saves no more time
 _MAX_KEPT_COEFFICIENTS = 2**22  # of earlier solutions, for warm starts, at 17 bytes each
-_DECISION_ROWS = 64  # held-out rows evaluated at once
+_DECISION_ROWS = 256  # held-out rows evaluated at once
 _SMALL_BLOCK = 512  # rows
 _LARGE_BLOCK = 2048  # rows; its kernel takes 17 MB a thread
+_MAX_FREE = 3072  # coefficients that a block holds beside its violators; then it takes 52 MB
 _CLUSTER = 256  # rows, on average
 _PATIENCE = 2  # moves for each row, after which small blocks have failed
 _LOOSE_GAP = 0.3  # of the whole problem's violation, at which SMO leaves a small block
+_FREE_GAP = 0.05  # the same, for a block with all the free coefficients
 _TIGHT_GAP = 0.02  # the same, for a large block
 _MAX_STEPS_PER_ROW = 20  # in one round, which keeps Ctrl-C quick
 _MIN_THREADED_VALUES = 2**21  # kernel values in a round, from which threads pay
@@ -65,7 +71,7 @@ class _ClassPair:
         # For each vector of columns, its first column in the distance matrix.
         vectors = np.union1d(*touched)
         self.chunks = LANES * (vectors if len(vectors) else np.zeros(1)).astype(np.int32)
-        points = (self.chunks[:, None] + np.arange(LANES)).ravel()
+        self.all_points = points = (self.chunks[:, None] + np.arange(LANES, dtype=np.int32)).ravel()
         self.columns = [slice(*np.searchsorted(points, [p.start, p.stop])) for p in self.points]
         self.targets = np.zeros(len(points), np.float32)
         self.weights = np.zeros((len(problem.weights), len(points)), np.float32)
@@ -74,19 +80,31 @@ class _ClassPair:
             self.weights[:, columns] = problem.weights[:, members]
 
 
+# Shared by the solvers of every gamma.
+_CLASS_PAIRS: WeakKeyDictionary[SVMProblem, list[_ClassPair]] = WeakKeyDictionary()
+
+
 class DecompositionSolver(SVMSolver):
     """A solver that holds only the kernel of one working set at a time."""
 
-    def __init__(self, problem: SVMProblem, rows: DistanceRows, gamma: float) -> None:
-        """Prepare to solve `problem` for `gamma`, fetching squared distances from `rows`."""
+    def __init__(
+        self, problem: SVMProblem, rows: DistanceRows, gamma: float, dense: bool = True
+    ) -> None:
+        """Prepare to solve `problem` for `gamma`, fetching squared distances from `rows`.
+
+        `dense` allows a small pair of classes to be solved whole.
+        """
         super().__init__(problem)
-        self._rows, self._gamma = rows, gamma
-        class_pairs = combinations(range(problem.classes), 2)
-        self._pairs = [_ClassPair(first, second, problem) for first, second in class_pairs]
+        self._rows, self._gamma, self._dense = rows, gamma, dense
+        if problem not in _CLASS_PAIRS:
+            class_pairs = combinations(range(problem.classes), 2)
+            _CLASS_PAIRS[problem] = [_ClassPair(*classes, problem) for classes in class_pairs]
+        self._pairs = _CLASS_PAIRS[problem]
         self._max_kept = _MAX_KEPT_COEFFICIENTS // sum(pair.weights.size for pair in self._pairs)
         self._solved: dict[tuple[_ClassPair, range], deque[DualBatch]] = {}
         self._max_block = min(_LARGE_BLOCK, rows.capacity)
         self._scratch = aligned_zeros(0)
+        self._shrunk_kernel = empty_floats(scratch_size(self._max_block))
         self._ill_conditioned = False
 
     def _solve(self, C: float, folds: range) -> SVMSolution:
@@ -96,22 +114,25 @@ class DecompositionSolver(SVMSolver):
         offsets = np.zeros((len(folds), len(self._pairs)))
         decisions = [np.empty((len(problem.held_out[fold]), len(self._pairs))) for fold in folds]
         converged, required_C, steps = True, 0.0, 1
+        # If every held-out point is a column, its gradient gives its decision value.
+        last_held_out = max(problem.held_out[fold].max(initial=0) for fold in folds)
+        from_gradients = problem.classes == 2 and last_held_out < len(problem.targets)
         for index, pair in enumerate(self._pairs):
             for start in range(0, len(folds), _MAX_PROBLEMS):
                 part = slice(start, start + _MAX_PROBLEMS)
                 batch = self._start_batch(pair, folds[part], C)
-                converged &= self._optimize(batch, pair.chunks)
+                converged &= self._optimize(batch, pair)
                 required_C, steps = max(required_C, min_C(batch)), steps + int(batch.steps.sum())
                 offsets[part, index] = compute_intercepts(batch)
                 sides = zip(pair.opponents, pair.points, pair.columns, strict=True)
                 for side, points, columns in sides:
                     coefficients[part, side, points] = batch.coefficients[:, columns]
-                if problem.classes == 2:  # every point is a column: its gradient has its decision
+                if from_gradients:
                     for position, gradients in enumerate(batch.gradients, start):
                         held_out = problem.held_out[folds[position]]
                         sums = pair.targets[held_out] - gradients[held_out]
                         decisions[position][:, 0] = sums + offsets[position]
-        if problem.classes > 2:
+        if not from_gradients:
             for i, fold in enumerate(folds):
                 self._held_out_decisions(fold, coefficients[i], offsets[i], decisions[i])
         stacked = np.concatenate(decisions)
@@ -139,31 +160,48 @@ class DecompositionSolver(SVMSolver):
         support = np.flatnonzero(coefficients.any(axis=0)).astype(np.int32)
         coefficients = coefficients.take(support, axis=1)
         starts = np.searchsorted(support, self._problem.class_starts)
-        for top in range(0, len(out), _DECISION_ROWS):
+        held_out, stride = self._problem.held_out[fold], min(_DECISION_ROWS, self._rows.capacity)
+        for top in range(0, len(out), stride):
             raise_if_cancelled()
-            part = slice(top, top + _DECISION_ROWS)
-            distances, slots = self._rows.fetch(self._problem.held_out[fold][part])
-            values = np.zeros((len(slots), padded(len(support))), np.float32)
-            gather(distances, slots, support, values)
+            part = held_out[top : top + stride]
+            values = self._rows.between(support, part)
             exponentiate(values, self._gamma)
-            out[part] = decision_values(values, coefficients, starts, offsets)
+            sums = sum_kernel_rows(values, coefficients, starts)
+            out[top : top + stride] = sums.T[: len(part)] + offsets
 
-    def _optimize(self, batch: DualBatch, chunks: Int32Array) -> bool:
+    def _optimize(self, batch: DualBatch, pair: _ClassPair) -> bool:
         """Solve `batch` in place, and return whether it converged within the step limit."""
+        width, tolerance = len(batch.targets), self._problem.tolerance
+        max_steps = self._step_limit(width, batch.C)
+        if self._dense and width <= self._max_block:
+            self._raise_if_stopped()
+            values = self._kernel_buffer(width).ravel()[: width**2].reshape(width, width)
+            points = np.minimum(pair.all_points, len(self._problem.targets) - 1)
+            self._rows.fill_kernel(values, points, self._gamma, 1)
+            while advance_batch(batch, values, self._shrunk_kernel, tolerance, max_steps):
+                self._raise_if_stopped()
+        else:
+            self._optimize_in_blocks(batch, pair.chunks, max_steps)
+        converged = bool((batch.tops - batch.bottoms < tolerance).all())
+        if not converged:
+            self._min_failed_C = min(self._min_failed_C, batch.C)
+        return converged
+
+    def _optimize_in_blocks(self, batch: DualBatch, chunks: Int32Array, max_steps: int) -> None:
+        """Run rounds on working sets until `batch` has converged, or has taken `max_steps`."""
         problems = np.arange(len(batch.weights), dtype=np.int32)
         width, tolerance = len(batch.targets), self._problem.tolerance
         visited, moves = np.zeros(width, bool), 0
         small = min(_SMALL_BLOCK, self._max_block)
-        max_steps = self._step_limit(width, batch.C)
         while True:
-            size = 2 * width + small if self._ill_conditioned else small
+            free = self._find_free(batch, problems)
+            size = 2 * width + small if self._ill_conditioned and free is None else small
             problems, columns = select_working_set(batch, problems, tolerance, size)
-            if len(problems) == 0:
-                return True
-            if batch.steps.max() >= max_steps:
-                self._min_failed_C = min(self._min_failed_C, batch.C)
-                return False
-            if not self._ill_conditioned:
+            if len(problems) == 0 or batch.steps.max() >= max_steps:
+                return
+            if free is not None:
+                self._run_round(batch, chunks, problems, np.union1d(columns, free), _FREE_GAP)
+            elif not self._ill_conditioned:
                 moves += self._run_round(batch, chunks, problems, columns, _LOOSE_GAP)
                 visited[columns] = True
                 self._ill_conditioned = moves > _PATIENCE * int(np.count_nonzero(visited))
@@ -175,6 +213,13 @@ class DecompositionSolver(SVMSolver):
                 rng = np.random.default_rng(batch.steps)
                 for block in [worst, *self._cluster(chunks, columns, rng)]:
                     self._run_round(batch, chunks, problems, block, _TIGHT_GAP)
+
+    def _find_free(self, batch: DualBatch, problems: Int32Array) -> Int32Array | None:
+        """Return the columns that are free in any of `problems`, if a block should hold them."""
+        if not isinstance(self._rows, OnDemandDistances):
+            return None
+        free = np.unique(np.concatenate([free_columns(batch, p) for p in problems.tolist()]))
+        return free if len(free) <= _MAX_FREE else None
 
     def _cluster(
         self, chunks: Int32Array, columns: Int32Array, rng: np.random.Generator
@@ -206,19 +251,19 @@ class DecompositionSolver(SVMSolver):
         self._raise_if_stopped()
         threads, gamma = self._rows.threads, self._gamma
         points = _columns_to_points(chunks, columns)
-        distances, slots = self._rows.fetch(points)
         values = self._kernel_buffer(len(points))
         moves = np.zeros((len(problems), len(points)), np.float32)
         parts = threads.share if len(points) * len(batch.targets) > _MIN_THREADED_VALUES else 1
         min_gap = self._problem.tolerance / 2
 
-        threads.divide(parts, fill_block, values, distances, slots, points, gamma)
+        self._rows.fill_kernel(values, points, gamma, parts)
         optimize = partial(_optimize_problems, batch, problems, columns, values)
         threads.divide(parts, optimize, gap_fraction, min_gap, moves)
-        moves, slots = _drop_unmoved(moves, slots)
-        update = partial(subtract_rows, batch.gradients, problems, moves)
-        threads.divide(parts, update, distances, slots, chunks, gamma)
-        return len(slots)
+        moves, moved = _drop_unmoved(moves, points)
+        self._rows.subtract_kernel_rows(
+            batch.gradients, problems, moves, moved, chunks, gamma, parts
+        )
+        return len(moved)
 
     def _kernel_buffer(self, n_points: int) -> Float32Array:
         """Return a scratch array for the kernel among `n_points`.
@@ -263,21 +308,21 @@ def _optimize_problems(
 
 
 @kernel
-def _drop_unmoved(moves: Float32Array, slots: Int32Array) -> tuple[Float32Array, Int32Array]:
-    """Return `moves` and `slots` without the rows that no problem moved, padded to whole groups."""
-    moved = np.zeros(len(slots), np.bool_)
+def _drop_unmoved(moves: Float32Array, points: Int32Array) -> tuple[Float32Array, Int32Array]:
+    """Return `moves` and `points` without those that no problem moved, padded to whole groups."""
+    moved = np.zeros(len(points), np.bool_)
     count = 0
-    for row in range(len(slots)):
+    for row in range(len(points)):
         for problem in range(len(moves)):
             moved[row] |= moves[problem, row] != 0
         count += moved[row]
     size = -(-count // ROW_GROUP) * ROW_GROUP
-    kept_moves, kept_slots = np.zeros((len(moves), size), np.float32), np.zeros(size, np.int32)
+    kept_moves, kept_points = np.zeros((len(moves), size), np.float32), np.full(size, points[0])
     position = 0
-    for row in range(len(slots)):
+    for row in range(len(points)):
         if moved[row]:
-            kept_slots[position] = slots[row]
+            kept_points[position] = points[row]
             for problem in range(len(moves)):
                 kept_moves[problem, position] = moves[problem, row]
             position += 1
-    return kept_moves, kept_slots
+    return kept_moves, kept_points

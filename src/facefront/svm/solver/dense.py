@@ -88,6 +88,11 @@ def kernel_bytes(problem: SVMProblem) -> int:
     return int(4 * ((sizes[first] + sizes[second] + LANES) ** 2).sum())
 
 
+def scratch_size(width: int) -> int:
+    """Return how many floats `advance_batch` needs as scratch, for a kernel of this `width`."""
+    return padded(int(_SHRINK_FRACTION * width) + 1) ** 2
+
+
 class DenseSolver(SVMSolver):
     """A solver that holds the whole kernel of each pair of classes in memory."""
 
@@ -103,7 +108,7 @@ class DenseSolver(SVMSolver):
         self._pairs = gathered.pairs._replace(kernels=empty_floats(len(linear)))
         _make_kernel(linear, -2.0, gamma, self._pairs.kernels)
         self._max_width = int(np.diff(self._pairs.edges).max())
-        self._scratch = empty_floats(padded(int(_SHRINK_FRACTION * self._max_width) + 1) ** 2)
+        self._scratch = empty_floats(scratch_size(self._max_width))
         self._held_out_kernels: dict[int, Float32Array] = {}
         self._solved: dict[range, list[_PairBatches]] = {}
 
@@ -159,7 +164,7 @@ class DenseSolver(SVMSolver):
                 self._held_out_distances[fold] = distances
             if fold in self._held_out_distances:
                 self._held_out_kernels[fold] = values
-        sums = _sum_kernel_rows(values, coefficients, self._problem.class_starts)
+        sums = sum_kernel_rows(values, coefficients, self._problem.class_starts)
         return np.ascontiguousarray(sums.T[: len(held_out)] + offsets)
 
 
@@ -270,15 +275,29 @@ def _advance(
     work = 0
     for pair in range(len(batches.tops)):
         batch, values = _pair_batch(pairs, batches, pair), _pair_kernel(pairs, pair)
-        tops, bottoms = batch.tops, batch.bottoms
-        for fold in range(len(tops)):
-            find_worst_pair(batch, fold)
-            while tops[fold] - bottoms[fold] >= tolerance and batch.steps[fold] < max_steps:
-                if work > _WORK_PER_CALL:
-                    return False
-                work += _run_round(batch, fold, values, scratch, tolerance)
-                find_worst_pair(batch, fold)
+        work += advance_batch(batch, values, scratch, tolerance, max_steps)
+        if work > _WORK_PER_CALL:
+            return False
     return True
+
+
+@kernel
+def advance_batch(
+    batch: DualBatch, values: Float32Array, scratch: Float32Array, tolerance: float, max_steps: int
+) -> int:
+    """Optimize a batch on its whole kernel `values`, for up to about a tenth of a second.
+
+    Returns the work done, which is 0 if every problem had converged or taken `max_steps`.
+    """
+    work, tops, bottoms = 0, batch.tops, batch.bottoms
+    for fold in range(len(tops)):
+        find_worst_pair(batch, fold)
+        while tops[fold] - bottoms[fold] >= tolerance and batch.steps[fold] < max_steps:
+            if work > _WORK_PER_CALL:
+                return work
+            work += _run_round(batch, fold, values, scratch, tolerance)
+            find_worst_pair(batch, fold)
+    return work
 
 
 @inline
@@ -342,7 +361,7 @@ def _export_solutions(
 
 
 @kernel
-def _sum_kernel_rows(
+def sum_kernel_rows(
     values: Float32Array, coefficients: Float64Array, starts: Int64Array
 ) -> Float64Array:
     """Return decision values without intercepts, of shape (pairs of classes, columns of `values`).

@@ -208,7 +208,7 @@ def _load_four_rows(
 
 
 @inline
-def _dot_four(kernels: Vector, moves: Float32Array, problem: int, row: int) -> Vector:
+def dot_four(kernels: Vector, moves: Float32Array, problem: int, row: int) -> Vector:
     """Return the sum of four kernel vectors, weighted by `moves[problem, row : row + 4]`."""
     total = kernels[0] * moves[np.uintp(problem), np.uintp(row)]
     for offset in range(1, 4):
@@ -245,7 +245,7 @@ def subtract_rows(
                 c = _load_four_rows(distances, slots, row + 8, column, gamma)
                 d = _load_four_rows(distances, slots, row + 12, column, gamma)
                 for p in range(len(problems)):
-                    change = _dot_four(a, moves, p, row) + _dot_four(b, moves, p, row + 4)
-                    change += _dot_four(c, moves, p, row + 8) + _dot_four(d, moves, p, row + 12)
+                    change = dot_four(a, moves, p, row) + dot_four(b, moves, p, row + 4)
+                    change += dot_four(c, moves, p, row + 8) + dot_four(d, moves, p, row + 12)
                     start = problems[p] * width + chunk * LANES
                     store(gradients, start, load(gradients, start) - convert(change, np.float64))

@@ -14,7 +14,8 @@ class SVMProblem:
     """The folds of one data set, whose points are sorted by class.
 
     Nothing is copied for a fold: it gives weight zero to the points that it leaves out. A
-    regression is a single pair of classes, of which the second is empty.
+    regression is a single pair of classes, of which the second is empty. Points that no fold
+    trains on may follow the others in the distances, and then appear only in `held_out`.
     """
 
     class_starts: Int64Array  # (classes + 1,): the first point of each class, then the end
