@@ -31,12 +31,12 @@ class Subsample:
 
 def draw_subsamples(targets: SVMTargets, folds: SVMFolds, seed: int) -> list[Subsample]:
     """Return nested, stratified subsamples from the smallest up; none for a small data set."""
-    sizes = _plan_sizes(np.count_nonzero(folds.weights[-1]), targets.class_count)
+    sizes = _plan_sizes(int(np.count_nonzero(folds.weights[-1])), targets.class_count)
     if not sizes:
         return []
     # Row k marks the rows that all of the first k + 1 folds train on.
     shared = np.logical_and.accumulate(folds.weights[:-1] > 0)
-    n_folds = max(1, np.count_nonzero(shared.sum(axis=1) >= sizes[-1]))
+    n_folds = max(1, int(np.sum(shared.sum(axis=1) >= sizes[-1])))
     rng = np.random.default_rng(seed)
     pool = _shuffle_stratified(np.flatnonzero(shared[n_folds - 1]), targets, rng)
     held_out = [_shuffle_stratified(rows, targets, rng) for rows in folds.held_out[:n_folds]]

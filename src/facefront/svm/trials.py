@@ -130,7 +130,7 @@ class Trials:
         """The indices of the completed trials on the most rows that share the best mean score."""
         indices = self.on_most_rows
         scores = np.where(self.dropped, -np.inf, self.scores)[indices]
-        return indices[scores >= scores.max() - 1e-12]  # sums round by their order
+        return np.compress(scores >= scores.max() - 1e-12, indices)  # sums round by their order
 
     @property
     def best_index(self) -> int:
