@@ -79,8 +79,8 @@ def parse_columns(table: RawTable, numeric: Sequence[str]) -> ParsedColumns:
     buffer, parse_cell = array("d"), lru_cache(_CACHED_CELLS)(parse_float)
     for line, row in islice(table.rows, MAX_ARRAY_BYTES // (8 * len(table.header)) + 1):
         cells = [row[index] for index in indices]
-        source_rows.append("\0".join(cells))
-        if (values := _parse_plain_numbers(cells, source_rows[-1])) is None:
+        source_rows.append(joined := "\0".join(cells))
+        if (values := _parse_plain_numbers(cells, joined)) is None:
             values = list(map(parse_cell, cells))
             for index in (index for index, value in enumerate(values) if math.isnan(value)):
                 if "\0" in cells[index]:
@@ -88,7 +88,8 @@ def parse_columns(table: RawTable, numeric: Sequence[str]) -> ParsedColumns:
                 if not is_missing(cells[index]):
                     words[to_parse[index]][len(lines)] = sys.intern(cells[index])
                 cells[index] = ""
-        marks.update(line, cells)
+            joined = "".join(cells)
+        marks.update(line, cells, joined)
         buffer.fromlist(values)
         lines.append(line)
         for name, index in positions.items():
@@ -126,9 +127,8 @@ class _DecimalMarkCheck:
         # The thousands separator that goes with this delimiter, until a number rules it out.
         self._suspect_mark: str | None = "." if table.delimiter == ";" else ","
 
-    def update(self, line: int, cells: list[str]) -> None:
-        """Record which marks occur in one row's numbers, given as text."""
-        text = "".join(cells)
+    def update(self, line: int, cells: list[str], text: str) -> None:
+        """Record which marks occur in one row's numbers: the `cells`, which `text` joins."""
         for mark in ".,":
             if mark in text and (mark not in self._examples or mark == self._suspect_mark):
                 marked = [cell for cell in cells if mark in cell]

@@ -300,8 +300,8 @@ def _find_header_row(rows: list[list[str]]) -> int:
     """
     for index, (cells, below) in enumerate(pairwise(rows)):
         pairs = zip(cells, below, strict=False)
-        heads_files = any(name.casefold() == "file" and "." in cell for name, cell in pairs)
-        if heads_files and not any(map(_is_number, cells)):
+        heads_files = (name.casefold() == "file" and "." in cell for name, cell in pairs)
+        if not any(map(_is_number, cells)) and any(heads_files):
             return index
     filled = [sum(map(bool, cells)) for cells in rows]
     median = sorted(filled)[len(filled) // 2]
