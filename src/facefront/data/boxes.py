@@ -14,7 +14,7 @@ from facefront.base.arrays import Array, BoolArray, Float64Array, Int64Array
 from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError, OnError
 from facefront.base.limits import check_limit
-from facefront.base.names import format_names, match_name, normalize_name, unify_labels
+from facefront.base.names import format_names, match_name, normalize_name
 from facefront.data.dataset import check_label_length, hash_chunks
 from facefront.data.formats import box_csv, coco, cvat, labelme, voc, yolo
 from facefront.data.formats.annotations import (
@@ -24,6 +24,7 @@ from facefront.data.formats.annotations import (
     with_suffix,
 )
 from facefront.data.formats.unsupported import find_unsupported_labels
+from facefront.data.labels import unify_labels
 from facefront.data.mirroring import pair_landmarks
 from facefront.media.images import IMAGE_SUFFIXES, Orientation, list_files, read_upright_size
 

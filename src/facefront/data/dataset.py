@@ -15,8 +15,9 @@ from facefront.base.arrays import Array, Float64Array, Int64Array, UInt8Array
 from facefront.base.checks import MAX_CLASSES
 from facefront.base.errors import InputError, OnError
 from facefront.base.limits import check_limit
-from facefront.base.names import SPLITS, format_names, match_name, normalize_name, unify_labels
+from facefront.base.names import SPLITS, format_names, match_name, normalize_name
 from facefront.data.cells import is_missing, parse_float, to_text_array
+from facefront.data.labels import unify_labels
 from facefront.media.images import to_gray, to_rgb
 
 Names: TypeAlias = str | Sequence[str]

@@ -84,7 +84,7 @@ _CODEC_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "18", "bf": "0"} | _REPEATABLE,
     "libx265": {"preset": "ultrafast", "crf": "18", "x265-params": "bframes=0:log-level=none"},
     "libvpx-vp9": _VPX | {"row-mt": "1"},
-    "libvpx": _VPX | {"crf": "8"},
+    "libvpx": _VPX | {"crf": "8", "cpu-used": "-6"},  # a positive speed adapts to the clock
     "mpeg2video": _QUANTIZER,
     "wmv2": _QUANTIZER,
     "mjpeg": _QUANTIZER | {"strict": "unofficial"},  # which allows any range of levels

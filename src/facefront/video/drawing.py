@@ -111,7 +111,9 @@ class DrawingWriter:
         from facefront.media.video_writer import open_video_writer  # PyAV is slow to import.
 
         path = (first := next(results)).result.path
-        with open_video_writer(self._paths[path], path, threads=self._threads.size) as writer:
+        with open_video_writer(
+            self._paths[path], path, keep_subtitles=True, threads=self._threads.size
+        ) as writer:
             for pending in chain([first], results):
                 frame = pending.video_frame
                 writer.add_rgb(frame, self._draw(frame.upright("rgb24"), pending.result))

@@ -65,7 +65,7 @@ static const float *normalize_window(const uint8_t *pixels, ptrdiff_t stride, fl
             ascending[inside++] = values[k];
     }
     sort(ascending, OVAL_PIXELS);
-    float tie = (float)(TIE * brightest); /* closer values differ by rounding alone */
+    float tie = (float)(TIE_TOLERANCE * brightest); /* closer values differ by rounding alone */
     for (int k = 0; k < WINDOW_PIXELS; k++) {
         int below = count_below(ascending, values[k] - tie, 0);
         int through = count_below(ascending, values[k] + tie, 1);
