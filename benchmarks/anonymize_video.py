@@ -17,7 +17,7 @@ from facefront.media.images import read_rgb
 from facefront.media.video import read_frames
 
 WIDTH, HEIGHT, RATE = 1920, 1080, 30
-SCENES, FRAMES = 3, 50  # of a clip; of a scene
+SCENES, FRAMES = 3, 40  # of a clip; of a scene
 PAN = 4  # pixels a frame
 DARKEST, BLACK = 40, 16  # no pixel of a clip is darker than the one, so the other is a mask's
 NOISE = 2  # levels
@@ -80,7 +80,7 @@ def write_clip(path, labelled):
 
 
 def commands(clip, out, deface_python, model):
-    """Each writes `out`, with black boxes, which are deface's quickest and largest masks."""
+    """Each writes `out`, with black masks. deface's are boxes, which are its quickest."""
     ours = [FACEFRONT, "anonymize", clip, "--out", out.parent]
     theirs = [deface_python, "-c", DEFACE, clip, "-o", out, "--replacewith", "solid", "--boxes"]
     theirs += ["--ffmpeg-config", json.dumps(QUICK_ENCODER)]
@@ -95,6 +95,7 @@ def main():
     options = parser(__doc__)
     options.add_argument("--deface", required=True, help="a Python with deface and onnxruntime")
     options.add_argument("--model", help="in place of the default")
+    options.add_argument("--full-size", action="store_true", help="also run deface at full size")
     arguments, rows = options.parse_args(), []
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -102,21 +103,23 @@ def main():
             clip, out = folder / f"{camera}.mp4", folder / "out" / f"{camera}.mp4"
             truth, own = write_clip(clip, frames(arguments.data, camera == "Panning")), None
             for tool, command in commands(clip, out, arguments.deface, arguments.model).items():
+                if tool == "deface" and not arguments.full_size:
+                    continue
                 wall, processor, peak = run_on_one_core(command)
                 masks = (frame.gray < BLACK for frame in read_frames(out))
-                covered, total = sum(count(*pair) for pair in zip(truth, masks, strict=True))
+                covered, total = sum(count(f, m, m) for f, m in zip(truth, masks, strict=True))
                 out.unlink()
                 own = own or processor
                 times = [f"{wall:.1f}", f"{processor:.1f}", f"{processor / own:.1f}"]
                 shares = [f"{covered[k]} of {total[k]}" for k in (1, 2)]
                 rows.append([camera, tool, *times, *shares, f"{covered[3] / total[3]:.1%}"])
                 rows[-1].append(f"{peak:.0f}")
-        write_repeated(long := folder / "long.mp4", clip, 4)
+        write_repeated(long := folder / "long.mp4", clip, 3)
         wall, processor, peak = run_on_one_core(
             commands(long, out, "", arguments.model)["facefront"]
         )
     times = [f"{wall:.1f}", f"{processor:.1f}"]
-    rows.append(["Still, four times over", "facefront", *times, "", "", "", "", f"{peak:.0f}"])
+    rows.append(["Still, three times over", "facefront", *times, "", "", "", "", f"{peak:.0f}"])
     header = ["Camera", "Tool", "Seconds", "CPU seconds", "Ratio", "Medium faces covered"]
     header += ["Hard faces covered", "Other pixels", "Peak MB"]
     write_table("results/anonymize.md", "deface", header, rows)

@@ -35,7 +35,7 @@ def red(rgb):
 
 @pytest.fixture
 def album(scene, film):
-    save_image("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.028)))
+    save_image("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.04)))
     save_image("in/été/=1+1 <b>.JPG", scene((60, 20, 40)))
     save_image("in/été/none.png", scene())
     film(Path("in/clip.mp4"), [scene((10 + 4 * k, 30, 24)) for k in range(6)], sound="aac")
@@ -49,8 +49,8 @@ def test_a_folder_keeps_its_tree_and_loses_its_faces(album, finder):
     assert {f"in{name[3:]}" for name in contents("out")} == set(before)
     assert (len(result.files), result.hidden, result.doubtful) == (4, 3, 1)
     hidden = read_rgb(Path("out/a.png"))
-    assert (hidden[20:56, 14:46] == 0).all()
-    np.testing.assert_array_equal(hidden[:, 47:], read_rgb(album / "a.png")[:, 47:])
+    assert (hidden[23:56, 14:46] == 0).all()
+    np.testing.assert_array_equal(hidden[:, 49:], read_rgb(album / "a.png")[:, 49:])
     assert [red(frame.rgb) for frame in read_frames(Path("out/clip.mp4"))] == [0] * 6
     page = result.page.read_text(encoding="utf-8")
     assert all(part in page for part in ("&lt;b&gt;.JPG", 'src="../out/a.png"', "1 doubtful"))
@@ -189,7 +189,7 @@ def test_the_csv_of_boxes_gives_the_same_files_without_the_detector(album, finde
 
 @pytest.mark.parametrize(("confidence", "hidden"), [(None, [True, False]), (0.05, [True, True])])
 def test_by_default_a_large_box_needs_more_confidence(scene, finder, confidence, hidden):
-    Image.fromarray(scene((10, 30, 10, 0.07), (80, 20, 50, 0.07))).save("a.png")
+    Image.fromarray(scene((10, 30, 10, 0.11), (80, 20, 50, 0.11))).save("a.png")
     anonymize("a.png", "out", model=finder, style="solid", confidence=confidence)
     assert (read_rgb(Path("out/a.png"))[35, [15, 105], 0] == 0).tolist() == hidden
 
@@ -233,6 +233,9 @@ def test_corrections_saved_by_a_spreadsheet_are_applied_and_never_lost(album, fi
         ("a.png,900,1,9,9,,", "line 2: the box lies outside"),
         ("a.png,1,1,9,,,", "line 2: height must be a number"),
         ("a.png,1,1,9,9,maybe,", "line 2: hidden must be yes, no or keep"),
+        ("a.png,1,1,1e300,1e300,,", "line 2: the box is far larger"),
+        ("a.png,,,,,keep,", "line 2: a row without a box takes a track"),
+        ("boxes.csv,1,1,9,9,,", "line 2: 'boxes.csv' names none of the inputs"),
         ("a.png,1,1,9,9,,1", "line 2: the last frame is 0"),
     ],
 )
@@ -272,3 +275,9 @@ def test_an_output_that_was_retouched_by_hand_is_not_replaced(scene, finder):
     with pytest.raises(InputError, match="is in the way"):
         anonymize("a.png", "out", model=finder, style="solid")
     assert Path("out/a.png").read_bytes() == retouched
+
+
+def test_an_ellipse_contains_a_box_that_was_typed(scene, finder):
+    Path("boxes.csv").write_text("file,x,y,width,height\na.png,50,60,300,200\n")
+    anonymize(save_image("a.png", scene(shape=(400, 500))), "out", boxes="boxes.csv", style="solid")
+    assert not read_rgb(Path("out/a.png"))[60:260, 50:350].any()

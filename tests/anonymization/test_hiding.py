@@ -10,7 +10,9 @@ STYLES = ["blur", "pixelate", "solid"]
 
 def hidden(pixels, region, style, shape=None, black=0):
     pixels = pixels.copy()
-    hide_regions([Plane(pixels, black)], np.array([region], float), shape or pixels.shape, style, "box")
+    hide_regions(
+        [Plane(pixels, black)], np.array([region], float), shape or pixels.shape, style, "box"
+    )
     return pixels
 
 
@@ -59,7 +61,7 @@ def test_solid_is_black_and_leaves_no_shape_in_alpha():
 
 def test_padding_adds_most_above():
     np.testing.assert_allclose(
-        pad_boxes(np.array([[100.0, 100, 50, 100]]), 0.2, (500, 500)), [[90, 65, 70, 155]]
+        pad_boxes(np.array([[100.0, 100, 50, 100]]), 0.2, (500, 500)), [[90, 74, 70, 146]]
     )
 
 
@@ -84,3 +86,24 @@ def test_hide_returns_a_new_array_of_the_same_shape_and_type(dtype, channels):
 def test_hide_refuses_what_it_cannot_do(shape, options):
     with pytest.raises(InputError):
         hide(np.zeros(shape), Detections(np.ones((1, 4)), np.ones(1)), **options)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_an_ellipse_is_opaque_inside_and_fades_outside(style):
+    image = np.random.default_rng(0).uniform(100, 255, (300, 300))
+    y, x = np.mgrid[:300, :300] + 0.5
+    radius = np.hypot((x - 150) / 100, (y - 150) / 120)
+    detections = Detections(np.array([[50.0, 30, 200, 240]]), np.ones(1))
+    result = hide(image, detections, style=style, padding=0)
+    np.testing.assert_array_equal(result[radius > 1.1], image[radius > 1.1])
+    # Swapping two pixels of one cell leaves the cells' means, and so shows only in the soft edge.
+    swapped = image.copy()
+    swapped[130:148] = image[130:148][::-1]
+    leak = np.abs(hide(swapped, detections, style=style, padding=0) - result)
+    assert leak[radius <= 1].max() < 1e-3
+    assert 0 < leak[(radius > 1.01) & (radius < 1.03)].max() < 155 / 2
+
+
+def test_a_box_that_was_clipped_is_hidden_up_to_the_edge():
+    detections = Detections(np.array([[0.0, 50, 30, 60]]), np.ones(1))
+    assert not hide(np.ones((200, 200)), detections, style="solid")[50:110, 0].any()

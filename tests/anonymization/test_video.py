@@ -66,7 +66,8 @@ def test_a_rotated_object_is_followed_in_parts_of_frames_if_possible(
     frames = np.where(frames == 128, np.linspace(180, 0, 300).astype("u1")[:, None, None], frames)
     finder.model.predict = predict_upside_down
     rows = detected_rows(anonymize(film(Path("a.mp4"), frames), "out", model=finder))
-    np.testing.assert_allclose([float(row["x"]) for row in rows], range(20, 44, 4), atol=1)
+    centers = [float(row["x"]) + float(row["width"]) / 2 for row in rows]
+    np.testing.assert_allclose(centers, range(32, 56, 4), atol=1)
     assert sum(whole_scans) == 6 + 3 * (2 if sees_parts else 6)
 
 
@@ -75,3 +76,9 @@ def test_a_sideways_object_on_one_long_frame_is_hidden(finder, shots, film):
     frames = shots([None, None, (60, 30, 12), None], cut=0)
     anonymize(film(Path("a.mp4"), frames, [0, 40, 80, 3080]), "out", model=finder, style="solid")
     assert max(frame.rgb[..., 0].max() for frame in read_frames(Path("out/a.mp4"))) < 200
+
+
+def test_a_small_object_in_a_large_frame_is_found_at_full_size_and_followed(finder, scene, film):
+    frames = [scene((100 + 6 * k, 100, 8), shape=(1080, 1088)) for k in range(4)]
+    rows = detected_rows(anonymize(film(Path("a.mp4"), frames), "out", model=finder))
+    assert [(row["frame"], row["track"]) for row in rows] == [(k, "1") for k in "0123"]

@@ -1,5 +1,8 @@
 import json
 
+import numpy as np
+from PIL import Image
+
 
 def test_both_searches_beat_guessing_and_the_demo_can_be_run_again(run, tmp_path):
     first = run("demo", "--out", tmp_path)
@@ -12,4 +15,6 @@ def test_both_searches_beat_guessing_and_the_demo_can_be_run_again(run, tmp_path
     assert json.loads(evolved.out)["accuracy"] > 0.8
     assert f"\n{tmp_path / 'astronaut.png'}," in first.out
     assert (tmp_path / "detect" / "astronaut.png").exists()
+    before, after = np.hsplit(np.array(Image.open(tmp_path / "before-and-after.png"), int), 2)
+    assert np.abs(before - after)[90:165, 190:260].mean() > 10
     assert run("demo", "--out", tmp_path).out == first.out

@@ -58,6 +58,13 @@ def test_a_fade_and_a_fast_object_are_no_cuts_and_a_new_size_is(photos):
     assert cuts([*frames, frames[-1][:400]]) == [0, 10]
 
 
+def test_a_flash_is_told_from_a_cut_when_the_shot_comes_back(photos):
+    flash, detector = np.full_like(photos[0], 255), ChangeDetector()
+    frames = [photos[0]] * 3 + [flash] * 2 + [photos[0]] * 8 + [photos[1]] * 8 + [photos[0]]
+    lengths = {k: detector.update(frame).flash_length for k, frame in enumerate(frames)}
+    assert {k: length for k, length in lengths.items() if length} == {5: 2}
+
+
 @pytest.mark.slow
 def test_the_cuts_of_real_clips(shared_data):
     clips = {"speech.mp4": [0, 20, 82, 211], "again.mkv": [0], "thanks.mkv": [0]}

@@ -49,6 +49,7 @@ class Correction(NamedTuple):
     first_frame: int = 0
     last_frame: float = math.inf
     location: str = "an edit"  # the file and line, for messages
+    is_tight: bool = False  # whether the box was typed or is from `detect`, and so has no margin
 
     def to_row(self) -> list[Any]:
         """Return the cells for all `COLUMNS` but the file."""
@@ -180,7 +181,8 @@ def _parse_correction(box: tuple[float, ...], cells: Mapping[str, str], where: s
     hidden: Any = _ANSWERS.get(normalize_name(cells["hidden"]), cells["hidden"])
     mask = Mask(box, hidden, confidence, None if track is None else int(track))
     Correction(mask, first or 0, last, where).check()  # type: ignore[arg-type]
-    return Correction(mask, int(first or 0), last, where)
+    is_tight = score is not None or (confidence is None and track is None)
+    return Correction(mask, int(first or 0), last, where, is_tight)
 
 
 def _check_still_fits(

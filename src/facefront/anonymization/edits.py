@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from facefront.anonymization.corrections import Correction, number_tracks
-from facefront.anonymization.masks import Mask
+from facefront.anonymization.masks import SURE_CONFIDENCE, Mask
 from facefront.base.atomic import write_text
 from facefront.base.errors import InputError
 
 EDITS_SUFFIX = ".edits"
-
-_SURE_CONFIDENCE = 0.5  # a track that ever reaches it is someone's face, wherever it lies
 
 
 class SavedEdits(NamedTuple):
@@ -75,7 +73,7 @@ class MaskResolver:
         self._false_tracks = {
             track
             for track, confidence in best.items()
-            if confidence < _SURE_CONFIDENCE and 2 * on_kept[track] > lengths[track]
+            if confidence < SURE_CONFIDENCE and 2 * on_kept[track] > lengths[track]
         } - {edit.mask.track for edit in edits}
         self._set_drawn(number_tracks([edit for edit in edits if edit.mask.box], lengths))
 

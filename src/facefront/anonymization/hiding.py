@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-from facefront.anonymization.options import PADDING, Shape, Style, check_mask_style
+from facefront.anonymization.options import ENCLOSING_PADDING, Shape, Style, check_mask_style
 from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
 from facefront.base.errors import InputError
 from facefront.detection.boxes import box_centers, boxes_from_centers
@@ -15,10 +15,10 @@ from facefront.detection.detections import Detections
 from facefront.media.images import ImageLike, Plane, to_rgb
 
 MAX_CELLS = 6  # along a region's longer side, whatever its size
-FEATHER = 0.12  # of an ellipse's radius: the width of the soft edge around it
+FEATHER = 0.08  # of an ellipse's radius: the width of the soft edge around it
 
 _MIN_CELL_SIZE = 3  # pixels
-_TOP_PADDING = 1.75  # times the padding of the other sides, for hair
+_TOP_PADDING = 1.3  # times the padding of the other sides, for hair
 _OVERHANG = 0.5  # of a box's size, by which one that was clipped is continued
 _BLUR_SIGMA = 0.6  # cells
 
@@ -29,7 +29,7 @@ def hide(
     *,
     style: Style = "blur",
     shape: Shape = "ellipse",
-    padding: float = PADDING,
+    padding: float = ENCLOSING_PADDING,
 ) -> Array:
     """Return a new array of the image in which each detection is hidden, as by `anonymize`.
 
@@ -47,7 +47,8 @@ def hide(
     shape
         An "ellipse" fills the padded box, and has a soft edge outside it. Or the whole "box".
     padding
-        The share of a box's size to add on each side. More is added above, for hair.
+        The share of a box's size to add on each side. More is added above, for hair. By default
+        it is just enough for the ellipse to contain the box.
 
     Examples
     --------

@@ -12,7 +12,8 @@ from facefront.video.options import Inputs, ScanOptions, check_full_scan_every
 Style: TypeAlias = Literal["blur", "pixelate", "solid"]
 Shape: TypeAlias = Literal["ellipse", "box"]
 
-PADDING = 0.3  # of a box's size
+PADDING = 0.1  # of a box's size
+ENCLOSING_PADDING = 0.22  # from which the ellipse in a padded box contains the box's corners
 
 _MAX_CROP_SIZE = 4096  # pixels
 
@@ -44,7 +45,7 @@ class AnonymizeOptions(ScanOptions):
         float | None,
         Option(
             "Hide what is at least this likely, and list what is half as likely as doubtful. By "
-            "default it rises with a box's size: from 0.01 to 0.2, and in video from 0.05 to 0.5.",
+            "default it rises with a box's size, and is lower in a crowd.",
             "P",
         ),
     ] = None
@@ -56,7 +57,7 @@ class AnonymizeOptions(ScanOptions):
         int | None,
         Option(
             "Scan one frame in so many whole, and of the others only what has changed or lies "
-            "around a face. By default all are scanned whole; with 1, in all rotations too.",
+            "around a face. By default all are scanned whole; with 1, thoroughly too.",
             "FRAMES",
             min=1,
         ),
@@ -66,6 +67,9 @@ class AnonymizeOptions(ScanOptions):
         Option("Hide these boxes, such as a corrected boxes.csv.", "CSV", cli_type=Path | None),
     ] = None
     keep_metadata: Annotated[bool, Option("Keep tags, GPS too. Previews never stay.")] = False
+    keep_subtitles: Annotated[
+        bool, Option("Keep a video's subtitle tracks, which may hold names or positions.")
+    ] = False
     review: Annotated[
         PathLike | None,
         Option(

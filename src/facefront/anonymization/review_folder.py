@@ -193,7 +193,7 @@ class ReviewFolder:
             edit.check()
             if edit.mask.box:
                 shape = file.shapes[min(edit.first_frame, len(file.shapes) - 1)]
-                is_inside = file.kind == "video" or is_in_image(np.array(edit.mask.box), shape)
+                is_inside = file.kind == "video" or is_in_image(edit.mask.box, shape)
                 if edit.first_frame >= file.frame_count or not is_inside:
                     raise InputError(f"a box lies outside {name}, or after its last frame")
                 edit = edit._replace(last_frame=min(edit.last_frame, file.frame_count - 1))

@@ -8,14 +8,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from facefront import __version__
 from facefront.anonymization.corrections import Correction, iter_frame_rows, number_tracks
 from facefront.anonymization.edits import EDITS_SUFFIX, MaskResolver, SavedEdits
 from facefront.anonymization.hiding import hide_regions, pad_boxes
 from facefront.anonymization.masks import Mask, hidden_boxes, is_in_image
-from facefront.anonymization.options import AnonymizeOptions
+from facefront.anonymization.options import ENCLOSING_PADDING, AnonymizeOptions
 from facefront.anonymization.scanning import detect_masks
 from facefront.anonymization.summary import PAGE_FILE, FileSummary
 from facefront.base.errors import InputError
@@ -80,8 +78,20 @@ class Anonymizer:
 
     def _new_origin(self, source: Source) -> str:
         """Hash what this run would make the source's masks from."""
-        rows = self._corrections.get(source)
-        return hash_text(repr(self._detection if rows is None else [row[:-1] for row in rows]))
+        if (rows := self._corrections.get(source)) is None:
+            return hash_text(repr(self._detection))
+        return hash_text(repr([row.to_row() for row in self._with_margins(rows)]))
+
+    def _with_margins(self, rows: Sequence[Correction]) -> list[Correction]:
+        """Grow the tight boxes among `rows`, so that their ellipses contain them."""
+        padding = self._options.padding
+        growth = (1 + 2 * ENCLOSING_PADDING) / (1 + 2 * padding) - 1
+        if self._options.shape == "box" or growth <= 0:
+            return list(rows)
+        return [
+            row._replace(mask=row.mask.grow(growth / 2)) if row.is_tight and row.mask.box else row
+            for row in rows
+        ]
 
     def _choose_origin(self, source: Source) -> str:
         """Decide between new masks and those that edits refer to, and return their origin.
@@ -124,7 +134,11 @@ class Anonymizer:
         from facefront.media.video_writer import open_video_writer  # PyAV is slow to import.
 
         with open_video_writer(
-            draft, source.path, keep_metadata=options.keep_metadata, threads=task.threads
+            draft,
+            source.path,
+            keep_metadata=options.keep_metadata,
+            keep_subtitles=options.keep_subtitles,
+            threads=task.threads,
         ) as writer:
             for frame, edit in edits:
                 writer.add(frame, edit)
@@ -132,7 +146,7 @@ class Anonymizer:
     def _store_masks(self, task: FileTask, entry: ManifestEntry, clip: Clip | None) -> float:
         """Add the masks before edits to `entry` as rows. Returns the share of the work done."""
         source, manifest = task.source, self._manifest
-        saved, record, rows = self._saved[source], manifest.record(source), None
+        saved, record = self._saved[source], manifest.record(source)
         notes, rows_path = record.get("notes", {}), manifest.record_path(source, ".jsonl")
         entry.notes |= {"origin": self._origins[source], "edits": saved.rows, "cuts": []}
         if saved.edits:
@@ -155,7 +169,7 @@ class Anonymizer:
         if (rows := self._corrections.get(source)) is None:
             frames = detect_masks(clip, self._detector.model, self._options, task.threads)
         else:
-            frames = ((masks, False) for masks in _corrected_masks(clip, rows))
+            frames = ((masks, False) for masks in _corrected_masks(clip, self._with_margins(rows)))
         for number, (masks, is_cut) in enumerate(frames):
             for mask in masks:
                 entry.add_row(*mask.to_row(None if clip.is_single else number))
@@ -206,10 +220,10 @@ def _corrected_masks(clip: Clip, rows: Sequence[Correction]) -> Iterator[list[Ma
         raise InputError(f"{by_track[track].location}: no box has the track {track}")
     for frame, active in zip(clip.frames, iter_frame_rows(number_tracks(rows)), strict=False):
         masks = []
-        for mask, _, _, location in active:
+        for mask, _, _, location, _ in active:
             if whole := by_track.get(mask.track):  # a person's choice outranks any confidence
                 mask = mask._replace(hidden=whole.mask.hidden, confidence=None)
-            if mask.hidden == "yes" and not is_in_image(np.array(mask.box), frame.shape):
+            if mask.hidden == "yes" and not is_in_image(mask.box, frame.shape):
                 size = "{1}x{0}".format(*frame.shape)
                 raise InputError(f"{location}: the box lies outside the image, which is {size}")
             masks.append(mask)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 import facefront
+from facefront.cli.anonymize import anonymize
 from facefront.cli.detect import detect
 from facefront.cli.evolve import evolve
 from facefront.cli.messages import REPORT_FILE
@@ -18,8 +19,9 @@ Out = Annotated[Path, Option(metavar="DIR", help="Where to put the data and the 
 
 
 def demo(out: Out = Path("facefront-demo")) -> None:
-    """Run both searches on 200 small images, and find a face in a photograph, all offline."""
-    from PIL import Image  # Slow to import.
+    """Run both searches on 200 small images, and find and hide a face in a photo, all offline."""
+    import numpy as np  # Both are slow to import.
+    from PIL import Image
 
     crops, networks, svm = out / "crops", out / "evolve", out / "tune"
     for number, (image, label) in enumerate(zip(*facefront.sample_crops(), strict=True)):
@@ -47,6 +49,13 @@ def demo(out: Out = Path("facefront-demo")) -> None:
     )
     detect([photograph], draw=drawn)
     print(f"The boxes are drawn in {drawn / photograph.name}.")
+
+    public, comparison = out / "public", out / "before-and-after.png"
+    _announce("Hiding them:", ["anonymize", photograph, "--out", public])
+    anonymize([photograph], public)
+    with Image.open(photograph) as before, Image.open(public / photograph.name) as after:
+        Image.fromarray(np.hstack([before, after])).save(comparison)
+    print(f"The photograph before and after is in {comparison}.")
     print(f"\nOpen the reports in a browser: {networks / REPORT_FILE} and {svm / REPORT_FILE}")
 
 

@@ -18,6 +18,7 @@ from facefront.base.arrays import Array, BoolArray, Float32Array, UInt8Array
 
 CELL_SIZE = 4  # pixels
 CHANGE_THRESHOLD = 12  # gray levels by which a cell's mean must move to count as changed
+MAX_FLASH = 6  # frames after a cut within which the shot before it may come back
 
 _THUMBNAIL_SIZE = 48  # pixels across and down, whatever the frame's shape
 _BLOCK_SIZE = 8  # thumbnail pixels
@@ -26,6 +27,7 @@ _CONTRAST_FLOOR = 1.0  # gray levels, so that the noise of a blank frame is not 
 _MAX_PAN = 16  # thumbnail pixels that the camera may move
 _CUT_MARGIN = 0.22  # standard deviations of brightness, by which a cut's error passes the usual one
 _USUAL_ERROR_WEIGHT = 1.5  # the errors of a lively shot vary more than those of a calm one
+_RETURN_FRACTION = 0.75  # of that margin, below which a frame shows an earlier shot again
 _HISTORY = 6  # frames
 
 
@@ -35,6 +37,7 @@ class FrameChange(NamedTuple):
     cells: UInt8Array  # the frame's `cell_means`
     changed: BoolArray  # the cells that have moved since they were last reported as changed
     is_cut: bool  # whether a new shot starts, as it does at the first frame and at a new size
+    flash_length: int = 0  # if the shot before a recent cut is back: the frames since that cut
 
 
 class ChangeDetector:
@@ -45,6 +48,8 @@ class ChangeDetector:
         self._reference = np.empty((0, 0), np.uint8)  # each cell's mean when it last changed
         self._thumbnail = np.empty((0, 0), np.float32)
         self._errors = deque([0.0] * _HISTORY, _HISTORY)
+        # The thumbnail before each recent cut, with the number of the cut's frame.
+        self._before_cuts, self._frame_number = list[tuple[int, Float32Array]](), -1
 
     def update(self, frame: UInt8Array) -> FrameChange:
         """Take the next gray or RGB frame, and return its changed cells and whether it is a cut.
@@ -53,13 +58,30 @@ class ChangeDetector:
         """
         cells = cell_means(frame)
         previous, self._thumbnail = self._thumbnail, _thumbnail_of(cells)
-        is_cut = frame.shape != self._shape or self._is_cut(previous, self._thumbnail)
+        self._frame_number += 1
+        if frame.shape != self._shape:
+            is_cut, flash_length, self._before_cuts = True, 0, []
+        else:
+            is_cut = self._is_cut(previous, self._thumbnail)
+            if not (flash_length := self._find_flash()) and is_cut:
+                self._before_cuts.append((self._frame_number, previous))
         if is_cut:
             self._shape, self._reference = frame.shape, cells.copy()
-            return FrameChange(cells, np.ones(cells.shape, np.bool_), True)
+            return FrameChange(cells, np.ones(cells.shape, np.bool_), True, flash_length)
         changed = changed_cells(cells, self._reference)
         np.copyto(self._reference, cells, where=changed)
-        return FrameChange(cells, changed, False)
+        return FrameChange(cells, changed, False, flash_length)
+
+    def _find_flash(self) -> int:
+        """Return the frames since a recent cut if the shot before it is back, and otherwise 0."""
+        now = self._frame_number
+        self._before_cuts = [pair for pair in self._before_cuts if now - pair[0] <= MAX_FLASH]
+        for index, (number, thumbnail) in enumerate(self._before_cuts):
+            if _matching_error(thumbnail, self._thumbnail) < _CUT_MARGIN * _RETURN_FRACTION:
+                del self._before_cuts[index:]
+                self._errors[-1] = min(self._errors)  # or the flash would hide a cut that follows
+                return now - number
+        return 0
 
     def _is_cut(self, previous: Float32Array, current: Float32Array) -> bool:
         """Record the matching error of two thumbnails, and tell whether it marks a scene cut."""

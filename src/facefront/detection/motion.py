@@ -57,7 +57,7 @@ class Motion:
 
     def _select_regions(self, frame: UInt8Array) -> list[Region]:
         """Return the rectangles of blocks to scan in the next frame, and mark them as scanned."""
-        _, changed, is_cut = self._changes.update(frame)
+        _, changed, is_cut, _ = self._changes.update(frame)
         rows, columns = (-(-side // BLOCK_SIZE) for side in frame.shape[:2])
         self._frame_number += 1
         phase = self._frame_number % self._interval

@@ -4,16 +4,15 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Float64Array, Int64Array, UInt8Array
+from facefront.base.arrays import BoolArray, Float64Array, Int64Array, UInt8Array
 from facefront.base.errors import InputError
-from facefront.detection.boxes import clip_boxes, non_max_suppression
-from facefront.detection.detections import Detections, concatenate
+from facefront.detection.boxes import clip_boxes
+from facefront.detection.detections import Detections
 from facefront.detection.frame_changes import ChangeDetector
 from facefront.detection.search import Search
 from facefront.media.images import ImageLike
@@ -21,10 +20,10 @@ from facefront.media.images import ImageLike
 MAX_GAP = 15  # frames without a box, after which a track ends
 
 _MAX_DISTANCE = 1.25  # the `_track_distances` up to which a box can continue a track
+_MAX_WEAK_DISTANCE = 0.9
 _AGE_PENALTY = 0.02  # distance for each missed frame, so that a live track wins over a lost one
 _CUT_DETECTION_SIZE = 192  # pixels along a frame's shorter side that suffice to find scene cuts
-_ROTATED_CONFIDENCE = 0.5  # from which a rotated object is looked for again in the next frame
-_ROTATED_IOU = 0.3  # above which a rotated and an upright box are one object
+_MAX_WEAK_GAP = 3  # frames, after which a track of weak boxes alone ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,9 +131,6 @@ class VideoScanner:
         One frame in so many is scanned whole. None leaves the number to the model.
     jobs
         Threads for one frame.
-    rotation_interval
-        With ``search.rotations``, the seconds between scans for rotated objects. Every cut is
-        scanned for them too, and in between they are followed. With 0 all frames are scanned.
     """
 
     def __init__(
@@ -142,51 +138,22 @@ class VideoScanner:
         search: Search,
         full_scan_every: int | None,
         jobs: int | None,
-        rotation_interval: float = 0,
     ) -> None:
         if full_scan_every is not None and full_scan_every < 1:
             raise InputError(f"`full_scan_every` must be 1 or more, not {full_scan_every}")
         self._search, self._jobs, self._changes = search, jobs, ChangeDetector()
-        self._upright, *self._rotated = search.video_scanners(full_scan_every)
-        if rotation_interval:  # a scanner that skips parts needs to see every frame
-            self._rotated = [search.model.predict for _ in self._rotated]
-        self._rotation_interval, self._next_rotated_scan = rotation_interval, -math.inf
-        self._rotated_boxes: Float64Array = np.empty((0, 4))  # of the last frame
+        self._scanners = search.video_scanners(full_scan_every)
 
-    def scan(self, pixels: UInt8Array, end_time: float = math.inf) -> tuple[Detections, bool]:
-        """Return the detections of the next gray or RGB frame, and whether it is a scene cut.
+    def scan(self, pixels: UInt8Array) -> tuple[Detections, bool]:
+        """Return the detections of the next gray or RGB frame, and whether it is a scene cut."""
+        is_cut = self._changes.update(sample_for_cuts(pixels)).is_cut
+        return self._search.find(pixels, self._jobs, self._scanners), is_cut
 
-        `end_time` is when the frame stops being shown, in seconds, if that is known.
-        """
-        step = max(1, min(pixels.shape[:2]) // _CUT_DETECTION_SIZE)
-        samples = pixels[::step, ::step] if pixels.ndim == 2 else pixels[::step, ::step, 1]
-        is_cut = self._changes.update(samples).is_cut
-        upright = replace(self._search, rotations=False).find(pixels, self._jobs, [self._upright])
-        is_due = is_cut or end_time >= self._next_rotated_scan
-        if not self._rotated or not (is_due or len(self._rotated_boxes)):
-            return upright, is_cut
-        detections = None if is_due else self._follow_rotated(pixels, upright)
-        if detections is None:
-            detections = self._search.find(pixels, self._jobs, [lambda *_: upright, *self._rotated])
-            self._next_rotated_scan = end_time + self._rotation_interval
-        rotated = detections[~np.isin(detections.scores, upright.scores)]
-        self._rotated_boxes = rotated.boxes[rotated.confidences >= _ROTATED_CONFIDENCE]
-        return detections, is_cut
 
-    def _follow_rotated(self, pixels: UInt8Array, upright: Detections) -> Detections | None:
-        """Scan around the last frame's rotated objects, and merge the result with `upright`.
-
-        Returns None if all are lost, as they may be by a model that resizes whatever it is given.
-        """
-        from facefront.detection import motion  # SciPy is slow to import.
-
-        regions = motion.cover_blocks(motion.blocks_around(self._rotated_boxes, pixels.shape))
-        scanners = [lambda *_: upright[:0], *self._rotated]
-        scan = partial(self._search.find, jobs=self._jobs, scanners=scanners)
-        if not (rotated := motion.scan_regions(pixels, regions, scan)):
-            return None
-        both = concatenate([upright, rotated])
-        return both[non_max_suppression(both.boxes, both.scores, _ROTATED_IOU, both.classes)]
+def sample_for_cuts(pixels: UInt8Array) -> UInt8Array:
+    """Return a view of one channel of a gray or RGB frame, with enough pixels to find cuts."""
+    step = max(1, min(pixels.shape[:2]) // _CUT_DETECTION_SIZE)
+    return pixels[::step, ::step] if pixels.ndim == 2 else pixels[::step, ::step, 1]
 
 
 class _TrackState(NamedTuple):
@@ -196,6 +163,7 @@ class _TrackState(NamedTuple):
     y: float
     size: float
     class_index: int
+    is_weak: bool  # whether all its boxes were
     speed_x: float = 0.0
     speed_y: float = 0.0
     age: int = 0  # frames since then
@@ -203,6 +171,7 @@ class _TrackState(NamedTuple):
     def move_to(self, new: "_TrackState") -> "_TrackState":
         """Return `new` with a speed halfway between this state's and that of the step to `new`."""
         return new._replace(
+            is_weak=self.is_weak and new.is_weak,
             speed_x=(self.speed_x + (new.x - self.x) / self.age) / 2,
             speed_y=(self.speed_y + (new.y - self.y) / self.age) / 2,
         )
@@ -221,18 +190,28 @@ class TrackMatcher:
         self._max_gap = max_gap
 
     def update(
-        self, boxes: Float64Array, classes: Int64Array | None = None, is_cut: bool = False
+        self,
+        boxes: Float64Array,
+        classes: Int64Array | None = None,
+        is_cut: bool = False,
+        is_weak: BoolArray | None = None,
     ) -> Int64Array:
-        """Return the track ID of each of the next frame's (n, 4) boxes, given their classes."""
+        """Return the track ID of each of the next frame's (n, 4) boxes, given their classes.
+
+        Boxes marked `is_weak`, and tracks of nothing else, are matched last and only closely.
+        """
         self.tracks = {
             track_id: track._replace(age=track.age + 1)
             for track_id, track in self.tracks.items()
-            if track.age <= self._max_gap and not is_cut
+            if track.age <= (_MAX_WEAK_GAP if track.is_weak else self._max_gap) and not is_cut
         }
         indices = [0] * len(boxes) if classes is None else classes.tolist()
+        flags = [False] * len(boxes) if is_weak is None else is_weak.tolist()
         states = [
-            _TrackState(x + width / 2, y + height / 2, math.sqrt(width * height), class_index)
-            for (x, y, width, height), class_index in zip(boxes.tolist(), indices, strict=True)
+            _TrackState(x + width / 2, y + height / 2, math.sqrt(width * height), index, flag)
+            for (x, y, width, height), index, flag in zip(
+                boxes.tolist(), indices, flags, strict=True
+            )
         ]
         track_ids = self._match(states)
         for index, state in enumerate(states):
@@ -243,14 +222,20 @@ class TrackMatcher:
                 self.tracks[self.count] = state
         return np.array(track_ids, np.int64)
 
+    def confirm(self, track_id: int) -> None:
+        """Stop treating a track as weak, although its boxes were."""
+        self.tracks[track_id] = self.tracks[track_id]._replace(is_weak=False)
+
     def _match(self, states: list[_TrackState]) -> list[int]:
         """Pair new boxes with tracks, closest first, and return each box's track ID or 0."""
         track_ids, unmatched = [0] * len(states), dict(enumerate(self.tracks))
         if not (states and unmatched):
             return track_ids
-        distances = _track_distances(np.array(states), np.array([*self.tracks.values()]))
-        is_near = distances <= _MAX_DISTANCE
-        order = distances[is_near].argsort(kind="stable")
+        tracks = [*self.tracks.values()]
+        distances = _track_distances(np.array(states), np.array(tracks))
+        weakness = np.add.outer([int(s.is_weak) for s in states], [t.is_weak for t in tracks])
+        is_near = distances <= np.where(weakness, _MAX_WEAK_DISTANCE, _MAX_DISTANCE)
+        order = (distances + _MAX_DISTANCE * weakness)[is_near].argsort(kind="stable")
         for index, track in np.argwhere(is_near)[order].tolist():
             if not track_ids[index] and track in unmatched:
                 track_ids[index] = unmatched.pop(track)
@@ -263,7 +248,7 @@ def _track_distances(states: Float64Array, tracks: Float64Array) -> Float64Array
     The (n, m) cost is the distance in object sizes plus the doublings of size.
     """
     x, y, size, class_index = states.T[:4, :, None]
-    last_x, last_y, last_size, last_class, speed_x, speed_y, age = tracks.T
+    last_x, last_y, last_size, last_class, _, speed_x, speed_y, age = tracks.T
     dx, dy = x - last_x, y - last_y
     # An object may have kept moving, or, less likely, stopped where it was lost.
     moving = np.sqrt((dx - speed_x * age) ** 2 + (dy - speed_y * age) ** 2) / last_size

@@ -1,11 +1,10 @@
 """Reading any source as a sequence of frames, and running a detector over them."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, pairwise, repeat
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -97,18 +96,12 @@ def scan_clip(
     search: Search,
     threads: int,
     full_scan_every: int | None = 1,
-    rotation_interval: float = 0,
 ) -> Iterator[ScannedFrame]:
-    """Yield each frame with its detections. The last two arguments are those of `VideoScanner`."""
-    scanner = clip.rate and VideoScanner(search, full_scan_every, threads, rotation_interval)
-    # A frame is shown until the next one. The duration that it states may be another frame's.
-    pairs: Iterable[Any] = zip(clip.frames, repeat(None))
-    if rotation_interval:  # only then, since a live frame must not wait for the next
-        pairs = pairwise(chain(clip.frames, [None]))
-    for frame, following in pairs:
+    """Yield each frame with its detections. `full_scan_every` is that of `VideoScanner`."""
+    scanner = clip.rate and VideoScanner(search, full_scan_every, threads)
+    for frame in clip.frames:
         pixels = frame.rgb if search.model.color else frame.gray
         if scanner:
-            end_time = float(getattr(following, "time", math.inf))
-            yield ScannedFrame(frame, pixels, *scanner.scan(pixels, end_time))
+            yield ScannedFrame(frame, pixels, *scanner.scan(pixels))
         else:
             yield ScannedFrame(frame, pixels, search.find(pixels, threads), is_cut=True)
