@@ -49,7 +49,6 @@ class Correction(NamedTuple):
     first_frame: int = 0
     last_frame: float = math.inf
     location: str = "an edit"  # the file and line, for messages
-    is_tight: bool = False  # whether the box was typed or is from `detect`, and so has no margin
 
     def to_row(self) -> list[Any]:
         """Return the cells for all `COLUMNS` but the file."""
@@ -82,6 +81,10 @@ class Correction(NamedTuple):
             raise InputError(f"{where}: a box must be in pixels, and have an area")
         elif not all(abs(value) <= _MAX_COORDINATE for value in box):
             raise InputError(f"{where}: the box is far larger than any image, or far outside it")
+
+
+class TightCorrection(Correction):
+    """A row whose box was typed or is from `detect`, and so has no margin around its object."""
 
 
 def read_corrections(
@@ -182,7 +185,7 @@ def _parse_correction(box: tuple[float, ...], cells: Mapping[str, str], where: s
     mask = Mask(box, hidden, confidence, None if track is None else int(track))
     Correction(mask, first or 0, last, where).check()  # type: ignore[arg-type]
     is_tight = score is not None or (confidence is None and track is None)
-    return Correction(mask, int(first or 0), last, where, is_tight)
+    return (TightCorrection if is_tight else Correction)(mask, int(first or 0), last, where)
 
 
 def _check_still_fits(

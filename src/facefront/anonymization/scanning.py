@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count, pairwise
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -66,7 +67,8 @@ def scan_video(
     """
     scanner, changes = _TwoSpeedScanner(search, threads, full_scan_every), ChangeDetector()
     is_exhaustive, since_thorough = full_scan_every == 1 or clip.image_file is not None, 0.0
-    for frame, following in pairwise(chain(clip.frames, [None])):
+    pairs: Iterator[tuple[Any, Any]] = pairwise(chain(clip.frames, [None]))
+    for frame, following in pairs:
         duration = 1 / float(clip.rate or 1)
         if clip.image_file:
             duration = frame.duration / 1000 or duration

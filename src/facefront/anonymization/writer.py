@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from facefront import __version__
-from facefront.anonymization.corrections import Correction, iter_frame_rows, number_tracks
+from facefront.anonymization.corrections import (
+    Correction,
+    TightCorrection,
+    iter_frame_rows,
+    number_tracks,
+)
 from facefront.anonymization.edits import EDITS_SUFFIX, MaskResolver, SavedEdits
 from facefront.anonymization.hiding import hide_regions, pad_boxes
 from facefront.anonymization.masks import Mask, hidden_boxes, is_in_image
@@ -89,7 +94,9 @@ class Anonymizer:
         if self._options.shape == "box" or growth <= 0:
             return list(rows)
         return [
-            row._replace(mask=row.mask.grow(growth / 2)) if row.is_tight and row.mask.box else row
+            row._replace(mask=row.mask.grow(growth / 2))
+            if isinstance(row, TightCorrection) and row.mask.box
+            else row
             for row in rows
         ]
 
@@ -220,7 +227,7 @@ def _corrected_masks(clip: Clip, rows: Sequence[Correction]) -> Iterator[list[Ma
         raise InputError(f"{by_track[track].location}: no box has the track {track}")
     for frame, active in zip(clip.frames, iter_frame_rows(number_tracks(rows)), strict=False):
         masks = []
-        for mask, _, _, location, _ in active:
+        for mask, _, _, location in active:
             if whole := by_track.get(mask.track):  # a person's choice outranks any confidence
                 mask = mask._replace(hidden=whole.mask.hidden, confidence=None)
             if mask.hidden == "yes" and not is_in_image(mask.box, frame.shape):

@@ -54,7 +54,7 @@ def demo(out: Out = Path("facefront-demo")) -> None:
     _announce("Hiding them:", ["anonymize", photograph, "--out", public])
     anonymize([photograph], public)
     with Image.open(photograph) as before, Image.open(public / photograph.name) as after:
-        Image.fromarray(np.hstack([before, after])).save(comparison)
+        Image.fromarray(np.hstack([np.asarray(before), np.asarray(after)])).save(comparison)
     print(f"The photograph before and after is in {comparison}.")
     print(f"\nOpen the reports in a browser: {networks / REPORT_FILE} and {svm / REPORT_FILE}")
 
