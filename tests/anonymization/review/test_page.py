@@ -144,7 +144,7 @@ def test_a_drawn_mask_is_carried_over_a_range_of_frames(page, serve, film, walk,
 
 def test_the_keyboard_leads_through_the_doubtful_candidates_of_all_files(page, serve, photo):
     for name in ("a.png", "c.png"):
-        photo(name, (20, 20, 30, 0.06))
+        photo(name, (20, 20, 30, 0.1))
     photo("b.png", (20, 20, 30))
     page.open(serve())
     page.press("d")

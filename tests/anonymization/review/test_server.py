@@ -126,7 +126,7 @@ def test_apply_writes_only_what_was_edited_and_undo_outdates_it_again(serve, pho
 
 def test_choices_outlast_the_server_and_a_dismissal_outdates_nothing(serve, photo):
     photo("a.png", (20, 20, 30))
-    photo("b.png", (20, 20, 30, 0.06))
+    photo("b.png", (20, 20, 30, 0.1))
     url = serve()
     assert [file["doubtful"] for file in ask(url, "api/run").value["files"]] == [0, 1]
     ask(url, "api/files/0/tracks/1", KEEP)
