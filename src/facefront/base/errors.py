@@ -22,7 +22,7 @@ class InputError(ValueError):
 
 
 OnError: TypeAlias = Callable[[Exception], None]
-"""Is called with the error of each file that cannot be read. If it returns, the file is left out."""
+"""Is called with the error of each unreadable file. If it returns, the file is skipped."""
 
 
 def raise_error(error: Exception) -> None:
