@@ -13,7 +13,7 @@ from facefront.media.containers import open_container
 from facefront.media.image_writer import ImageFile, Page
 from facefront.media.video import Frame
 
-_THUMBNAIL_MARGIN = 0.35  # of a box's size, on each side of it
+_THUMBNAIL_MARGIN = 0.15  # of a box's size on each side; more would take in the next face
 
 
 class Original:

@@ -10,11 +10,13 @@ let output = null; // of the sound that is playing
 export async function startSound(time) {
   stopSound();
   if (!state.file.has_sound || state.muted) return;
+  const called = performance.now();
   context ??= new AudioContext();
   const own = (output = new GainNode(context));
   own.connect(context.destination);
   const { sample_rate: sampleRate, chunk_time: chunkTime } = state.run;
-  const origin = context.currentTime - time;
+  await context.resume(); // its clock stands still until the device is ready
+  const origin = context.currentTime - time - (performance.now() - called) / 1000;
   for (
     let chunk = Math.max(0, Math.floor(time / chunkTime));
     own === output && chunk * chunkTime < state.file.duration;

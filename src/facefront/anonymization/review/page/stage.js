@@ -24,8 +24,9 @@ function showFrame() {
   byId("placeholder").hidden = Boolean(frame);
   byId("placeholder").textContent = problem || "Loading…";
   if (!frame) return;
-  Object.assign(canvas, { width: frame.image.width, height: frame.image.height });
-  canvas.getContext("2d").drawImage(frame.image, 0, 0);
+  const { width, height } = frame.image;
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+  canvas.getContext("2d", { alpha: false }).drawImage(frame.image, 0, 0);
   frame.image.close();
   // Masks are in stored pixels, which the overlay stretches as the image is stretched.
   overlay.setAttribute("viewBox", `0 0 ${frame.width} ${frame.height}`);

@@ -31,9 +31,8 @@ export function trackName(track) {
 function describeSpan({ first, last }) {
   const { frames, duration, seconds } = state.file;
   if (!duration) return frames > 1 ? `Page ${first + 1}` : "";
-  return [first, last]
-    .map((number) => formatTime(seconds.findLastIndex((start) => start <= number)))
-    .join(" – ");
+  const times = [first, last].map((number) => seconds.findLastIndex((start) => start <= number));
+  return [...new Set(times)].map(formatTime).join(" – ");
 }
 
 function createButtons(track) {
