@@ -33,8 +33,8 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncod
 from sklearn.svm import SVC, SVR
 
 from facefront import SVMRandomizedSearchCV, SVMSearchCV
-from facefront.svm.search_cv import fold, interrupts
-from facefront.svm.solver.problem import SVMSolver
+from facefront.svm.search_cv import decisions, fold, interrupts
+from facefront.svm.solver import path
 
 pytestmark = pytest.mark.filterwarnings("error:.*handed to")
 
@@ -73,6 +73,20 @@ def test_every_kernel_in_a_list_of_grids(table, classes, form):
     assert search.best_estimator_.get_params() == expected.get_params()
     again = pickle.loads(pickle.dumps(search))
     np.testing.assert_array_equal(again.decision_function(X), expected.decision_function(X))
+
+
+@pytest.mark.parametrize("svm", [SVC(), SVR()], ids=["SVC", "SVR"])
+def test_folds_too_large_to_hold_their_kernel(table, monkeypatch, svm):
+    monkeypatch.setattr(decisions, "_MAX_PAIR_ROWS", 0)
+    monkeypatch.setattr(decisions, "_MAX_UNINTERRUPTED_ROWS", 0)
+    compare(svm, [*KERNELS, {"kernel": ["sigmoid"]}], *table(rows=200, classes=3))
+
+
+def test_wide_features_and_training_rows_that_repeat(table):
+    rows = np.random.default_rng(0).integers(150, size=(2, 170))
+    cv = [(train, np.arange(150, 350)) for train in rows]
+    grid = [*KERNELS, {"kernel": ["sigmoid"]}]
+    compare(SVC(class_weight="balanced"), grid, *table(rows=350, classes=3, features=40), cv=cv)
 
 
 def test_regression_with_every_kernel():
@@ -362,7 +376,7 @@ def test_a_bug_in_our_solver_raises(table, monkeypatch, error):
     def fail(*_):
         raise error("a bug")
 
-    monkeypatch.setattr(SVMSolver, "solve", fail)
+    monkeypatch.setattr(path, "_advance", fail)
     with pytest.raises(error, match=r"^a bug$"):
         SVMSearchCV(SVC(), {"C": [1]}).fit(*table(rows=60))
 
@@ -399,7 +413,8 @@ def test_verbose_prints_each_fit(table, capsys):
 
 
 def test_a_fit_that_reaches_our_iteration_limit_gets_a_warning(table, monkeypatch):
-    monkeypatch.setattr(SVMSolver, "_step_limit", lambda *_: 1)
+    monkeypatch.setattr(path, "MIN_STEP_LIMIT", 1)
+    monkeypatch.setattr(path, "STEP_LIMIT_PER_POINT", 0)
     with pytest.warns(ConvergenceWarning, match="2 of 2 fits reached the solver's iteration limit"):
         SVMSearchCV(SVC(kernel="linear"), {"C": [1000]}, cv=2, refit=False).fit(*table())
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 
 from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array
 from facefront.svm.cross_validation import build_problem, open_solver, sort_by_class
@@ -22,13 +23,24 @@ from facefront.svm.points import (
 )
 from facefront.svm.search_cv.candidates import KernelParams
 from facefront.svm.search_cv.interrupts import call_interruptibly
-from facefront.svm.solver.kernel_values import LINEAR
+from facefront.svm.solver.kernel_values import LINEAR, gather
 from facefront.svm.solver.libsvm_order import ExponentialKernel, TrainingRows, solve_in_libsvm_order
+from facefront.svm.solver.path import (
+    PathSolution,
+    Workspace,
+    distances_shape,
+    fold_distances,
+    solve_path,
+)
 from facefront.svm.solver.problem import SVMProblem
 
 _MAX_KERNEL_VALUE = 1e30  # float32 must hold sums of them
 _SENSITIVE_FRACTION = 0.01  # of the held-out rows, or of their pairs, that `tol` may affect
 _MAX_REPEATED_ROWS = 8000  # beyond this, or half for a regression, no sensitive fit is repeated
+_MAX_PAIR_ROWS = 4200  # of two classes, whose whole kernel is held: 70 MB
+_MAX_FOLD_ROWS = 6400  # training and scored, whose distances are held in their own order: 160 MB
+_MAX_UNINTERRUPTED_ROWS = 1500  # with more, a fit may take long enough to delay Ctrl-C
+_MAX_RECOMPUTED_FEATURES = 32  # with more, copying a distance is faster than computing it
 _KERNEL_ROUNDING = 2e-8  # the typical relative error of a float32, in which LIBSVM trains
 _MAX_ROUNDING_ERROR = 0.1  # of a decision value, in margins or in standard deviations of y
 _MAX_SPREAD = 100  # of predictions, over that of y; beyond it our rounding shows in R²
@@ -60,9 +72,18 @@ class FeatureSpace:
     """Preprocessed rows as the SVM sees them, with their squared distances."""
 
     def __init__(
-        self, features: Features, targets: SVMTargets, rows: Int64Array, budget: Budget
+        self,
+        features: Features,
+        targets: SVMTargets,
+        rows: Int64Array,
+        budget: Budget,
+        is_shared: bool,
     ) -> None:
-        """Prepare the distances among `features`, whose rows stand for `rows` of `targets`."""
+        """Prepare the distances among `features`, whose rows stand for `rows` of `targets`.
+
+        `is_shared` says that several folds will use them.
+        """
+        self.is_worth_sharing = is_shared and features.shape[1] > _MAX_RECOMPUTED_FEATURES
         indices = np.arange(len(rows))
         y, labels, weights = targets.y[rows], targets.labels[rows], targets.weights[rows]
         self.features, self._jobs = features, budget.jobs
@@ -76,22 +97,35 @@ class FeatureSpace:
         self.distances = LazyDistances(get_points, self._cache_rows, budget.jobs)
 
     @cached_property
-    def uncentered(self) -> Points:
-        """The solver's points, about the origin."""
-        origin = None if self.center is None else np.zeros_like(self.center)
-        return make_points(self.features, self.order, origin)
-
-    def distance_matrix(self) -> Float32Array | None:
-        """Return all the squared distances, or None if memory cannot hold them."""
-        if self._cache_rows is not None:
-            return None
-        with self.distances.open() as rows:
-            return rows.matrix if isinstance(rows, DistanceMatrix) else None
+    def norms(self) -> Float64Array:
+        """Each row's squared length."""
+        return np.asarray(row_norms(self.features.astype(np.float64, copy=False), squared=True))
 
     @cached_property
     def point_of_row(self) -> Int32Array:
         """Each row's index among the solver's points."""
         return np.argsort(self.order).astype(np.int32)
+
+    def distance_matrix(self) -> Float32Array | None:
+        """Return all the squared distances among the points, or None if they are not held."""
+        if self._cache_rows is not None:
+            return None
+        with self.distances.open() as rows:
+            return rows.matrix if isinstance(rows, DistanceMatrix) else None
+
+    def points(self, params: KernelParams, rows: Int64Array) -> Points | PolynomialPoints:
+        """Return some `rows` as the points from whose distances a solver computes a kernel."""
+        if params.kernel != "poly":
+            return make_points(self.features, rows, self.center)
+        origin = None if self.center is None else np.zeros_like(self.center)
+        uncentered = make_points(self.features, rows, origin)
+        return PolynomialPoints(uncentered, float(params.gamma), params.coef0, params.degree)
+
+    def lazy_distances(self, params: KernelParams) -> LazyDistances:
+        """Return the distances among all the points, from which a solver computes a kernel."""
+        if params.kernel != "poly":
+            return self.distances
+        return LazyDistances(partial(self.points, params, self.order), self._cache_rows, self._jobs)
 
     def weigh_rows(self, class_weight: Any, train_rows: Int64Array) -> Float64Array:
         """Return each row's multiple of C in a fit to `train_rows`, summed over its repeats."""
@@ -106,19 +140,12 @@ class FeatureSpace:
         weights = np.array([self.weigh_rows(params.class_weight, rows) for rows in train_rows])
         return build_problem(self.targets, self.order, weights, scored, params.tol, params.epsilon)
 
-    def kernel_inputs(self, params: KernelParams) -> tuple[LazyDistances, float]:
-        """Return the distances and the gamma from which a solver computes a kernel."""
-        if params.kernel != "poly":
-            return self.distances, LINEAR if params.kernel == "linear" else float(params.gamma)
-        points = PolynomialPoints(self.uncentered, float(params.gamma), params.coef0, params.degree)
-        return LazyDistances(lambda: points, self._cache_rows, self._jobs), LINEAR
-
     def kernel_errors(self, params: KernelParams) -> Float64Array:
-        """Return how far rounding moves each point's kernel values in LIBSVM.
+        """Return how far rounding moves each row's kernel values in LIBSVM.
 
         It is infinite where they overflow.
         """
-        norms, gamma = self.uncentered.norms, float(params.gamma)
+        norms, gamma = self.norms, float(params.gamma)
         if params.kernel == "rbf":  # LIBSVM subtracts squared lengths to get a distance
             return _KERNEL_ROUNDING + np.finfo(np.float64).eps * gamma * norms
         with np.errstate(over="ignore"):
@@ -137,6 +164,7 @@ class FoldSolver:
         space: FeatureSpace,
         train_rows: Int64Array,
         scored_rows: Int64Array,
+        workspace: Workspace,
         ranked: bool,
         test_size: int | None = None,
     ) -> None:
@@ -145,51 +173,100 @@ class FoldSolver:
         `ranked` says that a score may depend on more than the predicted labels. The first
         `test_size` scored rows, or else all, are held out.
         """
-        self.space, self.train_rows, self.scored_rows = space, train_rows, scored_rows
-        self._ranked, self._test_size = ranked, test_size
+        labels = space.targets.labels[train_rows]
+        self._space, self._workspace, self._ranked = space, workspace, ranked
+        self._test_size, self._scored_rows = test_size, scored_rows
+        self._train_rows = train_rows[np.argsort(labels, kind="stable")]  # as LIBSVM orders them
+        self._rows = np.concatenate([self._train_rows, scored_rows])
         self._problems: dict[object, SVMProblem] = {}
+        max_pair = np.sort(np.bincount(labels))[-2:].sum()
+        self._is_small = max_pair <= _MAX_PAIR_ROWS and len(self._rows) <= _MAX_FOLD_ROWS
 
     def solve(
         self, params: KernelParams, C_values: Sequence[float]
     ) -> Iterator[Decisions | NeedsSklearn]:
-        """Yield the result for each of `C_values`. Each fit starts from the one before it."""
-        space, targets = self.space, self.space.targets
+        """Yield the result for each of the ascending `C_values`."""
         params = params._replace(gamma=self._resolve_gamma(params.gamma))
-        has_own_order = params.kernel in ("rbf", "sigmoid") and params.shrinking
-        distances = space.distance_matrix() if has_own_order else None
         if params.kernel == "sigmoid":
-            yield from (self._solve_in_libsvm_order(distances, params, C) for C in C_values)
+            yield from (self._solve_in_libsvm_order(params, C) for C in C_values)
             return
-        variances = space.kernel_errors(params) ** 2
-        if np.isinf(variances[0]):
+        targets, kernel_errors = self._space.targets, self._space.kernel_errors(params)
+        if np.isinf(kernel_errors[0]):
             yield from [NeedsSklearn(_UNSCALED)] * len(C_values)
             return
-        loss = params.class_weight, params.epsilon, params.tol
-        if loss not in self._problems:
-            self._problems[loss] = space.build_problem(
-                params, [self.train_rows], [self.scored_rows]
-            )
-        problem, scale = self._problems[loss], targets.scale
-        can_repeat = len(self.train_rows) <= _MAX_REPEATED_ROWS // (1 + problem.regression)
-        with open_solver(problem, *space.kernel_inputs(params)) as solver:
+        solve = self._solve_small if self._is_small else self._solve_large
+        scale, regression = targets.scale, targets.classes is None
+        can_repeat = len(self._train_rows) <= _MAX_REPEATED_ROWS // (1 + regression)
+        solution = solve(params, C_values, kernel_errors)
+        for C, values, converged, error in zip(C_values, *solution, strict=True):
+            if not converged:
+                yield Decisions(values, converged=False)
+            elif error > _MAX_ROUNDING_ERROR * scale:
+                yield NeedsSklearn(_UNSCALED)
+            elif can_repeat and self._is_tolerance_sensitive(values, params.tol, scale):
+                yield self._solve_in_libsvm_order(params, C)
+            else:
+                yield Decisions(values)
+
+    def _solve_small(
+        self, params: KernelParams, C_values: Sequence[float], kernel_errors: Float64Array
+    ) -> PathSolution:
+        """Solve for each C, holding the kernel of one pair of classes at a time."""
+        rows, workspace = self._train_rows, self._workspace
+        if params.kernel == "poly":
+            points = self._space.points(params, self._rows)
+            distances = fold_distances(points, len(rows), workspace, "polynomial distances")
+        else:
+            distances = self._distances
+        problem, scored, gamma = (
+            self._problem(params),
+            len(self._scored_rows),
+            _solver_gamma(params),
+        )
+        errors = kernel_errors[rows]
+        return solve_path(problem, distances, scored, gamma, C_values, errors, workspace)
+
+    def _solve_large(
+        self, params: KernelParams, C_values: Sequence[float], kernel_errors: Float64Array
+    ) -> PathSolution:
+        """Solve for each C, holding only a working set's kernel."""
+        space, results = self._space, []
+        problem = space.build_problem(params, [self._train_rows], [self._scored_rows])
+        with open_solver(problem, space.lazy_distances(params), _solver_gamma(params)) as solver:
             for C in C_values:
-                solution = solver.solve(C, range(1))
-                values = solution.decisions
-                rounding_error = (solution.coefficients[0] ** 2 @ variances).max() ** 0.5
-                if not solution.converged:
-                    yield Decisions(values, converged=False)
-                elif rounding_error > _MAX_ROUNDING_ERROR * scale:
-                    yield NeedsSklearn(_UNSCALED)
-                elif can_repeat and self._is_tolerance_sensitive(values, params.tol, scale):
-                    yield self._solve_in_libsvm_order(distances, params, C)
-                else:
-                    yield Decisions(values)
+                fit = solver.solve(C, range(1))
+                errors = np.linalg.norm(fit.coefficients[0] * kernel_errors[space.order], axis=1)
+                results.append((fit.decisions, fit.converged, errors.max()))
+        return PathSolution(*map(np.array, zip(*results, strict=True)))
+
+    @cached_property
+    def _distances(self) -> Float32Array:
+        """The squared distances among the training rows, and from them to the scored rows."""
+        space, rows = self._space, self._rows
+        shared = space.distance_matrix() if space.is_worth_sharing else None
+        if shared is None:
+            points = make_points(space.features, rows, space.center)
+            return fold_distances(points, len(self._train_rows), self._workspace, "distances")
+        distances = self._workspace.take("distances", *distances_shape(len(rows)))
+        gather(shared, space.point_of_row[rows], space.point_of_row[rows], distances)
+        return distances
+
+    def _problem(self, params: KernelParams) -> SVMProblem:
+        """Return the problem whose points are the training rows, with a point for each repeat."""
+        loss, rows = (params.class_weight, params.epsilon, params.tol), self._train_rows
+        if loss not in self._problems:
+            uses = np.bincount(rows, minlength=len(self._space.order))
+            weights = self._space.weigh_rows(params.class_weight, rows) / np.maximum(uses, 1)
+            self._problems[loss] = build_problem(
+                self._space.targets, rows, weights[None], [], params.tol, params.epsilon
+            )
+        return self._problems[loss]
 
     def _resolve_gamma(self, gamma: float | str) -> float:
         """Return `gamma` as a number, computing "scale" or "auto" as `SVC` does."""
         if gamma != "scale":
-            return float(1 / self.space.features.shape[1] if gamma == "auto" else gamma)
-        X = self.space.features[self.train_rows].astype(np.float64, copy=False)
+            return float(1 / self._space.features.shape[1] if gamma == "auto" else gamma)
+        X = self._space.features[self._train_rows].astype(np.float64, copy=False)
         variance = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
         return float(1 / (X.shape[1] * variance)) if variance else 1.0
 
@@ -199,7 +276,7 @@ class FoldSolver:
         `values` is (rows, pairs of classes), and `scale` the standard deviation of y.
         """
         values = values[: self._test_size]
-        targets, count = self.space.targets, len(values)
+        targets, count = self._space.targets, len(values)
         if targets.classes is None:
             # Predictions far outside y's range, as a polynomial makes of outliers, magnify errors.
             return bool(values.std() > 2 * scale or tolerance > _SENSITIVE_FRACTION * scale)
@@ -215,34 +292,38 @@ class FoldSolver:
         changed = vote(rows - tolerance, classes) != vote(rows + tolerance, classes)
         return bool(np.count_nonzero(changed) > _SENSITIVE_FRACTION * count)
 
-    def _solve_in_libsvm_order(
-        self, distances: Float32Array | None, params: KernelParams, C: float
-    ) -> Decisions | NeedsSklearn:
-        """Fit an SVM whose result depends on the order of LIBSVM's steps, given `distances`."""
-        space, targets, gamma = self.space, self.space.targets, float(params.gamma)
+    def _solve_in_libsvm_order(self, params: KernelParams, C: float) -> Decisions | NeedsSklearn:
+        """Fit an SVM whose result depends on the order of LIBSVM's steps."""
+        space, targets, gamma = self._space, self._space.targets, float(params.gamma)
+        if params.kernel not in ("rbf", "sigmoid") or not params.shrinking:
+            return NeedsSklearn()
+        distances = self._distances if self._is_small else space.distance_matrix()
         if distances is None:
             return NeedsSklearn()
-        rows = self.train_rows[np.argsort(targets.labels[self.train_rows], kind="stable")]
-        regression = targets.classes is None
+        rows = self._rows if self._is_small else space.order  # of the distances
+        points = np.arange(len(rows), dtype=np.int32)
+        points = points if self._is_small else space.point_of_row[self._rows]
+        problem, count = self._problem(params), len(self._train_rows)
         training = TrainingRows(
-            points=space.point_of_row[rows],
-            class_starts=np.searchsorted(targets.labels[rows], np.arange(targets.class_count + 1)),
-            weights=space.weigh_rows(params.class_weight, rows)[rows] / np.bincount(rows)[rows],
-            targets=targets.y[rows].astype(np.float64) if regression else np.ones(len(rows)),
-            regression=regression,
+            points=points[:count],
+            class_starts=problem.class_starts,
+            weights=problem.weights[0].astype(np.float64),
+            targets=targets.y[self._train_rows] if problem.regression else np.ones(count),
+            regression=problem.regression,
             epsilon=float(params.epsilon),
         )
         sigmoid = params.kernel == "sigmoid"
-        norms = space.uncentered.norms
-        offsets = gamma * norms + params.coef0 if sigmoid else np.zeros(len(norms))
-        values = call_interruptibly(
-            solve_in_libsvm_order,
-            ExponentialKernel(distances, offsets, gamma, sigmoid),
-            training,
-            C,
-            float(params.tol),
-            space.point_of_row[self.scored_rows],
+        offsets = gamma * space.norms[rows] + params.coef0 if sigmoid else np.zeros(len(rows))
+        kernel = ExponentialKernel(distances, offsets, gamma, sigmoid)
+        solve = partial(
+            solve_in_libsvm_order, kernel, training, C, problem.tolerance, points[count:]
         )
-        if len(values) == 0 or (regression and values.std() > _MAX_SPREAD * targets.scale):
+        values = solve() if count <= _MAX_UNINTERRUPTED_ROWS else call_interruptibly(solve)
+        if len(values) == 0 or (problem.regression and values.std() > _MAX_SPREAD * problem.scale):
             return NeedsSklearn()
         return Decisions(values)
+
+
+def _solver_gamma(params: KernelParams) -> float:
+    """Return the gamma with which a solver turns distances into this kernel."""
+    return float(params.gamma) if params.kernel == "rbf" else LINEAR

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,7 @@ from facefront.svm.search_cv.decisions import (
 from facefront.svm.search_cv.interrupts import fit_interruptibly
 from facefront.svm.search_cv.results import FitResult
 from facefront.svm.search_cv.scorers import ModelInspected, RowScorer
+from facefront.svm.solver.path import Workspace
 
 INSPECTING_SCORER = "a scorer that wants more of the model than its predictions"
 
@@ -53,12 +54,15 @@ class GridContext:
     error_score: Any
     budget: Budget
     scorer_needs_model: bool = False
+    workspace: Workspace = field(default_factory=Workspace)
 
     @cached_property
     def unprocessed_space(self) -> FeatureSpace:
         """`X` as it is, whose distances all the folds share if there is no preprocessing."""
         rows = np.arange(len(self.targets.y))
-        return FeatureSpace(_stack_features([self.X]), self.targets, rows, self.budget)
+        return FeatureSpace(
+            _stack_features([self.X]), self.targets, rows, self.budget, is_shared=True
+        )
 
     def failed_result(self, error: Exception) -> FitResult:
         """Return the result of a fit that raised `error`, or raise it if `error_score` says so."""
@@ -121,7 +125,8 @@ class PreprocessedFold:
         if not self._transformers:
             return context.unprocessed_space
         rows = np.concatenate([self._train, *self._scored])
-        return FeatureSpace(_stack_features(self._blocks()), context.targets, rows, context.budget)
+        features = _stack_features(self._blocks())
+        return FeatureSpace(features, context.targets, rows, context.budget, is_shared=False)
 
     def _blocks(self) -> Iterator[Any]:
         """Yield the features of the training rows, and of each set of scored rows."""
@@ -191,7 +196,9 @@ class FoldEvaluator:
                     yield from self._fit_calibrated(group)
                 else:
                     rows, ranked = (fold.train_rows, fold.scored_rows), not self._uses_labels_only
-                    solver = FoldSolver(fold.space, *rows, ranked, self.test_size)
+                    solver = FoldSolver(
+                        fold.space, *rows, self._context.workspace, ranked, self.test_size
+                    )
                     yield from _solve_all(solver, group)
             except UnusableFeatures as cause:
                 yield from ((candidate, NeedsSklearn(str(cause))) for candidate in group)
@@ -252,16 +259,17 @@ class FoldEvaluator:
 
         It scores its `test` rows and then, if it `predicts`, the rows that this fold scores.
         """
+        workspace = self._context.workspace
         if steps:
             scored = [self._train[test], *(self._scored if predicts else [])]
             try:
                 fold = PreprocessedFold(self._context, steps, self._train[train], scored)
             except Exception as error:
                 raise UnusableFeatures(f"{error!r:.120}") from error
-            return FoldSolver(fold.space, fold.train_rows, fold.scored_rows, ranked=True)
+            return FoldSolver(fold.space, fold.train_rows, fold.scored_rows, workspace, ranked=True)
         fold = self.preprocessed
         rows = np.concatenate([fold.train_rows[test], *([fold.scored_rows] if predicts else [])])
-        return FoldSolver(fold.space, fold.train_rows[train], rows, ranked=True)
+        return FoldSolver(fold.space, fold.train_rows[train], rows, workspace, ranked=True)
 
     def _score(self, candidate: GridCandidate, decisions: Decisions) -> FitResult:
         """Score a candidate from its `decisions`. If a scorer fails, it gets the real model."""
