@@ -78,7 +78,7 @@ def test_every_kernel_in_a_list_of_grids(table, classes, form):
 @pytest.mark.parametrize("svm", [SVC(), SVR()], ids=["SVC", "SVR"])
 def test_folds_too_large_to_hold_their_kernel(table, monkeypatch, svm):
     monkeypatch.setattr(decisions, "_MAX_PAIR_ROWS", 0)
-    monkeypatch.setattr(decisions, "_MAX_UNINTERRUPTED_ROWS", 0)
+    monkeypatch.setattr(decisions, "_MAX_QUICK_ROWS", 0)
     compare(svm, [*KERNELS, {"kernel": ["sigmoid"]}], *table(rows=200, classes=3))
 
 

@@ -16,7 +16,6 @@ from facefront.svm.folds import SVMTargets, row_weights
 from facefront.svm.one_vs_one import vote
 from facefront.svm.points import (
     Features,
-    Points,
     PolynomialPoints,
     choose_center,
     make_points,
@@ -26,10 +25,12 @@ from facefront.svm.search_cv.interrupts import call_interruptibly
 from facefront.svm.solver.kernel_values import LINEAR, gather
 from facefront.svm.solver.libsvm_order import ExponentialKernel, TrainingRows, solve_in_libsvm_order
 from facefront.svm.solver.path import (
+    PathKernel,
     PathSolution,
     Workspace,
     distances_shape,
     fold_distances,
+    polynomial_kernel,
     solve_path,
 )
 from facefront.svm.solver.problem import SVMProblem
@@ -39,7 +40,7 @@ _SENSITIVE_FRACTION = 0.01  # of the held-out rows, or of their pairs, that `tol
 _MAX_REPEATED_ROWS = 8000  # beyond this, or half for a regression, no sensitive fit is repeated
 _MAX_PAIR_ROWS = 4200  # of two classes, whose whole kernel is held: 70 MB
 _MAX_FOLD_ROWS = 6400  # training and scored, whose distances are held in their own order: 160 MB
-_MAX_UNINTERRUPTED_ROWS = 1500  # with more, a fit may take long enough to delay Ctrl-C
+_MAX_QUICK_ROWS = 1500  # with more, a fit may take long enough to delay Ctrl-C
 _MAX_RECOMPUTED_FEATURES = 32  # with more, copying a distance is faster than computing it
 _KERNEL_ROUNDING = 2e-8  # the typical relative error of a float32, in which LIBSVM trains
 _MAX_ROUNDING_ERROR = 0.1  # of a decision value, in margins or in standard deviations of y
@@ -113,19 +114,14 @@ class FeatureSpace:
         with self.distances.open() as rows:
             return rows.matrix if isinstance(rows, DistanceMatrix) else None
 
-    def points(self, params: KernelParams, rows: Int64Array) -> Points | PolynomialPoints:
-        """Return some `rows` as the points from whose distances a solver computes a kernel."""
-        if params.kernel != "poly":
-            return make_points(self.features, rows, self.center)
-        origin = None if self.center is None else np.zeros_like(self.center)
-        uncentered = make_points(self.features, rows, origin)
-        return PolynomialPoints(uncentered, float(params.gamma), params.coef0, params.degree)
-
     def lazy_distances(self, params: KernelParams) -> LazyDistances:
         """Return the distances among all the points, from which a solver computes a kernel."""
         if params.kernel != "poly":
             return self.distances
-        return LazyDistances(partial(self.points, params, self.order), self._cache_rows, self._jobs)
+        origin = None if self.center is None else np.zeros_like(self.center)
+        uncentered = make_points(self.features, self.order, origin)
+        points = PolynomialPoints(uncentered, float(params.gamma), params.coef0, params.degree)
+        return LazyDistances(lambda: points, self._cache_rows, self._jobs)
 
     def weigh_rows(self, class_weight: Any, train_rows: Int64Array) -> Float64Array:
         """Return each row's multiple of C in a fit to `train_rows`, summed over its repeats."""
@@ -179,6 +175,7 @@ class FoldSolver:
         self._train_rows = train_rows[np.argsort(labels, kind="stable")]  # as LIBSVM orders them
         self._rows = np.concatenate([self._train_rows, scored_rows])
         self._problems: dict[object, SVMProblem] = {}
+        self._unbounded: Decisions | None = None  # in LIBSVM's order, for the current kernel
         max_pair = np.sort(np.bincount(labels))[-2:].sum()
         self._is_small = max_pair <= _MAX_PAIR_ROWS and len(self._rows) <= _MAX_FOLD_ROWS
 
@@ -187,6 +184,7 @@ class FoldSolver:
     ) -> Iterator[Decisions | NeedsSklearn]:
         """Yield the result for each of the ascending `C_values`."""
         params = params._replace(gamma=self._resolve_gamma(params.gamma))
+        self._unbounded = None
         if params.kernel == "sigmoid":
             yield from (self._solve_in_libsvm_order(params, C) for C in C_values)
             return
@@ -212,19 +210,14 @@ class FoldSolver:
         self, params: KernelParams, C_values: Sequence[float], kernel_errors: Float64Array
     ) -> PathSolution:
         """Solve for each C, holding the kernel of one pair of classes at a time."""
-        rows, workspace = self._train_rows, self._workspace
+        kernel = PathKernel(self._distances, _solver_gamma(params))
         if params.kernel == "poly":
-            points = self._space.points(params, self._rows)
-            distances = fold_distances(points, len(rows), workspace, "polynomial distances")
-        else:
-            distances = self._distances
-        problem, scored, gamma = (
-            self._problem(params),
-            len(self._scored_rows),
-            _solver_gamma(params),
+            settings = float(params.gamma), params.coef0, params.degree
+            kernel = polynomial_kernel(self._distances, self._space.norms[self._rows], *settings)
+        problem, errors = self._problem(params), kernel_errors[self._train_rows]
+        return solve_path(
+            problem, kernel, len(self._scored_rows), C_values, errors, self._workspace
         )
-        errors = kernel_errors[rows]
-        return solve_path(problem, distances, scored, gamma, C_values, errors, workspace)
 
     def _solve_large(
         self, params: KernelParams, C_values: Sequence[float], kernel_errors: Float64Array
@@ -246,7 +239,7 @@ class FoldSolver:
         shared = space.distance_matrix() if space.is_worth_sharing else None
         if shared is None:
             points = make_points(space.features, rows, space.center)
-            return fold_distances(points, len(self._train_rows), self._workspace, "distances")
+            return fold_distances(points, len(self._train_rows), self._workspace)
         distances = self._workspace.take("distances", *distances_shape(len(rows)))
         gather(shared, space.point_of_row[rows], space.point_of_row[rows], distances)
         return distances
@@ -297,6 +290,8 @@ class FoldSolver:
         space, targets, gamma = self._space, self._space.targets, float(params.gamma)
         if params.kernel not in ("rbf", "sigmoid") or not params.shrinking:
             return NeedsSklearn()
+        if self._unbounded:
+            return self._unbounded
         distances = self._distances if self._is_small else space.distance_matrix()
         if distances is None:
             return NeedsSklearn()
@@ -318,9 +313,11 @@ class FoldSolver:
         solve = partial(
             solve_in_libsvm_order, kernel, training, C, problem.tolerance, points[count:]
         )
-        values = solve() if count <= _MAX_UNINTERRUPTED_ROWS else call_interruptibly(solve)
+        values, required_C = solve() if count <= _MAX_QUICK_ROWS else call_interruptibly(solve)
         if len(values) == 0 or (problem.regression and values.std() > _MAX_SPREAD * problem.scale):
             return NeedsSklearn()
+        if required_C < C / 2:  # so far from the bounds that a larger C takes the same steps
+            self._unbounded = Decisions(values)
         return Decisions(values)
 
 

@@ -63,14 +63,15 @@ class _Variables(NamedTuple):
 @kernel
 def solve_in_libsvm_order(
     values: ExponentialKernel, rows: TrainingRows, C: float, tolerance: float, scored: Int32Array
-) -> Float64Array:
-    """Fit an SVM, and return the decision values of the `scored` points, as (points, pairs).
+) -> tuple[Float64Array, float]:
+    """Fit an SVM, and return the `scored` points' decision values and the C that it requires.
 
-    The result is empty if the fit takes so many steps that LIBSVM would be faster.
+    The values are (points, pairs of classes), or empty if the fit takes so many steps that LIBSVM
+    would be faster. The C is the smallest whose bounds hold every coefficient.
     """
     starts, classes = rows.class_starts, len(rows.class_starts) - 1
     coefficients = np.zeros((classes - 1, len(rows.points)))
-    intercepts, pair = np.empty(classes * (classes - 1) // 2), 0
+    intercepts, pair, required_C = np.empty(classes * (classes - 1) // 2), 0, 0.0
     for first in range(classes):
         for second in range(first + 1, classes):
             # Backwards, since LIBSVM selects the last of equal variables, and we the first.
@@ -80,11 +81,13 @@ def solve_in_libsvm_order(
             members = np.concatenate((negative, positive))
             variables = _make_variables(values, rows, members, len(negative), C)
             if not _optimize(values, variables, tolerance):
-                return np.empty((0, 0))
+                return np.empty((0, 0)), C
             intercepts[pair], pair = _intercept(variables), pair + 1
             for index, member in enumerate(members):
                 opponent = first if index < len(negative) else second - 1
                 coefficients[opponent, member] += variables.coefficients[index]
+                if abs(variables.coefficients[index]) > required_C * rows.weights[member]:
+                    required_C = abs(variables.coefficients[index]) / rows.weights[member]
     decisions = np.empty((len(scored), len(intercepts)))
     offsets, row = np.zeros(len(rows.points) + LANES), np.zeros((1, len(rows.points) + LANES))
     for index, point in enumerate(rows.points):
@@ -93,7 +96,7 @@ def solve_in_libsvm_order(
         _fill_row(row[0], values, point, rows.points, offsets, False)
         for pair, decision in enumerate(decision_values(row, coefficients, starts, intercepts)[0]):
             decisions[index, pair] = decision
-    return decisions
+    return decisions, required_C
 
 
 @inline

@@ -18,12 +18,12 @@ from facefront.base.arrays import (
     Int64Array,
     UInt8Array,
 )
-from facefront.compute.jit import inline, kernel
-from facefront.compute.simd import LANES, aligned_zeros, load, store
+from facefront.compute.jit import inline, inline_without_refcounts, kernel
+from facefront.compute.simd import LANES, aligned_zeros, convert, fma, load, splat, store
 from facefront.compute.threads import raise_if_cancelled
 from facefront.svm.distances import row_length
 from facefront.svm.one_vs_one import count_pairs
-from facefront.svm.points import Points, PolynomialPoints, write_distances
+from facefront.svm.points import Points, write_distances
 from facefront.svm.solver.batch import DualBatch, compute_intercepts, min_C, warm_start
 from facefront.svm.solver.dense import advance_batch, scratch_size
 from facefront.svm.solver.kernel_values import add_scaled_row, mirror, padded, shifted_kernel
@@ -58,11 +58,29 @@ class PathSolution(NamedTuple):
     errors: Float64Array  # that the `kernel_errors` cause in a decision value
 
 
+class PathKernel(NamedTuple):
+    """A kernel that is computed from squared distances: RBF, linear or polynomial.
+
+    The polynomial kernel is (offsets[i] + offsets[j] - gamma / 2 * distances) ** degree.
+    """
+
+    distances: Float32Array  # as `fold_distances` gives them
+    gamma: float  # or `LINEAR`
+    degree: int = -1  # negative unless it is a polynomial
+    offsets: Float64Array = np.zeros((2, 0))  # of each point, and half of its kernel with itself
+
+
+def polynomial_kernel(
+    distances: Float32Array, norms: Float64Array, gamma: float, coef0: float, degree: int
+) -> PathKernel:
+    """Return (gamma * x @ z + coef0) ** degree, for points with these squared lengths, `norms`."""
+    bases = np.append(gamma * norms + coef0, np.zeros(LANES))
+    return PathKernel(distances, gamma, int(degree), np.stack([bases, bases**degree]) / 2)
+
+
 class _Path(NamedTuple):
     """The inputs of `_advance`, and the arrays in which it works on one pair of classes."""
 
-    distances: Float32Array
-    gamma: float
     class_starts: Int64Array
     problem_targets: Float32Array
     problem_weights: Float32Array
@@ -87,15 +105,13 @@ def distances_shape(count: int) -> tuple[int, int]:
     return padded(count), row_length(count + LANES)
 
 
-def fold_distances(
-    points: Points | PolynomialPoints, train_count: int, workspace: Workspace, name: str
-) -> Float32Array:
+def fold_distances(points: Points, train_count: int, workspace: Workspace) -> Float32Array:
     """Return the squared distances between all `points` and the first `train_count` of them.
 
     The matrix is symmetric, but most of its block among the later points is undefined.
     """
     count = len(points)
-    matrix = workspace.take(name, *distances_shape(count))
+    matrix = workspace.take("distances", *distances_shape(count))
     for top in range(0, count, _STRIP):
         raise_if_cancelled()
         bottom = min(top + _STRIP, count)
@@ -103,7 +119,7 @@ def fold_distances(
             slice(top, bottom),
             slice(bottom if top < train_count else padded(train_count)),
         )
-        products, norms = points.products(rows, points, columns), points.norms  # type: ignore[arg-type]
+        products, norms = points.products(rows, points, columns), points.norms
         write_distances(products, norms[rows], norms[columns], matrix, np.arange(top, bottom), 0)
         mirror(matrix, top, bottom, 0, min(top, train_count))
     np.fill_diagonal(matrix, 0)
@@ -112,9 +128,8 @@ def fold_distances(
 
 def solve_path(
     problem: SVMProblem,
-    distances: Float32Array,
+    values: PathKernel,
     scored_count: int,
-    gamma: float,
     C_values: Sequence[float],
     kernel_errors: Float64Array,
     workspace: Workspace,
@@ -125,16 +140,14 @@ def solve_path(
     ----------
     problem : SVMProblem
         One fold's training points, and no others.
-    distances : array
-        As `fold_distances` gives them: the training points, then `scored_count` others.
+    values : PathKernel
+        Its points are the training points, and then `scored_count` others.
     kernel_errors : array of shape (training points,)
         The size of some independent errors in each point's kernel values.
     """
     count, paths = len(problem.targets), len(C_values)
     width = padded(int(np.sort(np.diff(problem.class_starts))[-2:].sum()))
     path = _Path(
-        distances,
-        gamma,
         problem.class_starts,
         problem.targets,
         problem.weights[0],
@@ -155,21 +168,43 @@ def solve_path(
     )
     decisions = np.empty((paths, scored_count, count_pairs(problem.classes)))
     converged, errors = np.ones(paths, bool), np.zeros(paths)
-    _fill_scored_kernel(path.scored_kernel, distances, gamma)
-    while not _advance(path, decisions, converged, errors):
+    _fill_scored_kernel(path.scored_kernel, values)
+    while not _advance(path, values, decisions, converged, errors):
         raise_if_cancelled()
     if problem.regression:
         decisions = decisions * problem.scale + problem.offset
     return PathSolution(decisions, converged, errors * problem.scale)
 
 
+@inline_without_refcounts
+def _write_kernel(
+    out: Float32Array, target: int, values: PathKernel, point: int, first: int, count: int
+) -> None:
+    """Write the shifted kernel between `point` and `count` points from `first` on.
+
+    It goes to the flat index `target` of `out`, in whole vectors.
+    """
+    distances, gamma, degree, offsets = values
+    source = point * distances.shape[1] + first
+    if degree < 0:
+        for start in range(0, count, LANES):
+            store(out, target + start, shifted_kernel(load(distances, source + start), gamma))
+        return
+    for start in range(0, count, LANES):
+        base = load(offsets, first + start) + offsets[0, point]
+        base = fma(convert(load(distances, source + start), np.float64), -gamma / 2, base)
+        power = splat(1.0)
+        for _ in range(degree):
+            power = power * base
+        shift = load(offsets, offsets.shape[1] + first + start) + offsets[1, point]
+        store(out, target + start, convert(min(power - shift, 0.0), np.float32))
+
+
 @kernel
-def _fill_scored_kernel(out: Float32Array, distances: Float32Array, gamma: float) -> None:
+def _fill_scored_kernel(out: Float32Array, values: PathKernel) -> None:
     """Write the kernel between the training points and the scored ones, which follow them."""
     for point in range(len(out)):
-        source, target = point * distances.shape[1] + len(out), point * out.shape[1]
-        for start in range(0, out.shape[1], LANES):
-            store(out, target + start, shifted_kernel(load(distances, source + start), gamma))
+        _write_kernel(out, point * out.shape[1], values, point, len(out), out.shape[1])
 
 
 @inline
@@ -192,9 +227,11 @@ def _pair_batch(path: _Path, width: int, C: float) -> DualBatch:
 
 
 @inline
-def _load_pair(path: _Path, points: Int64Array, first: int, second: int, width: int) -> None:
+def _load_pair(
+    path: _Path, values: PathKernel, points: Int64Array, first: int, second: int, width: int
+) -> None:
     """Fill in the kernel, targets and weights of the `points` of two classes, and start at zero."""
-    starts, stride = path.class_starts, path.distances.shape[1]
+    starts = path.class_starts
     for column in range(width):
         path.floats[0, column] = path.floats[1, column] = path.doubles[0, column] = 0
     for row, point in enumerate(points):
@@ -203,10 +240,8 @@ def _load_pair(path: _Path, points: Int64Array, first: int, second: int, width: 
         path.floats[1, row] = path.problem_weights[point]
         target = row * width
         for label in (first, second):  # the last vector of each overlaps what is written next
-            source, size = point * stride + starts[label], starts[label + 1] - starts[label]
-            for start in range(0, size, LANES):
-                values = shifted_kernel(load(path.distances, source + start), path.gamma)
-                store(path.pair_kernel, target + start, values)
+            size = starts[label + 1] - starts[label]
+            _write_kernel(path.pair_kernel, target, values, point, starts[label], size)
             target += size
         for padding in range(target, (row + 1) * width):
             path.pair_kernel[padding] = 0
@@ -214,7 +249,11 @@ def _load_pair(path: _Path, points: Int64Array, first: int, second: int, width: 
 
 @kernel
 def _advance(
-    path: _Path, decisions: Float64Array, converged: BoolArray, errors: Float64Array
+    path: _Path,
+    values: PathKernel,
+    decisions: Float64Array,
+    converged: BoolArray,
+    errors: Float64Array,
 ) -> bool:
     """Go on solving for about a tenth of a second, and return whether every fit is done."""
     progress, starts, work = path.progress, path.class_starts, 0
@@ -223,15 +262,15 @@ def _advance(
         own = np.arange(starts[first], starts[first + 1])
         points = np.concatenate((own, np.arange(starts[second], starts[second + 1])))
         width = max(-(-len(points) // LANES), 1) * LANES
-        values = path.pair_kernel[: width * width].reshape(width, width)
+        block = path.pair_kernel[: width * width].reshape(width, width)
         for index in range(progress[3], len(path.C_values)):
             batch, limit = _pair_batch(path, width, path.C_values[index]), path.step_limits[index]
             if not progress[4]:
                 if index == 0:
-                    _load_pair(path, points, first, second, width)
+                    _load_pair(path, values, points, first, second, width)
                 warm_start(batch, _pair_batch(path, width, path.C_values[max(index - 1, 0)]))
                 progress[3], progress[4], batch.steps[0] = index, 1, 0
-            work += advance_batch(batch, values, path.scratch, path.tolerance, limit)
+            work += advance_batch(batch, block, path.scratch, path.tolerance, limit)
             is_solved = batch.tops[0] - batch.bottoms[0] < path.tolerance
             if work > _WORK_PER_CALL or not (is_solved or batch.steps[0] >= limit):
                 return False
