@@ -441,3 +441,27 @@ def test_ctrl_c_ends_a_wait_for_libsvm(table, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         SVMSearchCV(SVC(), {"C": [1]}).fit(*table(rows=60))
     release.set()
+
+
+def test_a_solver_that_pauses_for_ctrl_c_goes_on_where_it_was(table, monkeypatch):
+    X, y = table(rows=200, classes=3)
+    search = SVMSearchCV(SVC(), {"C": [0.1, 10, 1000]}, scoring="top_k_accuracy", refit=False)
+    expected = search.fit(X, y).cv_results_["mean_test_score"]
+    monkeypatch.setattr(path, "WORK_PER_CALL", 0)
+    np.testing.assert_array_equal(search.fit(X, y).cv_results_["mean_test_score"], expected)
+
+
+def test_wide_features_with_one_column_that_spans_far_more_than_the_rest(table):
+    X, y = table(rows=120, features=300)
+    X[:, 0] = 1e5 * (np.arange(120) % 4)
+    X[:, 1] += 9 * y
+    with pytest.warns(UserWarning, match="handed to.*scale them"):
+        compare(SVC(gamma=0.003), {"C": [1]}, X, y, atol=0)
+
+
+@pytest.mark.parametrize("max_pair_rows", [0, 1000])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_balanced_weights_under_a_small_c(table, monkeypatch, classes, max_pair_rows):
+    monkeypatch.setattr(decisions, "_MAX_PAIR_ROWS", max_pair_rows)
+    grid = {"C": [0.001, 0.01, 0.1], "gamma": [0.001, 0.02]}
+    compare(SVC(class_weight="balanced"), grid, *table(rows=230, classes=classes))

@@ -11,13 +11,19 @@ from sklearn.utils.extmath import row_norms
 
 from facefront.base.arrays import Float32Array, Float64Array, Int32Array, Int64Array
 from facefront.svm.cross_validation import build_problem, open_solver, sort_by_class
-from facefront.svm.distances import DistanceMatrix, LazyDistances, choose_cache_rows
+from facefront.svm.distances import (
+    DistanceMatrix,
+    LazyDistances,
+    choose_cache_rows,
+    prefers_on_demand,
+)
 from facefront.svm.folds import SVMTargets, row_weights
-from facefront.svm.one_vs_one import vote
+from facefront.svm.one_vs_one import iter_pairs, vote
 from facefront.svm.points import (
     Features,
     PolynomialPoints,
     choose_center,
+    dense_dtype,
     make_points,
 )
 from facefront.svm.search_cv.candidates import KernelParams
@@ -25,6 +31,7 @@ from facefront.svm.search_cv.interrupts import call_interruptibly
 from facefront.svm.solver.kernel_values import LINEAR, gather
 from facefront.svm.solver.libsvm_order import ExponentialKernel, TrainingRows, solve_in_libsvm_order
 from facefront.svm.solver.path import (
+    MIN_FREE_SHARE,
     PathKernel,
     PathSolution,
     Workspace,
@@ -95,12 +102,31 @@ class FeatureSpace:
             features, self.center, targets.class_count, 1, budget.memory_gb, budget.matrices
         )
         get_points = partial(make_points, features, self.order, self.center)
-        self.distances = LazyDistances(get_points, self._cache_rows, budget.jobs)
+        self.distances = self._stored = LazyDistances(get_points, self._cache_rows, budget.jobs)
+        if prefers_on_demand(len(rows), self.center):
+            self.distances = LazyDistances(get_points, None, budget.jobs, on_demand=True)
+
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether the budget allows a whole matrix of distances."""
+        return self._cache_rows is None
 
     @cached_property
     def norms(self) -> Float64Array:
         """Each row's squared length."""
         return np.asarray(row_norms(self.features.astype(np.float64, copy=False), squared=True))
+
+    @cached_property
+    def _distance_errors(self) -> Float64Array:
+        """The rounding error of each row's squared distances, which come from squared lengths.
+
+        LIBSVM takes those in float64 about the origin. Many features get float32 about the center.
+        """
+        errors = np.finfo(np.float64).eps * self.norms
+        if self.center is not None and dense_dtype(len(self.center)) == np.float32:
+            centered = self.norms - 2 * (self.features @ self.center) + self.center @ self.center
+            errors += _KERNEL_ROUNDING * np.abs(centered)
+        return np.asarray(errors)
 
     @cached_property
     def point_of_row(self) -> Int32Array:
@@ -109,9 +135,9 @@ class FeatureSpace:
 
     def distance_matrix(self) -> Float32Array | None:
         """Return all the squared distances among the points, or None if they are not held."""
-        if self._cache_rows is not None:
+        if not self.fits_in_memory:
             return None
-        with self.distances.open() as rows:
+        with self._stored.open() as rows:
             return rows.matrix if isinstance(rows, DistanceMatrix) else None
 
     def lazy_distances(self, params: KernelParams) -> LazyDistances:
@@ -137,13 +163,13 @@ class FeatureSpace:
         return build_problem(self.targets, self.order, weights, scored, params.tol, params.epsilon)
 
     def kernel_errors(self, params: KernelParams) -> Float64Array:
-        """Return how far rounding moves each row's kernel values in LIBSVM.
+        """Return how far rounding moves each row's kernel values, in LIBSVM or here.
 
         It is infinite where they overflow.
         """
         norms, gamma = self.norms, float(params.gamma)
-        if params.kernel == "rbf":  # LIBSVM subtracts squared lengths to get a distance
-            return _KERNEL_ROUNDING + np.finfo(np.float64).eps * gamma * norms
+        if params.kernel == "rbf":
+            return _KERNEL_ROUNDING + gamma * self._distance_errors
         with np.errstate(over="ignore"):
             poly = params.kernel == "poly"
             own = (gamma * norms + params.coef0) ** params.degree if poly else norms
@@ -177,7 +203,8 @@ class FoldSolver:
         self._problems: dict[object, SVMProblem] = {}
         self._unbounded: Decisions | None = None  # in LIBSVM's order, for the current kernel
         max_pair = np.sort(np.bincount(labels))[-2:].sum()
-        self._is_small = max_pair <= _MAX_PAIR_ROWS and len(self._rows) <= _MAX_FOLD_ROWS
+        is_small = max_pair <= _MAX_PAIR_ROWS and len(self._rows) <= _MAX_FOLD_ROWS
+        self._is_small = is_small and space.fits_in_memory
 
     def solve(
         self, params: KernelParams, C_values: Sequence[float]
@@ -196,12 +223,16 @@ class FoldSolver:
         scale, regression = targets.scale, targets.classes is None
         can_repeat = len(self._train_rows) <= _MAX_REPEATED_ROWS // (1 + regression)
         solution = solve(params, C_values, kernel_errors)
-        for C, values, converged, error in zip(C_values, *solution, strict=True):
+        for C, values, converged, error, loose in zip(C_values, *solution, strict=True):
             if not converged:
                 yield Decisions(values, converged=False)
             elif error > _MAX_ROUNDING_ERROR * scale:
                 yield NeedsSklearn(_UNSCALED)
-            elif can_repeat and self._is_tolerance_sensitive(values, params.tol, scale):
+            elif can_repeat and (
+                # Weights that balance but for rounding leave LIBSVM's intercept to that rounding.
+                (loose and params.class_weight is not None)
+                or self._is_tolerance_sensitive(values, params.tol, scale)
+            ):
                 yield self._solve_in_libsvm_order(params, C)
             else:
                 yield Decisions(values)
@@ -229,7 +260,10 @@ class FoldSolver:
             for C in C_values:
                 fit = solver.solve(C, range(1))
                 errors = np.linalg.norm(fit.coefficients[0] * kernel_errors[space.order], axis=1)
-                results.append((fit.decisions, fit.converged, errors.max()))
+                shares = np.abs(fit.coefficients[0]) / np.maximum(C * problem.weights, 1e-30)
+                pairs = (pair[-1] for pair in iter_pairs(shares, problem.class_starts))
+                loose = any(map(_has_only_bounded, pairs))
+                results.append((fit.decisions, fit.converged, errors.max(), loose))
         return PathSolution(*map(np.array, zip(*results, strict=True)))
 
     @cached_property
@@ -244,12 +278,16 @@ class FoldSolver:
         gather(shared, space.point_of_row[rows], space.point_of_row[rows], distances)
         return distances
 
+    def _weights(self, params: KernelParams) -> Float64Array:
+        """Return each row's multiple of C, for each time that it occurs in the training rows."""
+        uses = np.bincount(self._train_rows, minlength=len(self._space.order))
+        return self._space.weigh_rows(params.class_weight, self._train_rows) / np.maximum(uses, 1)
+
     def _problem(self, params: KernelParams) -> SVMProblem:
         """Return the problem whose points are the training rows, with a point for each repeat."""
         loss, rows = (params.class_weight, params.epsilon, params.tol), self._train_rows
         if loss not in self._problems:
-            uses = np.bincount(rows, minlength=len(self._space.order))
-            weights = self._space.weigh_rows(params.class_weight, rows) / np.maximum(uses, 1)
+            weights = self._weights(params)
             self._problems[loss] = build_problem(
                 self._space.targets, rows, weights[None], [], params.tol, params.epsilon
             )
@@ -302,7 +340,7 @@ class FoldSolver:
         training = TrainingRows(
             points=points[:count],
             class_starts=problem.class_starts,
-            weights=problem.weights[0].astype(np.float64),
+            weights=self._weights(params)[self._train_rows],
             targets=targets.y[self._train_rows] if problem.regression else np.ones(count),
             regression=problem.regression,
             epsilon=float(params.epsilon),
@@ -319,6 +357,11 @@ class FoldSolver:
         if required_C < C / 2:  # so far from the bounds that a larger C takes the same steps
             self._unbounded = Decisions(values)
         return Decisions(values)
+
+
+def _has_only_bounded(shares: Float64Array) -> bool:
+    """Return whether all coefficients, given as `shares` of their bounds, are at zero or at one."""
+    return bool((shares > 0.5).any() and (np.minimum(shares, 1 - shares) < MIN_FREE_SHARE).all())
 
 
 def _solver_gamma(params: KernelParams) -> float:

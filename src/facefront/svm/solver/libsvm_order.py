@@ -234,10 +234,13 @@ def _take_steps(
         curvature = diagonal[i] + diagonal[j] - 2.0 * row_i[j]
         step = (top - gradient[j]) / (curvature if curvature > 0 else _MIN_CURVATURE)
         highest, lowest = max(limits[i], 0.0), min(limits[j], 0.0)
-        room_up, room_down = highest - coefficients[i], coefficients[j] - lowest
-        step = min(step, room_up, room_down)
-        raised = highest if step == room_up else coefficients[i] + step
-        lowered = lowest if step == room_down else coefficients[j] - step
+        # Rounded as in LIBSVM: a residue of 1e-17 makes a variable free, and moves the intercept.
+        total = coefficients[i] + coefficients[j]
+        raised, lowered = coefficients[i] + step, coefficients[j] - step
+        if total >= highest + lowest and raised > highest:
+            raised, lowered = highest, total - highest
+        elif total <= highest + lowest and lowered < lowest:
+            raised, lowered = total - lowest, lowest
         rise, fall = raised - coefficients[i], lowered - coefficients[j]
         coefficients[i], coefficients[j] = raised, lowered
         _activate(variables, i)

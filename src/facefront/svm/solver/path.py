@@ -31,7 +31,8 @@ from facefront.svm.solver.problem import SVMProblem
 
 MIN_STEP_LIMIT = 10**6  # of SMO, after which a fit counts as failed
 STEP_LIMIT_PER_POINT = 2000
-_WORK_PER_CALL = 2**28  # rows visited by steps: a tenth of a second, which keeps Ctrl-C quick
+WORK_PER_CALL = 2**28  # rows visited by steps: a tenth of a second, which keeps Ctrl-C quick
+MIN_FREE_SHARE = 1e-3  # of its bound; a coefficient nearer to an end may be there but for rounding
 _STRIP = 64  # rows of one matrix product
 
 
@@ -56,6 +57,7 @@ class PathSolution(NamedTuple):
     decisions: Float64Array  # (values of C, scored points, pairs of classes)
     converged: BoolArray
     errors: Float64Array  # that the `kernel_errors` cause in a decision value
+    loose: BoolArray  # whether some pair has no free coefficient to fix its intercept
 
 
 class PathKernel(NamedTuple):
@@ -166,14 +168,19 @@ def solve_path(
         progress=np.array([0, 1, 0, 0, 0]),
         step_limits=np.full(paths, max(MIN_STEP_LIMIT, STEP_LIMIT_PER_POINT * width)),
     )
-    decisions = np.empty((paths, scored_count, count_pairs(problem.classes)))
-    converged, errors = np.ones(paths, bool), np.zeros(paths)
+    solution = PathSolution(
+        decisions=np.empty((paths, scored_count, count_pairs(problem.classes))),
+        converged=np.ones(paths, bool),
+        errors=np.zeros(paths),
+        loose=np.zeros(paths, bool),
+    )
     _fill_scored_kernel(path.scored_kernel, values)
-    while not _advance(path, values, decisions, converged, errors):
+    while not _advance(path, values, solution, WORK_PER_CALL):
         raise_if_cancelled()
     if problem.regression:
-        decisions = decisions * problem.scale + problem.offset
-    return PathSolution(decisions, converged, errors * problem.scale)
+        solution.decisions[:] = solution.decisions * problem.scale + problem.offset
+        solution.errors[:] *= problem.scale
+    return solution
 
 
 @inline_without_refcounts
@@ -248,16 +255,11 @@ def _load_pair(
 
 
 @kernel
-def _advance(
-    path: _Path,
-    values: PathKernel,
-    decisions: Float64Array,
-    converged: BoolArray,
-    errors: Float64Array,
-) -> bool:
-    """Go on solving for about a tenth of a second, and return whether every fit is done."""
+def _advance(path: _Path, values: PathKernel, solution: PathSolution, max_work: int) -> bool:
+    """Go on solving for about `max_work`, and return whether every fit is done."""
     progress, starts, work = path.progress, path.class_starts, 0
-    while progress[2] < decisions.shape[2]:
+    converged = solution.converged
+    while progress[2] < solution.decisions.shape[2]:
         first, second, pair = progress[0], progress[1], progress[2]
         own = np.arange(starts[first], starts[first + 1])
         points = np.concatenate((own, np.arange(starts[second], starts[second + 1])))
@@ -272,7 +274,7 @@ def _advance(
                 progress[3], progress[4], batch.steps[0] = index, 1, 0
             work += advance_batch(batch, block, path.scratch, path.tolerance, limit)
             is_solved = batch.tops[0] - batch.bottoms[0] < path.tolerance
-            if work > _WORK_PER_CALL or not (is_solved or batch.steps[0] >= limit):
+            if work > max_work or not (is_solved or batch.steps[0] >= limit):
                 return False
             if not is_solved:
                 if converged.all():  # a larger C is harder still, so give up on it sooner
@@ -282,7 +284,7 @@ def _advance(
             progress[4] = 0
             is_unbounded = min_C(batch) < batch.C * (1 - 1e-9) and converged[index]
             last = len(converged) if is_unbounded else index + 1  # a larger C changes nothing
-            _evaluate(path, batch, points, decisions[index:last], pair, errors[index:last])
+            _evaluate(path, batch, points, solution, pair, range(index, last))
             if is_unbounded:
                 break
         wraps = second + 2 == len(starts)
@@ -296,19 +298,22 @@ def _evaluate(
     path: _Path,
     batch: DualBatch,
     points: Int64Array,
-    decisions: Float64Array,
+    solution: PathSolution,
     pair: int,
-    errors: Float64Array,
+    indices: range,
 ) -> None:
-    """Write a solved pair's decision values to `decisions[:, :, pair]`, and raise the `errors`."""
-    sums, variance = np.zeros((1, path.scored_kernel.shape[1])), 0.0
+    """Write a solved pair's results to `solution`, for the values of C at these `indices`."""
+    sums, variance, has_free = np.zeros((1, path.scored_kernel.shape[1])), 0.0, False
     for column, point in enumerate(points):
         coefficient = batch.coefficients[0, column]
         if coefficient != 0:
             add_scaled_row(sums, 0, path.scored_kernel, point, coefficient, sums.shape[1])
             variance += (coefficient * path.kernel_errors[point]) ** 2
+            share = abs(coefficient) / (batch.C * batch.weights[0, column])
+            has_free |= MIN_FREE_SHARE < share < 1 - MIN_FREE_SHARE
     intercept = compute_intercepts(batch)[0]
-    for index in range(len(decisions)):
-        errors[index] = max(errors[index], np.sqrt(variance))
-        for row in range(decisions.shape[1]):
-            decisions[index, row, pair] = sums[0, row] + intercept
+    for index in indices:
+        solution.errors[index] = max(solution.errors[index], np.sqrt(variance))
+        solution.loose[index] |= not has_free and min_C(batch) > batch.C / 2
+        for row in range(solution.decisions.shape[1]):
+            solution.decisions[index, row, pair] = sums[0, row] + intercept
