@@ -316,10 +316,15 @@ class FoldSolver:
                 close = np.searchsorted(column, column + tolerance) - np.arange(1, count + 1)
                 if close.sum() > _SENSITIVE_FRACTION * count * (count - 1) / 2:
                     return True
-        is_close = np.abs(values) < tolerance
+        return self._could_change_labels(values, tolerance)
+
+    def _could_change_labels(self, values: Float64Array, tolerance: float) -> bool:
+        """Return whether errors of `tolerance` in the `values` could change many predictions."""
+        values = values[: self._test_size]
+        is_close, count = np.abs(values) < tolerance, len(values)
         if np.count_nonzero(is_close) <= _SENSITIVE_FRACTION * count:
             return False
-        rows, classes = values[is_close.any(axis=1)], targets.class_count
+        rows, classes = values[is_close.any(axis=1)], self._space.targets.class_count
         changed = vote(rows - tolerance, classes) != vote(rows + tolerance, classes)
         return bool(np.count_nonzero(changed) > _SENSITIVE_FRACTION * count)
 
@@ -351,12 +356,21 @@ class FoldSolver:
         solve = partial(
             solve_in_libsvm_order, kernel, training, C, problem.tolerance, points[count:]
         )
-        values, required_C = solve() if count <= _MAX_QUICK_ROWS else call_interruptibly(solve)
-        if len(values) == 0 or (problem.regression and values.std() > _MAX_SPREAD * problem.scale):
+        values, required_C, slack = (
+            solve() if count <= _MAX_QUICK_ROWS else call_interruptibly(solve)
+        )
+        if len(values) == 0 or self._is_unreliable(values, slack, problem):
             return NeedsSklearn()
         if required_C < C / 2:  # so far from the bounds that a larger C takes the same steps
             self._unbounded = Decisions(values)
         return Decisions(values)
+
+    def _is_unreliable(self, values: Float64Array, slack: float, problem: SVMProblem) -> bool:
+        """Return whether rounding, or this `slack` in the intercepts, could move a score."""
+        if problem.regression:
+            spread = values.std() / problem.scale
+            return bool(spread > _MAX_SPREAD or slack > _MAX_ROUNDING_ERROR * problem.scale)
+        return slack > problem.tolerance and self._could_change_labels(values, slack)
 
 
 def _has_only_bounded(shares: Float64Array) -> bool:

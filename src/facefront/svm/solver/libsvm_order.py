@@ -17,6 +17,7 @@ from facefront.svm.one_vs_one import decision_values
 from facefront.svm.solver.smo import reduce_argmax, update_argmax
 
 _MIN_CURVATURE = 1e-12  # LIBSVM's stand-in for one that is not positive
+_RESIDUE = 1e-14  # of a bound: what rounding may leave between it and a coefficient
 _SHRINKING_PERIOD = 1000  # steps, at most
 _MAX_STEPS_PER_VARIABLE = 8  # beyond this, LIBSVM's cache of kernel rows is faster
 
@@ -45,6 +46,14 @@ class TrainingRows(NamedTuple):
     epsilon: float
 
 
+class OrderedSolution(NamedTuple):
+    """The result of one fit."""
+
+    decisions: Float64Array  # (points, pairs of classes); empty if LIBSVM would be faster
+    min_C: float  # the smallest C whose bounds hold every coefficient
+    slack: float  # how far from ours LIBSVM's rounding may have put an intercept
+
+
 class _Variables(NamedTuple):
     """The variables of one pair of classes. All but `points` are padded to whole SIMD vectors."""
 
@@ -58,20 +67,18 @@ class _Variables(NamedTuple):
     fall_cost: Float64Array
     row_i: Float64Array  # the kernel rows of the current step
     row_j: Float64Array
+    inner_steps: Float64Array  # the first element counts the steps that stopped short of a bound
 
 
 @kernel
 def solve_in_libsvm_order(
     values: ExponentialKernel, rows: TrainingRows, C: float, tolerance: float, scored: Int32Array
-) -> tuple[Float64Array, float]:
-    """Fit an SVM, and return the `scored` points' decision values and the C that it requires.
-
-    The values are (points, pairs of classes), or empty if the fit takes so many steps that LIBSVM
-    would be faster. The C is the smallest whose bounds hold every coefficient.
-    """
+) -> OrderedSolution:
+    """Fit an SVM, and evaluate it on the `scored` points."""
     starts, classes = rows.class_starts, len(rows.class_starts) - 1
     coefficients = np.zeros((classes - 1, len(rows.points)))
-    intercepts, pair, required_C = np.empty(classes * (classes - 1) // 2), 0, 0.0
+    intercepts = np.empty(classes * (classes - 1) // 2)
+    pair, required_C, slack = 0, 0.0, 0.0
     for first in range(classes):
         for second in range(first + 1, classes):
             # Backwards, since LIBSVM selects the last of equal variables, and we the first.
@@ -81,7 +88,8 @@ def solve_in_libsvm_order(
             members = np.concatenate((negative, positive))
             variables = _make_variables(values, rows, members, len(negative), C)
             if not _optimize(values, variables, tolerance):
-                return np.empty((0, 0)), C
+                return OrderedSolution(np.empty((0, 0)), C, 0.0)
+            slack = max(slack, _remove_residues(variables))
             intercepts[pair], pair = _intercept(variables), pair + 1
             for index, member in enumerate(members):
                 opponent = first if index < len(negative) else second - 1
@@ -96,7 +104,7 @@ def solve_in_libsvm_order(
         _fill_row(row[0], values, point, rows.points, offsets, False)
         for pair, decision in enumerate(decision_values(row, coefficients, starts, intercepts)[0]):
             decisions[index, pair] = decision
-    return decisions, required_C
+    return OrderedSolution(decisions, required_C, slack)
 
 
 @inline
@@ -104,9 +112,9 @@ def _make_variables(
     values: ExponentialKernel, rows: TrainingRows, members: Int64Array, negatives: int, C: float
 ) -> _Variables:
     """Return zeroed variables for the `members` of `rows`. The first `negatives` are negative."""
-    a = np.zeros((9, (len(members) // LANES + 1) * LANES))
+    a = np.zeros((10, (len(members) // LANES + 1) * LANES))
     points = np.empty(len(members), np.int32)
-    variables = _Variables(points, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8])
+    variables = _Variables(points, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9])
     for index, member in enumerate(members):
         sign, target = -1.0 if index < negatives else 1.0, rows.targets[member]
         points[index] = rows.points[member]
@@ -241,11 +249,32 @@ def _take_steps(
             raised, lowered = highest, total - highest
         elif total <= highest + lowest and lowered < lowest:
             raised, lowered = total - lowest, lowest
+        else:
+            variables.inner_steps[0] += 1
         rise, fall = raised - coefficients[i], lowered - coefficients[j]
         coefficients[i], coefficients[j] = raised, lowered
         _activate(variables, i)
         _activate(variables, j)
     return taken < steps
+
+
+@inline_without_refcounts
+def _remove_residues(variables: _Variables) -> float:
+    """Move coefficients that rounding left beside a bound onto it; return the intercept's slack.
+
+    Without free coefficients the intercept is the middle of a gap, but a residue puts it at an
+    edge. Only if every step ended at a bound are our residues sure to be LIBSVM's.
+    """
+    if variables.inner_steps[0] == 0:
+        return 0.0
+    for index in range(len(variables.points)):
+        coefficient, limit = variables.coefficients[index], variables.limits[index]
+        for bound in (0.0, limit):
+            if abs(coefficient - bound) < _RESIDUE * abs(limit):
+                variables.coefficients[index] = bound
+        _activate(variables, index)
+    top, bottom = _gradient_range(variables)
+    return (bottom - top) / 2 if abs(bottom - top) < np.inf else 0.0
 
 
 @inline_without_refcounts
