@@ -12,11 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import loguniform
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import SelectKBest
-from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    HalvingGridSearchCV,
+    RandomizedSearchCV,
+    cross_val_score,
+)
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
@@ -33,6 +40,9 @@ PCA_GRID = {
     "svm__C": [1, 10, 100],
     "svm__gamma": [1e-3, 0.01, 0.1],
 }
+RANGES = {name: loguniform(values[0], values[-1]) for name, values in GRID.items()}
+DRAWS = {"n_iter": 25, "random_state": 0}
+CALIBRATED_GRID = {"svm__estimator__C": [1, 10, 100], "svm__estimator__gamma": [1e-3, 0.01, 0.1]}
 TEST_ROWS = 3000  # at most
 
 
@@ -100,6 +110,10 @@ def nested(table, **options):
     return table.pipeline(search(n_jobs=1, random_state=0, **options))
 
 
+def calibrated(table):
+    return table.pipeline(CalibratedClassifierCV(SVC(), ensemble=False))
+
+
 def boosting(table):
     trees = HistGradientBoostingRegressor if table.regression else HistGradientBoostingClassifier
     return trees(random_state=0)
@@ -119,6 +133,10 @@ METHODS = {
     "same-kernels": lambda table: facefront.SVMSearchCV(table.pipeline(), KERNELS, n_jobs=1),
     "pca": lambda table: GridSearchCV(table.pca_pipeline(), PCA_GRID),
     "same-pca": lambda table: facefront.SVMSearchCV(table.pca_pipeline(), PCA_GRID, n_jobs=1),
+    "random": lambda table: RandomizedSearchCV(table.pipeline(), RANGES, **DRAWS),
+    "same-random": lambda table: facefront.SVMRandomizedSearchCV(table.pipeline(), RANGES, **DRAWS),
+    "calibrated": lambda table: GridSearchCV(calibrated(table), CALIBRATED_GRID),
+    "same-calibrated": lambda table: facefront.SVMSearchCV(calibrated(table), CALIBRATED_GRID),
 }
 NAMES = {
     "grid": "`GridSearchCV`, 5 x 5",
@@ -130,6 +148,17 @@ NAMES = {
     "metric": "**`learn_metric=True`**",
     "boosting": "`HistGradientBoosting`, untuned",
 }
+SAME_GRIDS = {
+    "grid": "RBF",
+    "pca": "PCA",
+    "kernels": "Other kernels",
+    "random": "Randomized",
+    "calibrated": "Calibrated",
+}
+PARTS = {  # each one's training rows, at most, and its methods
+    "same-grid": (5000, [method for peer in SAME_GRIDS for method in (peer, f"same-{peer}")]),
+    "searches": (1000, list(NAMES)),
+}
 
 
 def measure(method, table):
@@ -139,7 +168,7 @@ def measure(method, table):
         model.fit(table.X, table.y)
         result = {"seconds": time.process_time() - start}
         result["test"] = model.score(table.test_X, table.test_y)
-    if method in ("grid", "same-grid", "kernels", "same-kernels", "pca", "same-pca"):
+    if method.removeprefix("same-") in SAME_GRIDS:
         result["means"] = model.cv_results_["mean_test_score"].tolist()
     return result
 
@@ -151,13 +180,15 @@ def warm_up(method, regression):
     measure(method, Table("", regression, X, y, X, y))
 
 
-def measure_missing(tables, folder, arguments):
+def measure_missing(tables, methods, folder, arguments):
     """Table by table, so that all methods meet the machine in the same state."""
     start, warm = time.monotonic(), set()
     for table in tables:
         if time.monotonic() - start > arguments.seconds:
             return
-        for method in arguments.methods:
+        for method in methods:
+            if table.regression and method.endswith("calibrated"):
+                continue
             file = folder / f"{table.name}.{method}.json"
             if file.exists() and not arguments.again:
                 continue
@@ -176,24 +207,42 @@ def read_results(folder, tables, method):
     return pd.DataFrame(rows, columns=["seconds", "test", "means"])
 
 
-def report(tables, results):
-    """`results` has a frame for each method, with a row for each table."""
-    regression, grid = np.array([table.regression for table in tables]), results["grid"]
+def report_same_grid(tables, results, write):
+    """Each of our searches beside its peer, on the tables where both were measured."""
+    rows, columns = [], []
+    for peer, name in SAME_GRIDS.items():
+        ours, theirs = results[f"same-{peer}"], results[peer]
+        ratios = theirs.seconds / ours.seconds
+        columns.append(["" if np.isnan(ratio) else f"{ratio:.1f}x" for ratio in ratios])
+        if both := list(ratios.dropna().index):
+            speeds = [f"{ratio:.1f}x" for ratio in ratios.quantile([0.5, 0, 1])]
+            apart = np.abs(np.stack(ours.means[both]) - np.stack(theirs.means[both]))
+            rows.append([name, len(both), *speeds, f"{apart.max():.4f}"])
+    header = ["Search", "Tables", "Median", "Min", "Max", "Max difference in mean score"]
+    write(PAGE, "same-grid", header, rows)
 
     rows = []
-    for name, method, peer, kept in (
-        ("RBF, all tables", "same-grid", "grid", slice(None)),
-        ("RBF, `SVC`", "same-grid", "grid", ~regression),
-        ("RBF, `SVR`", "same-grid", "grid", regression),
-        ("Linear, polynomial and sigmoid", "same-kernels", "kernels", slice(None)),
-    ):
-        ours, theirs = results[method][kept], results[peer][kept]
-        ratios = theirs.seconds / ours.seconds
-        speeds = [f"{ratio:.1f}x" for ratio in ratios.quantile([0.5, 0, 1])]
-        apart = np.abs(np.stack(ours.means) - np.stack(theirs.means))
-        rows.append([name, len(ours), *speeds, f"{apart.max():.4f}"])
-    header = ["Grid", "Tables", "Median", "Min", "Max", "Max difference in mean score"]
-    write_table(PAGE, "same-grid", header, rows)
+    for row, table in enumerate(tables):
+        seconds = [results[method].seconds[row] for method in ("grid", "same-grid")]
+        if not np.isnan(seconds).any():
+            times, speeds = [f"{time:.2f}" for time in seconds], [column[row] for column in columns]
+            rows.append([*describe(table), *times, *speeds])
+    header = ["Table", "Size", "Classes", "`GridSearchCV`, s", "`SVMSearchCV`, s"]
+    write(PAGE, "same-grid-by-table", [*header, *SAME_GRIDS.values()], rows)
+
+
+def describe(table):
+    kind = "R²" if table.regression else len(np.unique(table.y))
+    return [table.name, " x ".join(map(str, table.X.shape)), kind]
+
+
+def print_table(_page, _name, header, rows):
+    print(pd.DataFrame(rows, columns=header).to_string(index=False), end="\n\n")
+
+
+def report_searches(tables, results):
+    """`results` has a frame for each method, with a row for each table."""
+    regression, grid = np.array([table.regression for table in tables]), results["grid"]
 
     rows = []
     for method, name in NAMES.items():
@@ -209,11 +258,10 @@ def report(tables, results):
 
     rows = []
     for row, table in enumerate(tables):
-        times = [f"{results[m].seconds[row]:.2f}" for m in ("grid", "same-grid", "default")]
+        times = [f"{results[m].seconds[row]:.2f}" for m in ("grid", "default")]
         scores = [f"{results[m].test[row]:.3f}" for m in ("grid", "default", "metric", "boosting")]
-        kind = "R²" if table.regression else len(np.unique(table.y))
-        rows.append([table.name, " x ".join(map(str, table.X.shape)), kind, *times, *scores])
-    times = ["Grid, s", "`SVMSearchCV`, s", "Default, s"]
+        rows.append([*describe(table), *times, *scores])
+    times = ["Grid, s", "Default, s"]
     header = ["Table", "Size", "Classes", *times, "Grid", "Default", "Metric", "Boosting"]
     write_table(PAGE, "by-table", header, rows)
 
@@ -244,7 +292,8 @@ def noise():
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--rows", type=int, default=1000, help="training rows, at most")
+    options.add_argument("--only", choices=PARTS, help="one part; by default both")
+    options.add_argument("--rows", type=int, help="training rows, at most, in place of a part's")
     options.add_argument("--results", type=Path, default=Path("runs/svm-tables"))
     options.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     options.add_argument("--tables", nargs="+", help="their names; by default all")
@@ -253,19 +302,22 @@ def main():
     arguments = options.parse_args()
     warnings.simplefilter("ignore")
     paths = sorted((arguments.data / "tables").glob("*/*.tsv"))
-    tables = [
-        read_table(path, arguments.rows)
-        for path in paths
-        if arguments.tables is None or path.stem in arguments.tables
-    ]
-    folder = arguments.results / str(arguments.rows)
-    folder.mkdir(parents=True, exist_ok=True)
-    measure_missing(tables, folder, arguments)
-    results = {method: read_results(folder, tables, method) for method in METHODS}
-    whole = all(results[m].seconds.notna().all() for m in METHODS.keys() - {"intelex", "optuna"})
-    if whole and arguments.tables is None:
-        report(tables, results)
-        noise()
+    paths = [path for path in paths if arguments.tables is None or path.stem in arguments.tables]
+    is_standard = arguments.tables is None and arguments.rows is None
+    for part in [arguments.only] if arguments.only else PARTS:
+        rows, methods = PARTS[part]
+        rows = arguments.rows or rows
+        tables = sorted((read_table(path, rows) for path in paths), key=lambda table: len(table.y))
+        folder = arguments.results / str(rows)
+        folder.mkdir(parents=True, exist_ok=True)
+        measure_missing(tables, [m for m in methods if m in arguments.methods], folder, arguments)
+        results = {method: read_results(folder, tables, method) for method in methods}
+        needed = set(methods) - {"intelex", "optuna"}
+        if part == "same-grid":
+            report_same_grid(tables, results, write_table if is_standard else print_table)
+        elif is_standard and all(results[method].seconds.notna().all() for method in needed):
+            report_searches(tables, results)
+            noise()
 
 
 if __name__ == "__main__":

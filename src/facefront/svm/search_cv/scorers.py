@@ -105,7 +105,7 @@ class RowScorer:
     ) -> None:
         """Prepare to score `rows` of `X` and `y`, by each of the named `scorings`."""
         self._scorings, self._classes = scorings, targets.classes
-        self._X, self._y, self.rows = X, y, rows
+        self._X, self._y, self.rows, self._labels = X, y, rows, targets.labels[rows]
         self._builtin = {
             name: FoldScorer(scoring, targets, [rows], X, calibrated=False)
             for name, scoring in scorings.items()
@@ -131,7 +131,10 @@ class RowScorer:
         scores = {}
         for name, scoring in self._scorings.items():
             builtin = self._builtin.get(name)
-            if builtin and not calibrated:
+            if scoring in (None, "accuracy") and self._classes is not None:  # the usual, quickly
+                predicted = values.argmax(1) if calibrated else vote(values, len(self._classes))
+                scores[name] = np.count_nonzero(predicted == self._labels) / len(values)
+            elif builtin and not calibrated:
                 scores[name] = builtin.fold_scores(values, range(1))[0]
             elif builtin and builtin.uses_labels_only:
                 first, second = np.triu_indices(values.shape[1], 1)
