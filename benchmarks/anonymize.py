@@ -21,7 +21,7 @@ from facefront.media.video import read_frames
 from facefront.video.reader import open_detector
 
 COVERED = 0.8  # of a face's box
-FACTORS = (4, 2, 1, 0.5, 0.25)  # on our default thresholds
+FACTORS = (8, 4, 2, 1, 0.5)  # on our default thresholds
 DEFACE_THRESHOLDS = (0.4, 0.3, 0.2, 0.15, 0.1, 0.05)
 DEFACE_DEFAULT = 0.2
 DEFACE_PADDING = 0.3  # its mask scale of 1.3 adds this share of a box on each side

@@ -35,7 +35,7 @@ def red(rgb):
 
 @pytest.fixture
 def album(scene, film):
-    save_image("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.04)))
+    save_image("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.032)))
     save_image("in/été/=1+1 <b>.JPG", scene((60, 20, 40)))
     save_image("in/été/none.png", scene())
     film(Path("in/clip.mp4"), [scene((10 + 4 * k, 30, 24)) for k in range(6)], sound="aac")
@@ -189,7 +189,7 @@ def test_the_csv_of_boxes_gives_the_same_files_without_the_detector(album, finde
 
 @pytest.mark.parametrize(("confidence", "hidden"), [(None, [True, False]), (0.05, [True, True])])
 def test_by_default_a_large_box_needs_more_confidence(scene, finder, confidence, hidden):
-    Image.fromarray(scene((10, 30, 10, 0.11), (80, 20, 50, 0.11))).save("a.png")
+    Image.fromarray(scene((10, 30, 10, 0.1), (80, 20, 50, 0.1))).save("a.png")
     anonymize("a.png", "out", model=finder, style="solid", confidence=confidence)
     assert (read_rgb(Path("out/a.png"))[35, [15, 105], 0] == 0).tolist() == hidden
 

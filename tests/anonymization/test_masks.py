@@ -48,7 +48,7 @@ def test_a_face_that_stops_where_it_is_lost_stays_hidden():
 
 
 def test_masks_jitter_less_than_detections_and_follow_a_sudden_move():
-    xs = 100 + np.random.default_rng(0).uniform(-2, 2, 60)
+    xs = 100 + np.random.default_rng(0).uniform(-1.5, 1.5, 60)
     xs[40:] += 30
     masks = tracked([[(x, 0.9)] for x in xs])
     assert all(map(covers, masks, xs))

@@ -2,13 +2,15 @@
 
 import math
 import os
-from itertools import pairwise
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from facefront.anonymization.options import ENCLOSING_PADDING, Shape, Style, check_mask_style
-from facefront.base.arrays import Array, Float32Array, Float64Array, Int64Array
+from facefront.base.arrays import Array, Float32Array, Float64Array
 from facefront.base.errors import InputError
 from facefront.detection.boxes import box_centers, boxes_from_centers
 from facefront.detection.detections import Detections
@@ -100,66 +102,84 @@ def hide_regions(
         regions = boxes_from_centers(box_centers(regions), regions[:, 2:] * (1 + FEATHER))
     for x, y, width, height in regions[regions[:, 2].argsort(kind="stable")].tolist():
         cell_size = max(width, height, MAX_CELLS * _MIN_CELL_SIZE) / MAX_CELLS
-        for pixels, black in planes:
-            rows, row_edges = _split_axis(y, height, cell_size, image_shape[0], pixels.shape[0])
-            columns, edges = _split_axis(x, width, cell_size, image_shape[1], pixels.shape[1])
-            if (region := pixels[rows, columns]).size == 0:
+        for (plane_height, plane_width), alike in groupby(planes, lambda plane: plane.pixels.shape):
+            down = _Axis.of(y, height, cell_size, image_shape[0], plane_height)
+            across = _Axis.of(x, width, cell_size, image_shape[1], plane_width)
+            if not (down.length and across.length):
                 continue
-            if style == "solid":
-                values = np.asarray(region.max() if black is None else black)
-            else:
-                values = _render_cell_means(region, row_edges, edges, style)
-            if shape == "ellipse":
-                down = _radial_offsets(rows, y, height, image_shape[0] / pixels.shape[0])
-                across = _radial_offsets(columns, x, width, image_shape[1] / pixels.shape[1])
-                radius = np.sqrt(down[:, None] ** 2 + across**2)
-                clear = np.clip((radius - 1) / FEATHER, 0, 1, out=radius)
-                blend = np.where(
-                    clear > 0, values + clear * np.subtract(region, values, dtype="f8"), values
-                )
-                values = np.where(clear < 1, blend, region)
-            region[:] = np.rint(values) if values.dtype.kind == "f" != region.dtype.kind else values
+            clear = _clear_shares(down, across) if shape == "ellipse" else None
+            for pixels, black in alike:
+                region = pixels[down.pixels, across.pixels]
+                if style == "solid":
+                    level = region.max() if black is None else black
+                    values = np.full(region.shape, level, np.result_type(region, np.float32))
+                else:
+                    values = _render_cell_means(region, down.cells, across.cells, style)
+                _blend_into(region, values, clear)
 
 
-def _radial_offsets(pixels: slice, start: float, length: float, step: float) -> Float32Array:
-    """Return how far each pixel's near side is from an ellipse's center, in its opaque radii.
+class _Axis(NamedTuple):
+    """A region along one axis of a plane, in that plane's pixels."""
 
-    `start` and `length` include the soft edge. `step` is the size of a plane's pixel in the image.
-    """
-    centers = (np.arange(pixels.start, pixels.stop) + 0.5) * step
-    offsets = (np.abs(centers - start - length / 2) - step / 2).clip(0)
-    return np.asarray(offsets * (2 * (1 + FEATHER) / length), np.float32)
+    pixels: slice  # those that it touches
+    length: int
+    cells: int
+    center: float  # counted from the first of those pixels
+    radius: float
 
-
-def _split_axis(
-    start: float, length: float, cell_size: float, image_size: int, plane_size: int
-) -> tuple[slice, Int64Array]:
-    """Return the pixels of a plane that a region touches along one axis, and its cells' edges.
-
-    The first three arguments are in the image's pixels. A plane may be smaller than its image.
-    """
-    scale = plane_size / image_size
-    first = min(plane_size, max(0, math.floor(start * scale)))
-    end = max(first, min(plane_size, math.ceil((start + length) * scale)))
-    cells = min(MAX_CELLS, (end - first) // 2, round((end - first) / scale / cell_size))
-    return slice(first, end), np.linspace(0, end - first, max(1, cells) + 1).round().astype(int)
+    @staticmethod
+    def of(
+        start: float, size: float, cell_size: float, image_size: int, plane_size: int
+    ) -> "_Axis":
+        """Map a span and a cell's size from the image's pixels to a plane, which may be smaller."""
+        scale = plane_size / image_size
+        first = min(plane_size, max(0, math.floor(start * scale)))
+        end = max(first, min(plane_size, math.ceil((start + size) * scale)))
+        cells = max(1, min(MAX_CELLS, (end - first) // 2, round((end - first) / scale / cell_size)))
+        center, radius = (start + size / 2) * scale - first, size * scale / 2
+        return _Axis(slice(first, end), end - first, cells, center, radius)
 
 
-def _render_cell_means(
-    region: Array, row_edges: Int64Array, column_edges: Int64Array, style: Style
-) -> Float32Array:
+def _clear_shares(down: _Axis, across: _Axis) -> Float32Array:
+    """Return how much of each pixel shows through an ellipse: 0 inside, 1 beyond its soft edge."""
+    squares = []
+    for axis in (down, across):
+        # From a pixel's near side, so that every pixel that the opaque part touches is hidden.
+        offsets = np.maximum(np.abs(np.arange(0.5, axis.length) - axis.center) - 0.5, 0)
+        squares.append(np.square(offsets * ((1 + FEATHER) / max(axis.radius, 1e-3)), dtype="f4"))
+    shares = np.sqrt(np.add.outer(*squares))
+    shares -= 1
+    shares *= 1 / FEATHER
+    return np.asarray(np.clip(shares, 0, 1, out=shares))
+
+
+def _blend_into(region: Array, values: Float32Array, clear: Float32Array | None) -> None:
+    """Overwrite a region with `values`, but for the share of each pixel that is `clear`."""
+    if clear is not None and region.dtype.kind != "f" and region.itemsize <= 2:
+        values += clear * (region - values)  # exact where the share is 0 or 1
+    elif clear is not None:
+        with np.errstate(invalid="ignore"):  # for infinite pixels
+            blend = np.where(clear > 0, values + clear * (region - values), values)
+        values = np.where(clear < 1, blend, region)
+    region[:] = values if region.dtype.kind == "f" else np.rint(values, out=values)
+
+
+def _render_cell_means(region: Array, rows: int, columns: int, style: Style) -> Float32Array:
     """Average a region over a grid of cells, and enlarge the means again, blurred or as blocks."""
-    strips = [region[top:bottom].mean(axis=0) for top, bottom in pairwise(row_edges)]
-    means = np.add.reduceat(strips, column_edges[:-1], axis=1) / np.diff(column_edges)
-    full_height = _upsampling_weights(row_edges, style) @ means.astype(np.float32)
-    return full_height @ _upsampling_weights(column_edges, style).T
+    row_means, row_weights = _cell_matrices(region.shape[0], rows, style)
+    column_means, column_weights = _cell_matrices(region.shape[1], columns, style)
+    means = row_means @ region.astype(np.float32) @ column_means.T
+    return row_weights @ means @ column_weights.T
 
 
-def _upsampling_weights(edges: Int64Array, style: Style) -> Float32Array:
-    """Compute the weight of each cell's mean in each pixel along one axis, as (pixels, cells)."""
+@lru_cache(512)
+def _cell_matrices(length: int, cells: int, style: Style) -> tuple[Float32Array, Float32Array]:
+    """Return the (cells, pixels) weights that average along an axis, and those that enlarge."""
+    edges = np.linspace(0, length, cells + 1).round().astype(int)
     widths = np.diff(edges)
-    if style == "pixelate":
-        return np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
-    distances = (np.arange(edges[-1])[:, None] + 0.5 - edges[:-1] - widths / 2) / widths.mean()
-    weights = np.exp(-0.5 * (distances / _BLUR_SIGMA) ** 2, dtype=np.float32)
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    weights = membership = np.eye(cells, dtype=np.float32).repeat(widths, axis=0)
+    if style == "blur":
+        distances = (np.arange(length)[:, None] + 0.5 - edges[:-1] - widths / 2) / widths.mean()
+        weights = np.exp(-0.5 * (distances / _BLUR_SIGMA) ** 2, dtype=np.float32)
+        weights /= weights.sum(axis=1, keepdims=True)
+    return (membership / widths.astype(np.float32)).T, weights

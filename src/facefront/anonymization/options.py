@@ -12,7 +12,7 @@ from facefront.video.options import Inputs, ScanOptions, check_full_scan_every
 Style: TypeAlias = Literal["blur", "pixelate", "solid"]
 Shape: TypeAlias = Literal["ellipse", "box"]
 
-PADDING = 0.1  # of a box's size
+PADDING = 0.15  # of a box's size
 ENCLOSING_PADDING = 0.22  # from which the ellipse in a padded box contains the box's corners
 
 _MAX_CROP_SIZE = 4096  # pixels

@@ -27,8 +27,9 @@ from facefront.detection.tracker import sample_for_cuts
 from facefront.video.reader import Clip
 
 # Chosen on the face model's held-out training images, and on clips made from them.
-IMAGE_THRESHOLD = ConfidenceThreshold(0.06, 0.3, (0.04, 0.8), support=0.75, floor=0.005)
-VIDEO_THRESHOLD = IMAGE_THRESHOLD._replace(floor=0.02)
+IMAGE_THRESHOLD = ConfidenceThreshold(0.04, 0.3, (0.04, 0.8), support=0.75, floor=0.005)
+# In video a face has many chances to be found, and a false box lasts.
+VIDEO_THRESHOLD = IMAGE_THRESHOLD._replace(small=0.06, floor=0.02)
 
 _THOROUGH_INTERVAL = 0.5  # seconds
 _QUICK_SIZE = 540  # pixels along the shorter side, below which a frame is not reduced

@@ -45,8 +45,8 @@ _SMOOTHING = 3  # detections on each side that a box is averaged with
 _SPEED_SAMPLES = 5  # detections over which a track's speed is measured
 _MAX_EXTRAPOLATION = 3  # times as long as the speed was measured for: jitter is no speed
 _MAX_SHIFT = 1.0  # of a box's size, by which it is extrapolated
-_MARGIN = 0.1  # of a box's size, on each side, within which the detections may jitter
-_MARGIN_GROWTH = 0.25  # further, for each second from the nearest detection
+_MARGIN = 0.05  # of a box's size, on each side, within which the detections may jitter
+_MARGIN_GROWTH = 0.2  # further, for each second from the nearest detection
 _SAME_PLACE_IOU = 0.2
 
 
@@ -260,7 +260,8 @@ class _TrackSet:
                     masks.append(
                         Mask(box, "yes" if track.is_hidden else "no", confidence, track.number)
                     )
-            track.forget_before(number)
+            if len(track.frames) > 4 * _SPEED_SAMPLES:
+                track.forget_before(number)
         return masks
 
     def _start_shot(self, number: int) -> None:
@@ -281,9 +282,9 @@ class _TrackSet:
         lost = [
             track.corners[-1]
             for track in self._tracks.values()
-            if number - self._max_gap <= track.frames[-1] < number
+            if (track.is_vouched or track.peak_evidence >= _TRUSTED_EVIDENCE)
+            and number - self._max_gap <= track.frames[-1] < number
             and (is_after_cut or track.shot is self._shots[-1])
-            and (track.is_vouched or track.peak_evidence >= _TRUSTED_EVIDENCE)
         ]
         corners = np.reshape(lost, (-1, 4))
         return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
