@@ -13,6 +13,7 @@ class Result(dict[str, Any]):
     """
 
     def __post_init__(self) -> None:
+        """Copy each field into the dict, leaving out optional fields that are None."""
         for field in fields(self):
             value = getattr(self, field.name)
             if value is not None or field.default is not None:

@@ -31,6 +31,10 @@ class Attention:
     """Selects the regions to scan in each frame of one video, for a (height, width) window."""
 
     def __init__(self, window: tuple[int, int], full_scan_every: int) -> None:
+        """Start with no previous frame, for a detection window of (height, width) pixels.
+
+        One frame in `full_scan_every` will be scanned whole.
+        """
         self._window, self._full_scan_every = window, full_scan_every
         self._reference = np.empty((0, 0), np.uint8)  # each cell's mean when it last changed
         self._recent_boxes = deque([np.empty((0, 4))], BOX_MEMORY)
@@ -63,13 +67,13 @@ class Attention:
         return np.array(regions).reshape(-1, 6)
 
     def remember_boxes(self, boxes: Float64Array) -> None:
-        """Record the (n, 4) boxes of the latest frame, so that the next frames look there again."""
+        """Record the latest frame's (n, 4) xywh boxes, to scan there in the next frames."""
         self._recent_boxes.append(boxes)
 
 
 @kernel
 def _zone_grids(cells_shape: tuple[int, ...], window: tuple[int, int]) -> list[tuple[int, int]]:
-    """Return the (rows, columns) of half-window zones in each pyramid level of a frame."""
+    """Return the (rows, columns) of the grid of half-window zones on each pyramid level."""
     windows_down = (cells_shape[0] + 1) * CELL_SIZE / window[0]
     windows_across = (cells_shape[1] + 1) * CELL_SIZE / window[1]
     grids = []
@@ -90,9 +94,9 @@ def _select_regions(
 ) -> Sequence[Sequence[float]]:
     """List the regions to scan: those near recent `boxes`, and those that have changed enough.
 
-    `cells` are the frame's cell means, and `changed` is the mask of those that changed. `pending`
-    holds each zone's unscanned change, and is updated in place. Only the pyramid levels of the
-    given `parity` (0 or 1) follow up on change in this frame.
+    `cells` are the means of the frame's small blocks of pixels, and `changed` is the mask of those
+    that changed. `pending` holds each zone's unscanned change, and is updated in place. Only the
+    pyramid levels of the given `parity` (0 or 1) follow up on change in this frame.
     """
     integral = _integral_image(changed)
     regions, first = [], 0
@@ -132,7 +136,8 @@ def _mark_changed(
     """Add this frame's change to one level's `pending`, and return the mask of zones to scan.
 
     `cells` are the frame's cell means, `integral` is the summed-area table of its changed cells,
-    and `step` is a zone's (height, width) in pixels. Unless `is_due`, the mask is empty.
+    and `step` is a zone's (height, width) in pixels. Unless `is_due`, the mask is empty. A zone is
+    a rectangle of half a window's height and width, and a cell a small block of pixels.
     """
     mask = np.zeros(pending.shape, np.bool_)
     n_columns = pending.shape[1]
@@ -152,7 +157,10 @@ def _mark_changed(
 
 @inline
 def _cell_range(zone: int, step: float, n_cells: int) -> tuple[int, int]:
-    """Return the range of cells, along one axis, under a window centered on a `step`-pixel zone."""
+    """Return the range of pixel blocks, along one axis, under a window centered on a zone.
+
+    `zone` is an index in a grid whose entries are `step` pixels long. There are `n_cells` blocks.
+    """
     first, last = int((zone - 0.5) * step / CELL_SIZE), int((zone + 1.5) * step / CELL_SIZE)
     return min(max(first, 0), n_cells - 1), min(last + 1, n_cells)
 
@@ -170,7 +178,10 @@ def _estimate_std(cells: UInt8Array) -> float:
 
 @kernel
 def _mark_near_boxes(boxes: Float64Array, mask: BoolArray, step_y: float, step_x: float) -> None:
-    """Set `mask` for the zones around each box that has about the size of this level's window."""
+    """Set `mask` around each xywh box that has about the size of this pyramid level's window.
+
+    `mask` is a grid over the frame, whose entries are `step_y` by `step_x` pixels.
+    """
     for x, y, width, height in boxes:
         size = np.sqrt(width * height / (4 * step_x * step_y))  # in this level's windows
         if 1 / MAX_SCALE_CHANGE <= size <= MAX_SCALE_CHANGE:

@@ -68,7 +68,7 @@ def single_source(model: SingleNetwork) -> CProgram:
 
 
 def _scan_constants(model: Cascade | SingleNetwork) -> dict[str, object]:
-    """Return the C macros that both kinds of model define, by name."""
+    """Return the C macros that both a cascade and a single network define, by name."""
     return {
         "WINDOW_HEIGHT": model.height,
         "WINDOW_WIDTH": model.width,
@@ -81,7 +81,7 @@ def _scan_constants(model: Cascade | SingleNetwork) -> dict[str, object]:
 
 
 def _verifier_source(verifier: Verifier) -> str:
-    """Generate the C arrays and macros that describe the verifier's layers."""
+    """Generate the C arrays and macros of the verifier, the convnet that ends a cascade."""
     pieces, entries = [_CONVOLUTION_STRUCT], []
     shape, max_size = (verifier.height, verifier.width), verifier.height * verifier.width
     for number, layer in enumerate(verifier.layers):

@@ -28,12 +28,17 @@ class CompiledCascade:
     """A cascade's weights, rearranged for the scanning kernels. Threads may share it."""
 
     def __init__(self, cascade: Cascade) -> None:
+        """Rearrange the weights of the stages and of the final convnet for the compiled scan."""
         self._window, self._symmetric = cascade.window, cascade.symmetric
         self._stages = compile_stages(cascade.stages, cascade.window)
         self._verifier = CompiledVerifier(cascade.verifier, cascade.window)
 
     def scan(self, image: UInt8Array, regions: Float64Array, threads: ThreadGroup) -> Detections:
-        """Propose boxes with the stages, verify them twice, and keep the best of each object."""
+        """Detect the objects in some `regions` of a gray image, best first.
+
+        The stages propose boxes, and the verifier (a small convnet) scores and refines them twice,
+        each time followed by non-maximum suppression.
+        """
         pyramid, finish_pyramid = start_pyramid(image, self._window)
         boxes = propose_boxes(self._stages, pyramid, regions, threads, finish_pyramid)
         logits, boxes = self._verifier.predict(pyramid, boxes, threads)
@@ -48,6 +53,10 @@ class WindowPredictor:
     """A `Predictor` for the frames of one video. It scans one in `full_scan_every` whole."""
 
     def __init__(self, model: WindowModel, full_scan_every: int) -> None:
+        """Start tracking changes between frames, for the frame and for its enlarged copy.
+
+        One frame in `full_scan_every` is scanned whole, and the others only where needed.
+        """
         self._model = model
         self._attention = Attention(model.window, full_scan_every)
         self._zoomed_attention = Attention(model.window, full_scan_every)
@@ -73,7 +82,10 @@ class WindowPredictor:
     def _scan_zoomed(
         self, image: UInt8Array, zoom: float, limits: Limits, jobs: int | None, attention: Attention
     ) -> Detections:
-        """Scan the image, enlarged by `zoom`, where `attention` says; return unzoomed boxes."""
+        """Scan the regions that `attention` selects in the image enlarged by `zoom`.
+
+        The detections are in the original image's pixels.
+        """
         zoomed = image if zoom == 1 else _enlarge(image, zoom)
         regions = attention.select_regions(zoomed).copy()
         # An object near a size limit may be proposed by a window just beyond it.

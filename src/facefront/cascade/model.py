@@ -65,7 +65,7 @@ class WindowModel(ABC):
         return WindowPredictor(self, full_scan_every or DEFAULT_FULL_SCAN_EVERY)
 
     def export_c(self, *, int8: bool = False) -> "CProgram":
-        """Generate C source that finds the same boxes. `int8` is refused with `InputError`."""
+        """Generate C source that detects what `predict` does. `int8` raises `InputError`."""
         if int8:
             raise InputError("`int8` is for a classifier's network, and this is a detector")
         return self._generate_c()
@@ -94,6 +94,7 @@ class Stage:
     threshold: float
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if the threshold is NaN or huge."""
         _require(abs(self.threshold) < 1e30, "a stage's threshold is not finite")
 
 
@@ -106,6 +107,10 @@ class Convolution:
     stride: int
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless weights and bias are finite float16 of matching shapes.
+
+        The number of channels and the stride are checked too.
+        """
         _require(self.weights.ndim == 4 and self.weights.size > 0, "a convolution has no filters")
         _require(self.bias.shape == self.weights.shape[3:], "a bias does not fit its filters")
         for array in (self.weights, self.bias):
@@ -135,6 +140,7 @@ class Verifier:
     layers: tuple[Convolution, ...]
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the layers fit together and reduce a crop to a 1x1 output."""
         shape, channels = (self.height, self.width), 1
         _require(max(shape) <= MAX_WINDOW_SIDE, "the verifier's input is too large")
         for layer in self.layers:
@@ -156,21 +162,22 @@ class Cascade(WindowModel):
     class_name: str = "object"
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the window, the stages and the threshold are valid."""
         _require(1 <= len(self.stages) <= MAX_STAGES, f"it needs 1 to {MAX_STAGES} stages")
         _check_model(self.window, [stage.network for stage in self.stages], self.threshold)
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        """The name of its one class, in a tuple."""
+        """The name of the cascade's one class, in a tuple."""
         return (self.class_name,)
 
     def scan(self, image: UInt8Array, regions: Float64Array, threads: ThreadGroup) -> Detections:
-        """Run the stages and the verifier over some `regions` of a gray image."""
+        """Detect objects in some `regions` of a gray image: the stages, then the final convnet."""
         return self._compiled.scan(image, regions, threads)
 
     @cached_property
     def _compiled(self) -> "CompiledCascade":
-        """The weights, rearranged for the scanning kernels."""
+        """The weights, rearranged for the compiled scan."""
         from facefront.cascade.inference import CompiledCascade
 
         return CompiledCascade(self)
@@ -192,6 +199,7 @@ class SingleNetwork(WindowModel):
     class_names = ("object",)
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the network fits the window and the threshold is valid."""
         _check_model(self.window, [self.network], self.threshold)
 
     def scan(self, image: UInt8Array, regions: Float64Array, threads: ThreadGroup) -> Detections:
@@ -234,6 +242,6 @@ def _check_model(window: tuple[int, int], networks: list[Network], threshold: fl
 
 
 def _require(condition: bool, problem: str) -> None:
-    """Raise an `InputError` that names the model's `problem`, unless `condition` holds."""
+    """Raise `InputError` unless `condition` holds. `problem` words what is wrong with the model."""
     if not condition:
         raise InputError(f"not a sound detector: {problem}")

@@ -40,7 +40,11 @@ class Pyramid(NamedTuple):
         return self.pixels[origin : origin + height * pitch].reshape(height, pitch)[:, :width]
 
     def locate_windows(self, positions: Int64Array) -> tuple[UInt8Array, Int64Array, Int64Array]:
-        """Return the buffer, and the index of the first pixel and the row pitch of each window."""
+        """Return the buffer, and the index of the first pixel and the row pitch of each window.
+
+        `positions` has each window's (level, row, column). The pitch is the distance between two
+        rows.
+        """
         origins, pitches = np.ascontiguousarray(self.layout[positions[:, 0], :2].T)
         y, x = (positions[:, 1:].T - OVERHANG) * STRIDE
         return self.pixels, origins + y * pitches + x, pitches
@@ -114,7 +118,7 @@ def make_tiles(layout: Int64Array, height: int, width: int, regions: Float64Arra
 
 
 def count_windows(tiles: Int64Array) -> int:
-    """Count the windows in all the tiles."""
+    """Count the sliding windows in `tiles`, the (n, 5) blocks of windows from `make_tiles`."""
     return int(tiles[:, 3] @ tiles[:, 4])
 
 
@@ -159,7 +163,10 @@ def _fill_levels(pixels: UInt8Array, layout: Int64Array, first: int, end: int) -
 
 @inline
 def _downscale(pixels: UInt8Array, source: int, source_pitch: int, target: Int64Array) -> None:
-    """Shrink the level at index `source` bilinearly to 4/5, into the layout row `target`."""
+    """Shrink the pyramid level that starts at `pixels[source]` bilinearly to 4/5 of its size.
+
+    `target` holds the new level's start index in `pixels`, row pitch, width and height.
+    """
     origin, pitch, width, height = target
     right_weight = convert((lane_numbers() & 3) * 2 + 1, np.int16)
     for y in range(height):

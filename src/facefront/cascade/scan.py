@@ -96,7 +96,7 @@ def propose_boxes(
     threads: ThreadGroup,
     finish_pyramid: Callable[[], None] = lambda: None,
 ) -> Float64Array:
-    """Return the boxes of the windows that pass every stage, after non-maximum suppression.
+    """Return xywh boxes of the windows that pass every stage, after non-maximum suppression.
 
     `make_tiles` describes the `regions`. `finish_pyramid` is the call from `start_pyramid`, if
     the pyramid's smaller levels are still to be filled.
@@ -201,7 +201,10 @@ def _fill_block(
 
 @inline_without_refcounts
 def _run_later_stage(stages: CompiledStages, buffers: _ScanBuffers, stage: int, count: int) -> int:
-    """Score the first `count` survivors, move those that pass to the front, and count them."""
+    """Run a stage on the `count` windows that have passed so far, and return how many pass.
+
+    Those that pass are moved to the start of the list in `buffers`.
+    """
     cells, block, outputs, survivors, scores = buffers
     pitch, columns, kept = cells.shape[2], stages.cell_columns, 0
     corner = cell_index(0, 0, pitch)
@@ -225,7 +228,7 @@ def _run_later_stage(stages: CompiledStages, buffers: _ScanBuffers, stage: int, 
 def _score_strip(
     stages: CompiledStages, stage: int, block: Float32Array, start: int, outputs: Float32Array
 ) -> None:
-    """Run one stage's network on the batch of windows at `block[start]`, into `outputs`."""
+    """Run one stage's network on a batch of windows from `block[start]`, and fill `outputs`."""
     output_unit = stages.first_unit[stage + 1] - 1
     store_strip(outputs, 0, _weighted_sum(stages, output_unit, block, start))
     for unit in range(stages.first_unit[stage], output_unit):
@@ -251,7 +254,7 @@ def _count_trailing_zeros(_: Any, number: Any) -> Any:
     """Return the index of the lowest set bit of an integer."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        """Emit the LLVM instruction that counts trailing zero bits."""
+        """Generate the LLVM instruction that counts trailing zero bits."""
         return builder.cttz(values[0], context.get_constant(types.boolean, False))
 
     return number(number), generate
@@ -268,10 +271,10 @@ def _transpose(
     halves = [[k + half + side for k in range(8) for side in (0, LANES)] for half in (0, 8)]
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        """Emit the LLVM loads, shuffles and stores of a 16x16 transposition."""
+        """Generate the LLVM loads, shuffles and stores of a 16x16 transposition."""
 
         def address(array_type: Any, array: Any, index: Any, offset: Any) -> Any:
-            """Emit a pointer to the vector at `array[index + offset]`."""
+            """Generate an LLVM pointer to the vector at `array[index + offset]`."""
             total = builder.add(index, offset)
             return simd.emit_address(context, builder, array_type, array, total)
 

@@ -66,7 +66,7 @@ def from_classifier(model: Any, positive: object) -> SingleNetwork:
 def score_windows(
     model: SingleNetwork, image: UInt8Array, regions: Float64Array, threads: ThreadGroup
 ) -> tuple[Float64Array, Float64Array]:
-    """Return the boxes and scores of the windows, in `regions` of an image, that score over 0."""
+    """Return xywh boxes and scores of the windows, in `regions` of an image, that score over 0."""
     pyramid = pyramids.build_pyramid(image, model.window)
     tiles = pyramids.make_tiles(pyramid.layout, *model.window, regions)
     count, batch_size = pyramids.count_windows(tiles), _BATCH_PIXELS // model.network.inputs
@@ -85,7 +85,7 @@ def score_windows(
 
 
 def merge_windows(boxes: Float64Array, scores: Float64Array) -> Detections:
-    """Merge each cluster of windows by box voting: their weighted mean, and their summed score.
+    """Merge each cluster of (n, 4) xywh boxes into their weighted mean, with their summed score.
 
     A lone window is usually a false positive, while an object shows at several places and scales.
     """
@@ -97,7 +97,10 @@ def merge_windows(boxes: Float64Array, scores: Float64Array) -> Detections:
 
 @kernel
 def _sum_votes(boxes: Float64Array, scores: Float64Array, tops: Float64Array) -> Float64Array:
-    """Sum box times score, and score, over each box's neighbors. `tops` is the sorted y column."""
+    """Return, for each xywh box, the sums of box times score and of score over its neighbors.
+
+    The shape is (n, 5). The boxes are sorted by `tops`, their y column.
+    """
     totals = np.zeros((len(boxes), 5))
     for index, (x, y, width, height) in enumerate(boxes):
         first = np.searchsorted(tops, y - 2 * VOTING_RADIUS * height)

@@ -15,8 +15,8 @@ def suppress(
 ) -> Int64Array:
     """Run greedy non-maximum suppression, and return the indices of the kept boxes, best first.
 
-    A box suppresses a worse one if their intersection is more than `iou_threshold` of their
-    union, or more than `ios_threshold` of the smaller box.
+    A box suppresses a worse one if their intersection is more than `iou_threshold` of their union,
+    or more than `ios_threshold` of the smaller box. `boxes` is (n, 4) xywh.
     """
     by_top = np.argsort(boxes[:, 1], kind="stable")
     by_score = np.argsort(-scores[by_top], kind="stable")
@@ -27,7 +27,7 @@ def suppress(
 def _suppress_sorted(
     boxes: Float64Array, by_score: Int64Array, max_iou: float, max_ios: float
 ) -> Int64Array:
-    """Run `suppress` on boxes sorted by their top edges, visiting them in the order `by_score`."""
+    """Run non-maximum suppression on xywh boxes sorted by top edge, in the order `by_score`."""
     suppressed = np.zeros(len(boxes), np.bool_)
     kept, count = np.empty(len(boxes), np.int64), 0
     for best in by_score:
@@ -51,6 +51,6 @@ def _suppress_sorted(
 
 @inline_without_refcounts
 def _overlap_length(boxes: Float64Array, a: int, b: int, axis: int) -> float:
-    """Return the length that boxes `a` and `b` share along x (`axis` 0) or y (`axis` 1)."""
+    """Return the pixels that xywh boxes `a` and `b` share along x (`axis` 0) or y (`axis` 1)."""
     end = min(boxes[a, axis] + boxes[a, axis + 2], boxes[b, axis] + boxes[b, axis + 2])
     return float(max(end - max(boxes[a, axis], boxes[b, axis]), 0.0))

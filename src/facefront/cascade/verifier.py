@@ -44,13 +44,14 @@ class CompiledVerifier:
     """A verifier that is ready to run on boxes of a (height, width) window's shape."""
 
     def __init__(self, verifier: Verifier, window: tuple[int, int]) -> None:
+        """Prepare the convnet `verifier` to score boxes shaped as the (height, width) `window`."""
         self._crop_shape, self._window = (verifier.height, verifier.width), window
         self._layers = compile_layers(verifier)
 
     def predict(
         self, pyramid: Pyramid, boxes: Float64Array, threads: ThreadGroup, flip: bool = False
     ) -> tuple[Float64Array, Float64Array]:
-        """Return the logit of an object in each of the (n, 4) boxes, and the refined boxes.
+        """Return the logit of an object in each of the (n, 4) xywh boxes, and refined boxes.
 
         With `flip`, the outputs are averaged with those for the mirrored crops.
         """
@@ -77,14 +78,17 @@ class CompiledVerifier:
 
 
 def select_levels(pyramid: Pyramid, boxes: Float64Array, shape: tuple[int, int]) -> Int64Array:
-    """Return for each box the coarsest level that fills a crop of `shape` without upscaling."""
+    """Return each xywh box's coarsest pyramid level that fills a crop without upscaling.
+
+    `shape` is the crop's (height, width) in pixels.
+    """
     scales = VERIFIER_CONTEXT * np.sqrt(boxes[:, 2] * boxes[:, 3] / (shape[0] * shape[1]))
     levels: Int64Array = (np.log(scales) / np.log(SCALE_STEP)).astype(np.int64)
     return np.minimum(np.maximum(levels, 0), len(pyramid.layout) - 1)
 
 
 def crop_boxes(pyramid: Pyramid, boxes: Float64Array, shape: tuple[int, int]) -> Float32Array:
-    """Crop each box with some context, resize it to (height, width) `shape`, and standardize it."""
+    """Crop each xywh box with a margin, resize to (height, width) `shape`, and standardize."""
     levels = select_levels(pyramid, boxes, shape)
     x, y, width, height = boxes.T / SCALE_STEP**levels
     transforms = np.zeros((len(boxes), 6))
@@ -167,7 +171,7 @@ def _gather_pairs(_: Any, pixels: Any, origin: Any, offsets: Any) -> Any:
     """Load, for each of 16 offsets from `origin`, that pixel plus 256 times the next one."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        """Emit LLVM instructions for sixteen unaligned 16-bit loads into one vector."""
+        """Generate LLVM instructions for sixteen unaligned 16-bit loads into one vector."""
         pairs = ir.Constant(ir.VectorType(ir.IntType(16), LANES), ir.Undefined)
         for lane in map(ir.IntType(32), range(LANES)):
             offset = builder.sext(builder.extract_element(values[2], lane), values[1].type)
@@ -181,7 +185,7 @@ def _gather_pairs(_: Any, pixels: Any, origin: Any, offsets: Any) -> Any:
 
 
 def compile_layers(verifier: Verifier) -> tuple[CompiledLayer, ...]:
-    """Convert the verifier's convolutions to float32 matrices and the indices of their inputs."""
+    """Convert a convnet's layers to float32 matrices, with the indices that gather their inputs."""
     layers, shape = [], (verifier.height, verifier.width)
     for layer in verifier.layers:
         height, width, channels, filters = layer.weights.shape
@@ -249,7 +253,10 @@ def _infer(layers: tuple[CompiledLayer, ...], crops: Float32Array) -> Float32Arr
 
 @kernel
 def _convolve(source: Float32Array, layer: CompiledLayer, floor: float) -> Float32Array:
-    """Apply a layer with flat `corners` to `source`, and clip the result below at `floor`."""
+    """Convolve the activations `source`, and return (positions, channels) clipped below at `floor`.
+
+    `layer.corners` must be flat: the index in `source` at which each position's patch starts.
+    """
     rows, channels = len(layer.corners), len(layer.bias)
     result = simd.empty_floats((rows + _BLOCK_ROWS) * channels)
     _multiply(source.reshape(-1), layer, floor, result)

@@ -63,7 +63,10 @@ class BoxFraming:
         _check_shape(self.shape)
 
     def locate(self, dataset: Dataset, row: int, image: UInt8Array) -> tuple[Float64Array, bool]:
-        """Return the (1, 3, 3) window-to-image transform of a row, and False: no face is missed."""
+        """Return the (1, 3, 3) affine transform from the window to a row's box or whole image.
+
+        The second result, whether a face was missed, is always False.
+        """
         return box_transforms(_row_box(dataset, row, image)[None], self.shape), False
 
 
@@ -176,7 +179,7 @@ def read_windows(
     on_error: OnError = raise_error,
     progress: Progress = ignore_progress,
 ) -> tuple[Int64Array, UInt8Array]:
-    """Read each row's image, and cut out the gray window that `framing` selects.
+    """Read each row's image, and cut out a gray window by its box, landmarks or face (`framing`).
 
     Returns
     -------
@@ -231,10 +234,11 @@ def read_windows(
 def learn_alignment(
     dataset: Dataset, shape: tuple[int, int], detector: StoredModel | None = None
 ) -> LandmarkFraming:
-    """Fit a framing that puts the mean shape of the landmarks in the middle of the window.
+    """Learn how to align faces, so that their mean landmarks lie in the middle of the window.
 
-    If the data has no landmarks, `detector` finds them. If it has, the detector is kept for rows
-    that lack them, but only if it agrees with the data. `shape` is the window's (height, width).
+    If the data has no landmarks, `detector` finds them. If the data has some, the detector is kept
+    for rows that lack them, but only if it agrees with the data. `shape` is the window's (height,
+    width).
     """
     if detector is not None and len(detector.landmark_names) < 2:
         detector = None
@@ -264,7 +268,7 @@ def learn_alignment(
 def learn_face_framing(
     dataset: Dataset, shape: tuple[int, int], detector: StoredModel
 ) -> FaceBoxFraming:
-    """Fit a framing in which the face that `detector` finds fills a window of (height, width)."""
+    """Learn how to crop, so that the face that `detector` finds fills a (height, width) window."""
     relative_boxes = [
         (face.boxes[0] - (x, y, 0, 0)) / (width, height, width, height)
         for face, (x, y, width, height) in _sample_faces(dataset, detector)
@@ -309,7 +313,10 @@ def face_box_transforms(boxes: Float64Array, target_box: Float64Array) -> Float6
 
 
 def _detect_main_face(detector: StoredModel, image: UInt8Array, region: Float64Array) -> Detections:
-    """Scan once, and keep the most prominent face in `region`. Confident detections come first."""
+    """Detect the largest, most central face in the xywh box `region`, or none.
+
+    A face below the detector's threshold counts only if there is none above.
+    """
     from facefront.detection.search import Search
 
     faces = Search(detector, Limits(detector.threshold * _THRESHOLD_FACTOR)).find(image)
@@ -356,7 +363,7 @@ def _landmarks_agree(detector: StoredModel, dataset: Dataset, landmarks: Float64
 def _sample_images(
     dataset: Dataset, size: int = _AVERAGING_SAMPLE
 ) -> Iterator[tuple[int, UInt8Array, Float64Array]]:
-    """Yield the index, gray image and box of about `size` evenly spaced, readable rows."""
+    """Yield the index, gray image and xywh box of about `size` evenly spaced, readable rows."""
     rows = np.arange(0, len(dataset), max(1, len(dataset) // size))
     errors = list[Exception]()
     for index, image in dataset.take(rows).iter_images(errors.append):
@@ -366,7 +373,7 @@ def _sample_images(
 
 
 def _sample_faces(dataset: Dataset, detector: StoredModel) -> list[tuple[Detections, Float64Array]]:
-    """Detect the main face in a sample of the rows, and return each face with its row's box."""
+    """Detect the main face in a sample of the rows; return each with its row's xywh box."""
     faces = [
         (face, box)
         for row, image, box in _sample_images(dataset)

@@ -31,7 +31,7 @@ class Reframer:
     """
 
     def __init__(self, framing: Framing, detector: Detector) -> None:
-        """Check that `detector` can serve the classifier's `framing`, or raise `InputError`."""
+        """Check that `detector` can locate faces as `framing` crops them, or raise `InputError`."""
         self._framing, self._detector = framing, detector
         trained_with = framing.detector
         if isinstance(framing, BoxFraming):
@@ -77,6 +77,6 @@ class Reframer:
 
 
 def _landmark_squares(landmarks: Float64Array) -> Float64Array:
-    """Return the (n, 4) square boxes that a cascade draws around (n, 5, 2) face landmarks."""
+    """Return the (n, 4) xywh squares that a cascade draws around (n, 5, 2) face landmarks."""
     sides = BOX_OVER_RADIUS * landmark_radius(landmarks)
     return boxes_from_centers(landmarks.mean(axis=1), np.column_stack([sides, sides]))

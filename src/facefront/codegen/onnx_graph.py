@@ -33,6 +33,7 @@ class OnnxGraph:
     """
 
     def __init__(self) -> None:
+        """Start an empty graph, without nodes, inputs, outputs or constants."""
         self._nodes: list[bytes] = []
         self._inputs: list[bytes] = []
         self._outputs: list[bytes] = []

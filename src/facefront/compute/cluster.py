@@ -43,6 +43,7 @@ class Cluster(Pool[Context]):
     """A `Pool` of Dask's workers, each holding the context under `name`."""
 
     def __init__(self, client: Any, name: str) -> None:
+        """Count the threads of `client`'s workers, which keep the shared context under `name`."""
         self.workers = max(1, sum(client.nthreads().values()))
         self._client = client
         self._name = name
@@ -60,7 +61,10 @@ class Cluster(Pool[Context]):
 
 @contextmanager
 def open_cluster(context: Context, scheduler: Any) -> Iterator[Cluster[Context]]:
-    """Yield a `Cluster` whose workers hold `context` in the block. A given client stays open."""
+    """Send the shared data `context` to each Dask worker, and yield a `Cluster` of them.
+
+    `scheduler` is an address, or a Dask `Client`, which stays open after the block.
+    """
     name = f"facefront-{uuid.uuid4().hex}"
     with ExitStack() as stack:
         client: Any = scheduler
@@ -86,6 +90,10 @@ class _ContextPlugin(WorkerPlugin):
     """Keeps the context on a worker."""
 
     def __init__(self, context: object, clock_lead: float) -> None:
+        """Pickle the tasks' shared `context`; raise `InputError` if Dask cannot send so much.
+
+        `clock_lead` is the seconds by which this machine's clock is ahead of the scheduler's.
+        """
         self.clock_lead = clock_lead
         self.version = facefront.__version__
         self.pickled = cloudpickle.dumps(context)  # opened only once the versions agree
@@ -117,6 +125,7 @@ class _CleanupPlugin(SchedulerPlugin):
     """Frees the workers' memory if the client is killed before it can do so."""
 
     def __init__(self, client: str, name: str) -> None:
+        """Store the id of the Dask client to watch, and the `name` of the plugins to remove."""
         self.client = client
         self.name = name
 
@@ -188,7 +197,7 @@ def _wait_for_result(future: Any) -> Any:
 
 
 def _is_stalled(dask_scheduler: Any) -> bool:
-    """Tell whether every worker has paused at its memory limit, which it would never leave."""
+    """Tell whether every Dask worker has paused at its memory limit, so that no task can run."""
     workers = dask_scheduler.workers.values()
     return bool(workers) and all(w.status.name == "paused" and not w.executing for w in workers)
 

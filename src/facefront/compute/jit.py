@@ -23,7 +23,7 @@ _CALLED_BY_KERNELS = {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def targets_avx512() -> bool:
-    """Tell whether kernels are compiled for AVX-512, which NUMBA_CPU_NAME=generic forbids."""
+    """Tell whether Numba compiles for AVX-512, which NUMBA_CPU_NAME=generic forbids."""
     features = numba.config.CPU_FEATURES
     return "+avx512f" in (get_host_cpu_features().flatten() if features is None else features)
 
@@ -37,7 +37,7 @@ def kernel(function: _Function) -> _Function:
 
 
 def inline(function: _Function) -> _Function:
-    """Decorate a helper to be compiled into each kernel that calls it. Python cannot call it."""
+    """Decorate a helper for Numba to inline into compiled callers. Python cannot call it."""
     return cast(_Function, _KernelDispatcher(function, **_CALLED_BY_KERNELS))
 
 
@@ -50,7 +50,7 @@ def inline_without_refcounts(function: _Function) -> _Function:
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Define a function for kernels by the LLVM instructions that it emits."""
+    """Decorate a function that generates LLVM instructions, so that Numba code can call it."""
     return cast(Callable[..., Any], numba.extending.intrinsic(definition))
 
 
@@ -58,6 +58,7 @@ class _KernelDispatcher(CPUDispatcher):  # type: ignore[misc]
     """A `numba.njit` function that compiles even under NUMBA_DISABLE_JIT=1, as vectors must."""
 
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        """Wrap `function` for compilation in nopython mode; `options` override Numba's flags."""
         defaults = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         super().__init__(function, targetoptions=defaults | options)
 
@@ -71,6 +72,7 @@ class _KernelDispatcher(CPUDispatcher):  # type: ignore[misc]
                 numba.config.DISABLE_JIT = disabled
 
     def __reduce__(self) -> str:
+        """Pickle the compiled function by its name, so that unpickling imports it."""
         return str(self.__qualname__)  # by name, as a function is
 
 
@@ -78,7 +80,7 @@ class _LogCompilations(event.Listener):  # type: ignore[misc]
     """Logs each compilation, so that the command line can explain the pause."""
 
     def on_start(self, compilation: Any) -> None:
-        """Log the name of a kernel that Numba starts to compile."""
+        """Log the name of a function that Numba starts to compile."""
         if isinstance(function := compilation.data["dispatcher"], _KernelDispatcher):
             logging.getLogger(__name__).info("compiling %s", function.__qualname__)
 

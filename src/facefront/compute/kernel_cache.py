@@ -37,6 +37,7 @@ class _KeyedBySources:
     """A mixin for Numba's cache locators, which replaces their file times by `sources_digest`."""
 
     def __init__(self, function: Any, file: str) -> None:
+        """Compute the cache key from `function`'s sources and Numba's compiler settings."""
         super().__init__(function, file)  # type: ignore[call-arg]
         options = f"{numba.config.BOUNDSCHECK or 0}{int(numba.config.OPT)}"
         self._key = f"{sources_digest(function.__module__)}-{options}"
@@ -69,7 +70,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
     _impl_class = _KeyedCacheImpl
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Return the cached kernel for these argument types, or None."""
+        """Return the cached machine code for these argument types, or None."""
         try:
             kernel = super().load_overload(signature, context)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -81,6 +82,6 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         return kernel if kernel and kernel.signature.args == tuple(arguments) else None
 
     def save_overload(self, signature: Any, kernel: Any) -> None:
-        """Write a compiled kernel, if the disk takes it."""
+        """Write a function's machine code to the cache, ignoring a failure to write."""
         with suppress(OSError):
             super().save_overload(signature, kernel)

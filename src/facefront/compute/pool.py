@@ -32,6 +32,7 @@ class LocalPool(Pool[Context]):
     """A pool whose workers are the threads of a group."""
 
     def __init__(self, context: Context, threads: ThreadGroup) -> None:
+        """Store the `context` that every task receives, and the `threads` that run the tasks."""
         self.workers = threads.size
         self._context, self._threads = context, threads
 
@@ -46,7 +47,10 @@ class LocalPool(Pool[Context]):
 def open_pool(
     context: Context, *, jobs: int | None = None, scheduler: Any = None
 ) -> Iterator[Pool[Context]]:
-    """Yield a pool of `jobs` threads, or of the Dask cluster `scheduler`, that shares `context`."""
+    """Yield a pool of `jobs` threads, or of the Dask cluster `scheduler`, that shares `context`.
+
+    `context` is the data that every task receives as its first argument.
+    """
     if scheduler is None:
         with open_threads(jobs) as threads:
             yield LocalPool(context, threads)

@@ -32,6 +32,7 @@ class VectorType(types.Type):  # type: ignore[misc]
     """Numba's type for a vector of `dtype`; comparisons give vectors of booleans."""
 
     def __init__(self, dtype: Any) -> None:
+        """Create Numba's type for a SIMD vector of 16 values of `dtype`."""
         self.dtype = dtype
         super().__init__(name=f"Vector({dtype})")
 
@@ -39,6 +40,7 @@ class VectorType(types.Type):  # type: ignore[misc]
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: VectorType) -> None:
+        """Tell Numba to represent the type `vector` as an LLVM vector of 16 lanes."""
         lane = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(lane, LANES))
 
@@ -53,7 +55,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -
 
 @kernel
 def empty_floats(size: int) -> Float32Array:
-    """Allocate `size` uninitialized float32 values that start on a cache line, inside a kernel."""
+    """Allocate `size` uninitialized float32 values that start on a cache line, in Numba code."""
     memory = np.empty(size + LANES, np.float32)
     start = -np.int64(memory.ctypes.data // 4) % LANES
     return memory[start : start + size]
@@ -61,7 +63,7 @@ def empty_floats(size: int) -> Float32Array:
 
 @kernel
 def zero_floats(size: int) -> Float32Array:
-    """Allocate `size` float32 zeros that start on a cache line, inside a kernel."""
+    """Allocate `size` float32 zeros that start on a cache line, in Numba code."""
     memory = empty_floats(size)
     for index in range(size):
         memory[index] = 0
@@ -69,13 +71,13 @@ def zero_floats(size: int) -> Float32Array:
 
 
 def emit_lanes(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    """Emit an LLVM shuffle that picks `lanes` from two vectors, the second numbered from 16."""
+    """Generate an LLVM shuffle that picks `lanes` from two vectors, the second numbered from 16."""
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
     return builder.shuffle_vector(first, second, mask)
 
 
 def emit_call(builder: Any, name: str, *operands: Any) -> Any:
-    """Emit a call to the LLVM math intrinsic `name`, such as "sqrt", on float vectors."""
+    """Generate a call to the LLVM math intrinsic `name`, such as "sqrt", on float vectors."""
     vector = operands[0].type
     bits = 32 if vector.element == ir.FloatType() else 64
     signature = ir.FunctionType(vector, [vector] * len(operands))
@@ -86,7 +88,7 @@ def emit_call(builder: Any, name: str, *operands: Any) -> Any:
 def emit_address(
     context: Any, builder: Any, array_type: Any, array: Any, index: Any, span: int = LANES
 ) -> Any:
-    """Emit a pointer to the vector that starts `index` elements into an array's memory.
+    """Generate an LLVM pointer to the vector that starts `index` elements into an array.
 
     `span` is how many elements will be read or written from there. NUMBA_BOUNDSCHECK=1 checks it.
     """
@@ -103,7 +105,7 @@ def emit_address(
 
 
 def _extent(builder: Any, array: Any) -> Any:
-    """Emit the number of elements from an array's first to its last, gaps included."""
+    """Generate LLVM code that counts the elements from an array's first to its last, with gaps."""
     one, size = array.itemsize.type(1), array.itemsize
     shape, strides = (cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides))
     for length, stride in zip(shape, strides, strict=True):
@@ -112,7 +114,7 @@ def _extent(builder: Any, array: Any) -> Any:
 
 
 def _broadcast(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
-    """Emit LLVM code that copies a scalar into every lane; a vector is returned as it is."""
+    """Generate LLVM code that copies a scalar into every lane; a vector is returned unchanged."""
     if isinstance(source, VectorType):
         return value
     blank = ir.Constant(context.get_value_type(target), ir.Undefined)
@@ -128,13 +130,16 @@ def _common_type(*operands: Any) -> VectorType | None:
 
 
 def _lanewise(operands: tuple[Any, ...], emit: Callable[..., Any], result: Any = None) -> Any:
-    """Type and generate an intrinsic from `emit(builder, *vectors)`; scalars broadcast."""
+    """Return the Numba signature and code generator of an element-wise vector operation.
+
+    `emit(builder, *vectors)` generates its LLVM instructions. Scalar operands are broadcast.
+    """
     vector = _common_type(*operands)
     if vector is None:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """Emit the intrinsic's LLVM instructions."""
+        """Broadcast the operands to vectors, and generate the operation's LLVM instructions."""
         pairs = zip(values, signature.args, strict=True)
         return emit(builder, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
 
@@ -146,7 +151,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """Load 16 consecutive elements as a vector, from `index` in the array's flat memory."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        """Emit the intrinsic's LLVM instructions."""
+        """Generate the LLVM instruction that loads a vector from the array."""
         return builder.load(emit_address(context, builder, array, *values), align=1)
 
     return VectorType(array.dtype)(array, types.intp), generate
@@ -157,7 +162,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Store a vector's 16 lanes in an array, from `index` in its flat memory."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        """Emit the intrinsic's LLVM instructions."""
+        """Generate the LLVM instruction that stores the vector in the array."""
         builder.store(values[2], emit_address(context, builder, array, *values[:2]), align=1)
 
     return types.void(array, types.intp, VectorType(array.dtype)), generate
@@ -169,7 +174,7 @@ def splat(_: Any, scalar: Any) -> Any:
     vector = VectorType(scalar)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        """Emit the intrinsic's LLVM instructions."""
+        """Generate LLVM instructions that copy the scalar into every lane."""
         return _broadcast(context, builder, values[0], scalar, vector)
 
     return vector(scalar), generate
@@ -197,7 +202,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
         instruction = ("sext" if source.signed else "zext") if widens else "trunc"
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """Emit the intrinsic's LLVM instructions."""
+        """Generate the LLVM cast from the vector's dtype to the requested one."""
         result = context.get_value_type(signature.return_type)
         return getattr(builder, instruction)(values[0], result)
 
@@ -224,7 +229,7 @@ def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        """Emit the intrinsic's LLVM instructions."""
+        """Generate the LLVM instruction that picks each lane by the mask."""
         pairs = zip(values[1:], signature.args[1:], strict=True)
         return builder.select(values[0], *(_broadcast(context, builder, *p, vector) for p in pairs))
 
@@ -236,17 +241,17 @@ def bits(_: Any, mask: Any) -> Any:
     """Pack a boolean vector into an integer, whose bit k is lane k."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        """Emit the intrinsic's LLVM instructions."""
+        """Generate LLVM instructions that reinterpret the 16 booleans as an integer."""
         return builder.zext(builder.bitcast(values[0], ir.IntType(LANES)), ir.IntType(64))
 
     return types.int64(mask), generate
 
 
 def shuffler(lanes: list[int]) -> Callable[..., Any]:
-    """Create a kernel function that picks these `lanes` of two vectors, the second from 16 on."""
+    """Create a Numba function that picks these `lanes` of two vectors, the second from 16 on."""
 
     def shuffle(_: Any, first: Any, second: Any) -> Any:
-        """Type and emit the shuffle of two vectors."""
+        """Return the Numba signature and LLVM code generator of the shuffle of two vectors."""
         return _lanewise((first, second), lambda builder, a, b: emit_lanes(builder, a, b, lanes))
 
     return intrinsic(shuffle)
@@ -258,32 +263,35 @@ def _is_float(vector: Any) -> bool:
 
 
 def _arithmetic(for_floats: str, for_integers: str) -> Callable[..., Any]:
-    """Return an emitter that applies the named float or integer instruction to two vectors."""
+    """Return a function that generates the named float or integer LLVM operation on two vectors."""
     return lambda builder, a, b: getattr(builder, for_floats if _is_float(a) else for_integers)(
         a, b
     )
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
-    """Return an emitter that compares two vectors lane by lane with `symbol`, such as "<"."""
+    """Return a function that generates an LLVM comparison of two vectors by `symbol`, like "<"."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
-        """Emit a float or a signed integer comparison."""
+        """Generate the LLVM comparison of `a` and `b`, as floats or as signed integers."""
         return (builder.fcmp_ordered if _is_float(a) else builder.icmp_signed)(symbol, a, b)
 
     return emit
 
 
 def _min_or_max(symbol: str) -> Callable[..., Any]:
-    """Return an emitter of the lane-wise minimum (for "<") or maximum (for ">") of two vectors."""
+    """Return a function that generates the LLVM minimum ("<") or maximum (">") of two vectors."""
     return lambda builder, a, b: builder.select(_comparison(symbol)(builder, a, b), a, b)
 
 
 def _reduction(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Create an intrinsic that reduces a vector's lanes to a scalar with the binary `emit`."""
+    """Create a Numba function that reduces a vector's lanes to a scalar, such as their sum.
+
+    `emit(builder, a, b)` generates the LLVM instructions that combine two vectors.
+    """
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        """Emit the intrinsic's LLVM instructions."""
+        """Generate LLVM instructions that combine all lanes into one scalar."""
         vector = values[0]
         while (half := vector.type.count // 2) > 0:
             low = emit_lanes(builder, vector, vector, list(range(half)))
@@ -300,14 +308,20 @@ lane_min = _reduction(_min_or_max("<"))
 
 
 def _define_binary(functions: list[Any], emit: Callable[..., Any], result: Any = None) -> None:
-    """Overload Python's binary `functions`, such as `operator.add`, for vectors with `emit`."""
+    """Overload Python's binary `functions`, such as `operator.add`, for SIMD vectors in Numba.
+
+    `emit(builder, a, b)` generates the operation's LLVM instructions.
+    """
     operation = intrinsic(lambda _, a, b: _lanewise((a, b), emit, result))
     for function in functions:
         overload(function)(lambda a, b: _common_type(a, b) and (lambda a, b: operation(a, b)))
 
 
 def _define_unary(function: Any, emit: Callable[..., Any]) -> None:
-    """Overload a unary Python function, such as `abs`, for vectors with `emit`."""
+    """Overload a unary Python function, such as `abs`, for SIMD vectors in Numba.
+
+    `emit(builder, vector)` generates the operation's LLVM instructions.
+    """
     operation = intrinsic(lambda _, a: _lanewise((a,), emit))
     overload(function)(lambda a: _common_type(a) and (lambda a: operation(a)))
 

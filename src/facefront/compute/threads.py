@@ -27,6 +27,7 @@ class ThreadGroup:
     """
 
     def __init__(self, jobs: int | None) -> None:
+        """Create a thread pool for `jobs` threads, where None means all cores. None starts yet."""
         self.size = effective_n_jobs(jobs)
         self._tasks: set[int] = set()
         self._closed = threading.Event()
@@ -72,7 +73,10 @@ class ThreadGroup:
 
     @contextmanager
     def joined(self) -> Iterator[None]:
-        """Count the calling thread among the tasks that share the group."""
+        """Register the calling thread as a running task for a `with` block.
+
+        `share` divides the pool's threads equally among the registered tasks.
+        """
         self._tasks.add(threading.get_ident())
         try:
             yield
@@ -129,7 +133,7 @@ def cancel_on(closed: threading.Event) -> None:
 
 
 def raise_if_cancelled() -> None:
-    """Raise `CancelledError` if this thread's group was closed, as by Ctrl-C."""
+    """Raise `CancelledError` if this thread's `ThreadGroup` was closed, as by Ctrl-C."""
     closed = getattr(_worker, "closed", None)
     if closed is not None and closed.is_set():
         raise CancelledError

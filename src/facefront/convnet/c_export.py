@@ -139,7 +139,10 @@ def _ring_buffer_rows(layers: Sequence[Layer]) -> dict[int, int]:
 def _layers_to_c(
     layers: Sequence[Layer], packed: Sequence[_PackedLayer], kernel: _Kernel, weight_type: str
 ) -> str:
-    """Return C that defines the types, each layer's weights, and the array `layers`."""
+    """Return C that defines the types, each layer's weights, and the array `layers`.
+
+    `kernel` describes the C routine that multiplies patches by filters, and its number types.
+    """
     typedefs = (
         f"typedef {weight_type} weight;\n"
         f"typedef {kernel.activation} activation;\n"
@@ -193,7 +196,10 @@ def _pack_float_layer(layer: Layer, int8: bool) -> _PackedLayer:
 
 
 def _flatten_filters(weights: Array) -> Array:
-    """Reshape (outputs, inputs, rows, columns) to a row per filter, by column, row and input."""
+    """Reshape (outputs, inputs, rows, columns) weights to a matrix with one row for each filter.
+
+    A row is ordered by the filter's column, then its row, then the input channel.
+    """
     return weights.transpose(0, 3, 2, 1).reshape(len(weights), -1)
 
 

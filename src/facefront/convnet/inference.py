@@ -61,6 +61,7 @@ class ConvNetFinder:
     """The whole inference pipeline of one `ConvNet`. Threads may share it."""
 
     def __init__(self, network: ConvNet) -> None:
+        """Create a scanner for the network, and a second one if it has a `second_stride`."""
         self.network = network
         strides = filter(None, [network.layers[0].stride, network.second_stride])
         self._scanners = [TileScanner(network, stride) for stride in strides]
@@ -87,7 +88,10 @@ class ConvNetFinder:
         return detections
 
     def _min_candidate_score(self, threshold: float) -> float:
-        """Return the score that a cell needs, given that voting may yet lift it to `threshold`."""
+        """Return the lowest score to keep from a scan, for a final score `threshold`.
+
+        A second scan or rescoring can still raise a box's score, so it may be below `threshold`.
+        """
         if self.network.second_stride:
             return MIN_VOTE_SCORE
         min_score = min(threshold, MIN_RESCORED_SCORE) if self.network.max_rescored else threshold
@@ -117,6 +121,7 @@ class TileScanner:
     """
 
     def __init__(self, network: ConvNet, stem_stride: int) -> None:
+        """Prepare to run `network` with the stride of its first layer set to `stem_stride`."""
         self._network = network
         self._layers = [change_stem_stride(network.layers[0], stem_stride), *network.layers[1:]]
         strides = output_strides(self._layers)
@@ -127,9 +132,9 @@ class TileScanner:
     def scan(
         self, image: UInt8Array, min_score: float, *, threads: int, is_bgr: bool
     ) -> Detections:
-        """Return the box of each cell and class that scores at least `min_score`, unsorted.
+        """Return an unsorted detection for each grid cell and class scoring at least `min_score`.
 
-        Duplicates are left in, except in a crowd.
+        Non-maximum suppression is applied only if there are very many, so duplicates may remain.
         """
         session, min_logit = self._get_session(threads, is_bgr), float(score_to_logit(min_score))
         parts = []

@@ -50,6 +50,7 @@ class Layer:
     is_head: bool = False
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the filters are square and finite, and suit the stride."""
         shape = self.weights.shape
         if len(shape) != 4 or 0 in shape or shape[2] != shape[3] or self.biases.shape != shape[:1]:
             raise InputError("a layer needs square filters, and a bias for each")
@@ -67,7 +68,7 @@ class Layer:
 
     @property
     def size(self) -> int:
-        """The kernel's height and width."""
+        """The height and width of each filter, such as 3 for a 3x3 convolution."""
         return int(self.weights.shape[2])
 
     @property
@@ -121,6 +122,7 @@ class Scaling:
     step: int = 4
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if a size, the zoom or the pyramid's levels are out of range."""
         fits = self.input_size is None or 1 <= self.input_size <= 16_384
         if not (fits and 1 <= self.min_size <= self.max_size <= 4096 and 0 < self.zoom <= 8):
             raise InputError("a detector's sizes are out of range")
@@ -168,6 +170,7 @@ class ConvNet:
     default_min_size = 1.0
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless layers, heads and classes fit, and the settings are valid."""
         _check_connections(self.layers)
         wanted = BOX_CHANNELS + len(self.class_names) + 2 * len(self.landmark_names)
         if not self.class_names or {self.layers[head].channels for head in self.heads} != {wanted}:
@@ -190,12 +193,12 @@ class ConvNet:
 
     @property
     def coarsest_stride(self) -> int:
-        """The largest cumulative stride. The input is padded to multiples of it."""
+        """The largest cumulative stride, in pixels. Inputs are padded to multiples of this."""
         return max(output_strides(self.layers))
 
     @cached_property
     def box_style(self) -> str:
-        """A hash of the weights, since a convnet draws boxes as its training data did."""
+        """A key for how the model draws boxes: a hash of the weights, which learned that."""
         return weights_digest(self)
 
     def predict(self, image: UInt8Array, limits: Limits, jobs: int | None = 1) -> Detections:

@@ -111,7 +111,9 @@ def rescore_on_crops(
 def _best_votes(
     detections: Detections, votes: Detections, targets: Int64Array, default_score: float
 ) -> tuple[Float64Array, Float64Array]:
-    """Return the box and score of the highest-scoring vote for each detection.
+    """Return, for each detection, the xywh box and score of its best match in a second scan.
+
+    `votes` are the second scan's detections.
 
     Vote ``i`` is for detection ``targets[i]``. One without votes gets its own box and
     `default_score`.
@@ -124,7 +126,7 @@ def _best_votes(
 
 
 def _average(detections: Detections, boxes: Float64Array, scores: Float64Array) -> Detections:
-    """Average each detection with another view's box and score for it, the scores as logits."""
+    """Average each detection with its xywh box and score from a second scan, scores as logits."""
     logits = (score_to_logit(detections.scores) + score_to_logit(scores)) / 2
     return replace(detections, boxes=(detections.boxes + boxes) / 2, scores=np.logaddexp(0, logits))
 

@@ -254,7 +254,7 @@ def detect_box_format(path: Path) -> str | None:
 def check_not_percentages(
     boxes: Float64Array, longer_sides: Sequence[int], source: Path, *, is_csv: bool = True
 ) -> None:
-    """Raise InputError if (n, 4) boxes that should be in pixels look like percentages.
+    """Raise InputError if (n, 4) xywh boxes that should be in pixels look like percentages.
 
     They do if all end within 100 pixels of the corner, in images whose `longer_sides` are mostly
     200 pixels or more. Doubtful cases get only a warning.

@@ -45,7 +45,7 @@ class Roles:
 
     @staticmethod
     def given(*, ignore: Names | None = (), categorical: Names | None = (), **rest: Any) -> "Roles":
-        """Build roles from user arguments, in which a list of columns may be one name or None."""
+        """Build the columns' roles from user arguments, where a list may be one name or None."""
         return Roles(ignore=_to_tuple(ignore), categorical=_to_tuple(categorical), **rest)
 
     def resolve(self, columns: Collection[str], source: Path, *, required: bool) -> "Roles":
@@ -165,7 +165,7 @@ class Dataset:
         return unify_labels(cells.tolist(), known)
 
     def targets(self) -> Float64Array:
-        """Return each row's label as a float, for regression. Raises InputError if one is not."""
+        """Return each row's label as a float, for regression. A non-number raises InputError."""
         cells = self._label_cells()
         values = np.array([parse_float(cell) for cell in cells])
         if len(invalid := np.flatnonzero(np.isnan(values))):
@@ -220,7 +220,7 @@ class Dataset:
                 yield row, image
 
     def boxes_by_image(self) -> dict[Path, Float64Array]:
-        """Group the boxes by image file, as (n, 4) arrays. An image listed without any has n=0."""
+        """Group the boxes by image file, as (n, 4) xywh arrays. An image without any has n=0."""
         if self.files is None or self.boxes is None:
             advice = "give a CSV with the columns file,x,y,width,height"
             raise InputError(f"{self.source} has no boxes: {advice}")

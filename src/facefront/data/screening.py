@@ -28,7 +28,8 @@ _ID_NAME = re.compile(
 def check_single_header(dataset: Dataset) -> None:
     """Raise InputError if the first row is a second header, such as the questions of a survey.
 
-    It is if it has no numbers, and a text of its own in every column of recurring categories.
+    A row counts as one if it has no numbers, and a text of its own in every column of recurring
+    categories.
     """
     assert dataset.features is not None
     numbers = np.delete(dataset.features[0], list(dataset.categories))
@@ -94,8 +95,8 @@ def drop_unusable_features(dataset: Dataset, *, keep_ids: bool) -> Dataset:
 def _numbers_the_rows(values: Array, name: str, *, is_first: bool) -> bool:
     """Return whether a column of numbers is a row counter or an id.
 
-    It is if it holds distinct integers, and is named like an id, or mostly steps by one, or is a
-    first column that would do so if the rows were sorted by it.
+    A column counts as one if it holds distinct integers, and is named like an id, or mostly steps
+    by one, or is a first column that would do so if the rows were sorted by it.
     """
     head = values[:FEW_VALUES]  # rules out most columns at no cost
     if len(values) < _MIN_ROWS or (head % 1 > 0).any() or 2 * len(set(head.tolist())) < len(head):

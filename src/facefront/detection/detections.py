@@ -62,6 +62,7 @@ class Detections(PortablePickle):
     track_ids: Int64Array | None = None
 
     def __post_init__(self) -> None:
+        """Default the classes to 0, and raise `InputError` unless each field has a row per box."""
         count = len(self.scores)
         if self.classes is None:
             object.__setattr__(self, "classes", np.zeros(count, np.int64))
@@ -81,12 +82,15 @@ class Detections(PortablePickle):
         return np.hstack([self.boxes[:, :2], self.boxes[:, :2] + self.boxes[:, 2:]])
 
     def __len__(self) -> int:
+        """Return the number of detections."""
         return len(self.scores)
 
     def __iter__(self) -> Iterator[Any]:
+        """Yield the boxes and then the scores, so that ``boxes, scores = detections`` works."""
         return iter((self.boxes, self.scores))
 
     def __getitem__(self, index: Any) -> Self:
+        """Return the `Detections` that an integer, a slice, indices or a boolean mask selects."""
         rows = [index] if isinstance(index, int | np.integer) else index
         return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
 
@@ -95,7 +99,7 @@ class Detections(PortablePickle):
         return self[which]
 
     def with_boxes(self, boxes: Float64Array) -> Self:
-        """Return a copy in which `boxes`, of shape (n, 4), replace the boxes."""
+        """Return a copy with new (n, 4) `boxes`, as x, y, width and height."""
         return replace(self, boxes=boxes)
 
     def _arrays(self) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class Detector(PortablePickle):
     model: StoredModel
 
     def __init__(self, fitted: StoredModel) -> None:
+        """Wrap a trained `DetectorModel`. Use `default`, `named` or `facefront.load` instead."""
         if not isinstance(fitted, DetectorModel):
             raise TypeError("use Detector.default(), Detector.from_network() or facefront.load()")
         self.model = fitted
@@ -62,7 +63,7 @@ class Detector(PortablePickle):
 
     @staticmethod
     def from_network(model: Any, *, positive: object = None) -> "Detector":
-        """Make a sliding-window detector from one evolved network. It is slow, and often wrong.
+        """Make a slow, often wrong sliding-window detector from one evolved network.
 
         `model` is a `ParetoNetClassifier` fitted on images, or the loaded model of an `evolve`
         run. `positive` is the class to find; it may be left out if the run recorded it.
@@ -76,17 +77,17 @@ class Detector(PortablePickle):
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        """The names of the objects that it finds. `Detections.classes` index these."""
+        """The names of the objects that the detector finds. `Detections.classes` index these."""
         return self.model.class_names
 
     @property
     def landmark_names(self) -> tuple[str, ...]:
-        """The points that it marks on each object, if any."""
+        """The names of the points that the detector marks on each object, if any."""
         return self.model.landmark_names
 
     @property
     def colour(self) -> bool:
-        """Whether it reads images in color. A cascade reads them in gray."""
+        """Whether the detector reads images in color. A cascade reads them in gray."""
         return self.model.color
 
     @property
@@ -159,6 +160,7 @@ class Detector(PortablePickle):
         return Tracker(Search(self.model, limits, rotations, clip), full_scan_every, jobs)
 
     def __repr__(self) -> str:
+        """Show the class names and the default threshold."""
         names = format_names(self.class_names)
         return f"<Detector of {names}, with a threshold of {self.threshold:.3g}>"
 

@@ -29,7 +29,8 @@ class Limits(NamedTuple):
 class Predictor(Protocol):
     """A function with the signature of `DetectorModel.predict`."""
 
-    def __call__(self, image: UInt8Array, limits: Limits, jobs: int | None, /) -> Detections: ...
+    def __call__(self, image: UInt8Array, limits: Limits, jobs: int | None, /) -> Detections:
+        """Find the objects in an image, best first, on `jobs` threads."""
 
 
 @runtime_checkable
@@ -42,7 +43,7 @@ class DetectorModel(Protocol):
 
     @property
     def landmark_names(self) -> tuple[str, ...]:
-        """The points that it marks on each object, if any."""
+        """The names of the points that the model marks on each object, if any."""
 
     @property
     def threshold(self) -> float:
@@ -54,7 +55,7 @@ class DetectorModel(Protocol):
 
     @property
     def default_min_size(self) -> float:
-        """The width in pixels below which it finds nothing unless `Limits.min_size` asks."""
+        """The width in pixels of the smallest object found, unless `Limits.min_size` is lower."""
 
     @property
     def box_style(self) -> str:
@@ -73,7 +74,7 @@ class DetectorModel(Protocol):
         """
 
     def export_c(self, *, int8: bool = False) -> "CProgram":
-        """Generate C source that finds the same boxes, or raise `InputError`."""
+        """Generate C source that detects what `predict` does, or raise `InputError`."""
 
     def export_onnx(self, size: tuple[int, int] | None = None) -> tuple[bytes, str]:
         """Return an ONNX file for images of (width, height) `size`, and a note on how to use it.

@@ -26,18 +26,21 @@ class ObjectiveBounds:
 
     @classmethod
     def around(cls, fronts: Sequence[Float64Array]) -> "ObjectiveBounds":
-        """Return the box from the best values of all `fronts` to 10% beyond their worst."""
+        """Return the bounds from the best objectives of Pareto `fronts` to 10% past the worst."""
         points = np.concatenate(fronts)
         lower, worst = points.min(axis=0), points.max(axis=0)
         return cls(lower, worst + _MARGIN * np.where(worst > lower, worst - lower, 1))
 
     def hypervolume(self, front: Float64Array) -> float:
-        """Return the fraction of the box that `front` weakly dominates."""
+        """Return the fraction of the bounded objective space that a Pareto `front` dominates."""
         scaled = (front - self.lower) / (self.upper - self.lower)
         return float(moocore.hypervolume(scaled, ref=np.ones(len(self.lower))))
 
     def coverage_difference(self, front: Float64Array, other: Float64Array) -> float:
-        """Return the fraction of the box that `front` weakly dominates and `other` does not."""
+        """Return the fraction of the bounded space that `front` dominates and `other` does not.
+
+        Both are Pareto fronts of shape (n_points, n_objectives).
+        """
         difference = self.hypervolume(np.concatenate([front, other])) - self.hypervolume(other)
         return difference if difference > _ROUNDING else 0.0
 
@@ -70,7 +73,7 @@ class MethodComparison:
 def compare_methods(
     fronts: Sequence[Float64Array], others: Sequence[Float64Array], bounds: ObjectiveBounds
 ) -> MethodComparison:
-    """Compare every front in `fronts` with every one in `others`, and summarize the pairs."""
+    """Compare each Pareto front in `fronts` with each in `others`, and summarize the pairs."""
     ahead = np.array([[bounds.coverage_difference(a, b) for b in others] for a in fronts])
     behind = np.array([[bounds.coverage_difference(b, a) for b in others] for a in fronts])
     volumes = [bounds.hypervolume(front) for front in fronts]
@@ -84,6 +87,6 @@ def compare_methods(
 
 
 def hypervolume_history(history: EvolutionHistory, bounds: ObjectiveBounds) -> list[float]:
-    """Return the archive's hypervolume after each generation, starting with generation 0."""
+    """Return the hypervolume of the Pareto front so far, after each generation from 0 on."""
     entered, points = history.archived[:, 0], history.archived[:, 1:]
     return [bounds.hypervolume(points[entered <= g]) for g in range(len(history.iterations) + 1)]

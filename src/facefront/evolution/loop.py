@@ -146,7 +146,10 @@ class Evolution(Generic[IndividualT]):
         return EvolutionState(seed, tuple(founders), tuple(founders), archive, adaptation, history)
 
     def ask(self, state: EvolutionState[IndividualT]) -> list[OffspringPlan[IndividualT]]:
-        """Return a plan for each child of the next generation. Equal states give equal plans."""
+        """Choose a parent and mutations for each child of the next generation.
+
+        Equal states give equal plans.
+        """
         probabilities = state.adaptation.probabilities
         return [
             OffspringPlan(parent, draw_operators(probabilities, rng), rng)
@@ -222,5 +225,5 @@ def draw_operators(probabilities: Float64Array, rng: np.random.Generator) -> Int
 
 
 def _archive_rows(generation: int, entrants: Sequence[IndividualT]) -> Float64Array:
-    """Return a history row of (generation, cost, error) for each new member of the archive."""
+    """Return a history row of (generation, cost, error) for each newcomer to the Pareto front."""
     return np.insert(objective_matrix(entrants), 0, generation, axis=1)

@@ -47,6 +47,7 @@ class OperatorAdaptation:
     children: Int64Array
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the statistics are valid and the probabilities sum to 1."""
         for array in (self.probabilities, self.qualities, self.benefits, self.children):
             if array.shape != (self.probabilities.size,):
                 raise InputError("operator statistics must be vectors of one length")
@@ -57,7 +58,7 @@ class OperatorAdaptation:
 
     @classmethod
     def start(cls, groups: Sequence[str]) -> "OperatorAdaptation":
-        """Return initial probabilities, given the name of each operator's group.
+        """Return initial probabilities of the mutation operators, given each one's group name.
 
         All groups are equally likely, and so are the operators within a group.
         """
@@ -82,7 +83,7 @@ class OperatorAdaptation:
         )
 
     def end_cycle(self) -> "OperatorAdaptation":
-        """Return new probabilities that favor this cycle's best operators, with counts reset."""
+        """Return a copy whose probabilities favor the mutations that gained most, counts reset."""
         count = len(self.probabilities)
         performance = self.benefits / np.maximum(self.children, 1)  # (5)
         total = performance.sum()
@@ -109,6 +110,7 @@ class EvolutionHistory:
     archived: Float64Array
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the tables are finite, 2-D and of matching shapes."""
         tables = (self.probabilities, self.iterations, self.archived)
         if not all(table.ndim == 2 and np.isfinite(table).all() for table in tables):
             raise InputError("an evolution's history must be tables of finite numbers")
@@ -133,6 +135,7 @@ class EvolutionState(Generic[IndividualT]):
     history: EvolutionHistory
 
     def __post_init__(self) -> None:
+        """Raise `InputError` for a negative seed, an empty population or a mismatched history."""
         if self.seed < 0:
             raise InputError(f"the seed must be 0 or more, not {self.seed}")
         if not (self.founders and self.parents and self.archive):

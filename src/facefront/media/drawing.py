@@ -23,7 +23,7 @@ def draw_boxes(
     classes: Int64Array,
     landmarks: Float64Array | None = None,
 ) -> UInt8Array:
-    """Return a copy of an RGB image with (n, 4) boxes, captions and (n, k, 2) landmarks on it.
+    """Return a copy of an RGB image with (n, 4) xywh boxes, captions and (n, k, 2) landmarks.
 
     Each box has the color of its index in `classes`.
     """

@@ -18,11 +18,12 @@ class FrameFilter:
     """A chain of FFmpeg filters that give one frame for each, set up again whenever it changes."""
 
     def __init__(self) -> None:
+        """Start without a filter graph; one is built for the first frame."""
         self._graph: Any = None
         self._setup: object = None
 
     def crop(self, frame: av.VideoFrame, margins: Margins) -> av.VideoFrame:
-        """Return what is left of a frame within `margins`."""
+        """Return a frame with `margins`, in pixels, cut off its sides."""
         if not any(margins) or not leaves_pixels(margins, frame.width, frame.height):
             return frame
         left, top, right, bottom = margins

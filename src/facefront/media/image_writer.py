@@ -88,7 +88,10 @@ class Page:
         return np.asarray(self.image) if self.rgb16 is None else self.rgb16
 
     def change(self, edit: Edit) -> None:
-        """Call `edit` on the page's channels, in their own color space and bit depth."""
+        """Let `edit` modify the page in place, given a list of its upright channels as `Plane`s.
+
+        The channels keep their own color space and bit depth.
+        """
         if self.rgb16 is not None:
             channels = list(self.rgb16.transpose(2, 0, 1))
         else:

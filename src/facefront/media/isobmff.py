@@ -30,7 +30,7 @@ class Margins(NamedTuple):
 
 
 def find_boxes(data: FileData, path: str, parent: Box | None = None) -> Iterator[Box]:
-    """Yield the boxes at a path such as "moov/trak", in the file or in `parent`.
+    """Yield the MP4 boxes (atoms) at a path such as "moov/trak", in the file or in `parent`.
 
     A "*" matches a box of any type, and is taken for a video sample entry if the path goes on.
     """
@@ -54,7 +54,7 @@ def find_boxes(data: FileData, path: str, parent: Box | None = None) -> Iterator
 
 
 def clean_aperture_margins(payload: bytes, width: int, height: int) -> Margins:
-    """Return what a "clap" box hides of a stored image. An invalid box hides nothing."""
+    """Return the pixels that an MP4 "clap" atom crops from each side. An invalid one crops none."""
     numbers = struct.unpack(">4IiIiI", payload[:32].ljust(32, b"\0"))
     if not all(numbers[1::2]):
         return Margins()

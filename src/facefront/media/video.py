@@ -229,7 +229,7 @@ def _open_decoder(stream: av.VideoStream) -> Any:
 def _decode_packet(
     decoder: Any, packet: Any, clock: "_FrameClock", faults: list[Fraction]
 ) -> list[av.VideoFrame]:
-    """Return a packet's frames, and append the time to `faults` if one is lost or corrupt."""
+    """Return a packet's frames, and append the time to `faults` if a frame is lost or corrupt."""
     if clock.first_dts is None:
         clock.first_dts = packet.dts
     try:
@@ -252,6 +252,7 @@ class _FrameClock:
     """Gives each frame its time and duration, also where the file's are missing or out of order."""
 
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        """Read the stream's frame rate and time base, and choose which timestamps to trust."""
         use_dts = container.format.name in _FORMATS_WITHOUT_PTS
         rate = stream.guessed_rate if use_dts else stream.average_rate or stream.guessed_rate
         self.rate = (rate or _DEFAULT_RATE).limit_denominator(10_000)

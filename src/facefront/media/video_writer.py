@@ -159,7 +159,10 @@ class VideoWriter:
         self._warned: set[str] = set()
 
     def add(self, frame: Frame, edit: Edit | None = None) -> None:
-        """Append a frame, after `edit` has changed its YUV planes. Nothing goes through RGB."""
+        """Append a frame, after the function `edit` has modified its YUV planes in place.
+
+        Nothing goes through RGB.
+        """
         self._submit(frame, frame.stored, edit)
 
     def add_rgb(self, frame: Frame, rgb: UInt8Array) -> None:

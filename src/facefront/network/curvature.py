@@ -38,6 +38,7 @@ class QuadraticModel:
     """
 
     def __init__(self, network: Network, batch: CurvatureBatch) -> None:
+        """Run `network` on `batch`, and store the loss's first and second derivatives by unit."""
         self.inputs, self.hidden, self._decay = network.inputs, network.hidden, batch.decay
         matrix = np.column_stack([network.matrix(), network.biases])
         hidden_weights, output_weights = matrix[: self.hidden], matrix[self.hidden :]
@@ -79,7 +80,10 @@ class QuadraticModel:
         return saliencies[:-1]
 
     def fix_weight(self, unit: int, feature: int, value: float) -> None:
-        """Set and freeze one weight, and adjust the unit's unfrozen weights to compensate."""
+        """Set and freeze one weight, and adjust the unit's unfrozen weights to compensate.
+
+        The weight is the one from `feature` (an input, a hidden unit or the bias) to `unit`.
+        """
         connected, inverse = self._inverse_hessian(unit)
         index = np.searchsorted(connected, feature)
         shares = inverse[index] / inverse[index, index]
@@ -91,7 +95,8 @@ class QuadraticModel:
     def gains(self, unit: int) -> tuple[Float64Array, Float64Array]:
         """Estimate the drop in loss from connecting `unit` to each feature, and the best weight.
 
-        Only the 32 absent connections with the steepest gradients are estimated; the rest get 0.
+        Only the 32 absent connections with the steepest gradients are estimated; the rest get 0. A
+        feature is an input, a hidden unit's activation or the bias's constant.
         """
         gains, steps = np.zeros((2, len(self.features) - 1))
         n_sources = len(gains) if unit >= self.hidden else self.inputs

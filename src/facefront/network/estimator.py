@@ -118,6 +118,7 @@ class ParetoNetClassifier(PortablePickle, ClassifierMixin, BaseEstimator):  # ty
         random_state: int | np.random.RandomState | None = None,
         scheduler: Any = None,
     ) -> None:
+        """Store the parameters, which `fit` validates."""
         self.paper = paper
         self.selection = selection
         self.cost = cost
@@ -144,7 +145,7 @@ class ParetoNetClassifier(PortablePickle, ClassifierMixin, BaseEstimator):  # ty
         split: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Evolve a front of networks on `X` and `y`, and choose the one that predicts.
+        """Evolve a Pareto front of networks, size against error, and choose one to predict with.
 
         `split` names each row's part: "train", "val", "test" or "extern". Parts that it lacks are
         drawn by class, as 64 : 16 : 10 : 10 or the paper's 30 : 14 : 20 : 22: `extern` from
@@ -168,12 +169,12 @@ class ParetoNetClassifier(PortablePickle, ClassifierMixin, BaseEstimator):  # ty
         max_error: float | None = None,
         cost: Cost | None = None,
     ) -> Self:
-        """Return a fitted copy that predicts with another network of the same front.
+        """Return a fitted copy that predicts with another network of the same Pareto front.
 
-        It is the best on `test` among those that cost at most `max_cost` or, given `max_error` as
-        a fraction, the cheapest within that error on `test`. With no limit it is the cheapest
-        within noise of the best. If none meets a limit, the nearest is taken with a warning.
-        `max_cost` counts this `cost`, by default the one that the search minimized.
+        That network is the best on `test` among those that cost at most `max_cost` or, given
+        `max_error` as a fraction, the cheapest within that error on `test`. With no limit it is the
+        cheapest within noise of the best. If none meets a limit, the nearest is taken with a
+        warning. `max_cost` counts this `cost`, by default the one that the search minimized.
         """
         check_is_fitted(self)
         check_limits(max_cost, max_error, cost)

@@ -62,6 +62,7 @@ class LabeledRows:
     columns: Int64Array | None = None
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless labels, split and groups each have one entry for each row."""
         for name, values in (("y", self.labels), ("split", self.split), ("groups", self.groups)):
             if values is not None and values.shape != (len(self.rows),):
                 raise InputError(f"{name} needs one entry for each of the {len(self.rows)} rows")
@@ -77,7 +78,10 @@ def make_experiment(
 def draw_split(
     labels: Array, given: Array | None, groups: Array | None, settings: NetworkSettings, seed: int
 ) -> Array:
-    """Return each row's part (train, val, test or extern), drawing those that `given` lacks."""
+    """Return each row's part (train, val, test or extern), drawing those that `given` lacks.
+
+    Draws are stratified by `labels`, and rows with the same value in `groups` stay in one part.
+    """
     shares = PAPER_SPLIT_SIZES if settings.paper else GUIDED_SPLIT_SIZES
     return complete_split(given, labels, groups, np.random.default_rng([seed, _SPLIT]), shares)
 
@@ -105,6 +109,7 @@ class NetworkExperiment(ABC):
     operators: Sequence[Operator[Any]]
 
     def __init__(self, samples: LabeledRows, settings: NetworkSettings, seed: int) -> None:
+        """Check the classes and the size, split the rows, and fit preprocessing on "train"."""
         self.samples, self.settings, self.seed = samples, settings, seed
         self.classes = check_classes(samples.labels, settings)
         self.labels: Int64Array = np.searchsorted(self.classes, samples.labels)
@@ -133,7 +138,10 @@ class NetworkExperiment(ABC):
         """Return the evaluated network that the search started from."""
 
     def evaluate(self, network: Network) -> RatedNetwork:
-        """Measure a network's cost and its float and int8 errors on fit, test and extern."""
+        """Measure a network's size, and its float and int8 error rates on each part of the data.
+
+        The parts are "fit" (train and val together), "test" and "extern" (the final holdout).
+        """
         mean, deviation = self.preprocessing.mean_and_scale()
         rounded = Int8Network.quantize(network, mean, deviation)
         error, int8_error = {}, {}
@@ -146,7 +154,7 @@ class NetworkExperiment(ABC):
         return RatedNetwork(network, float(cost), error, int8_error, columns)
 
     def fit_front(self, front: Sequence[RatedNetwork]) -> FittedFront:
-        """Choose a network from `front` on test, and return the fitted model.
+        """Choose a network of the Pareto `front` by its test results, and return the fitted model.
 
         Warns if the chosen network is no better than always predicting the most common class.
         """
@@ -172,7 +180,10 @@ class NetworkExperiment(ABC):
         return self.preprocessing.apply(self.samples.rows[rows]), self.labels[rows]
 
     def _augmented(self, *parts: str) -> tuple[Float32Array, Int64Array]:
-        """Return the parts' preprocessed rows and jittered copies, and each one's source row."""
+        """Return the preprocessed rows of the named splits, with augmented copies of images.
+
+        The second result has each row's index in `samples`, which a copy shares with its original.
+        """
         copies, shape = self.settings.augment, self.samples.shape
         indices = np.flatnonzero(np.isin(self.split, parts))
         rows = self.samples.rows[indices]
@@ -205,6 +216,7 @@ class PaperExperiment(NetworkExperiment):
     state_type = PaperState
 
     def __init__(self, samples: LabeledRows, settings: NetworkSettings, seed: int) -> None:
+        """Split and preprocess the data, and set up the paper's training sets and mutations."""
         super().__init__(samples, settings, seed)
         rows, indices = self._augmented("train")
         train = SampleBlocks(rows, self.labels[indices])
@@ -216,11 +228,11 @@ class PaperExperiment(NetworkExperiment):
         return evolve_paper(self.starts(self.seed), self.problem, seed=self.seed, **kwargs)
 
     def front(self, state: PaperState) -> list[RatedNetwork]:
-        """Evaluate the networks of the archive, cheapest first."""
+        """Evaluate the Pareto-optimal networks that the search found, cheapest first."""
         return [self.evaluate(each.network) for each in state.archive]
 
     def start(self, state: PaperState) -> RatedNetwork:
-        """Return the starting topology, with the median errors of the trained founders."""
+        """Return the starting topology, with the median errors of the trained first population."""
         rated = [self.evaluate(each.network) for each in state.founders]
         medians = np.median([[each.error[name] for name in ERROR_NAMES] for each in rated], axis=0)
         return replace(rated[0], error=dict(zip(ERROR_NAMES, medians.tolist(), strict=True)))
@@ -244,6 +256,7 @@ class GuidedExperiment(NetworkExperiment):
     state_type = GuidedState
 
     def __init__(self, samples: LabeledRows, settings: NetworkSettings, seed: int) -> None:
+        """Split and preprocess the data, then pool and shuffle train and val, and assign folds."""
         super().__init__(samples, settings, seed)
         rows, indices = self._augmented("train", "val")
         rng = np.random.default_rng([seed, _FOLDS])
@@ -265,7 +278,10 @@ class GuidedExperiment(NetworkExperiment):
         return evolve_guided(self.problem, seed=self.seed, **kwargs)
 
     def front(self, state: GuidedState) -> list[RatedNetwork]:
-        """Thin the archive, round its weights to int8, and evaluate it, cheapest first."""
+        """Return a subset of the search's Pareto front, rounded to int8 and evaluated.
+
+        The networks come cheapest first.
+        """
         scaling, rounded = self.preprocessing.mean_and_scale(), []
         with single_threaded_blas():
             for each in thin_front(state.archive):
@@ -279,7 +295,11 @@ class GuidedExperiment(NetworkExperiment):
         return self.evaluate(state.founders[0].network)
 
     def _add_risks(self, front: list[RatedNetwork]) -> list[RatedNetwork]:
-        """Return the front with each network's `risk` and `noise`, from its Brier scores."""
+        """Return the networks of a Pareto front with their `risk` and `noise` filled in.
+
+        `risk` is the mean Brier score on test, shrunk toward that on train and val. `noise` is the
+        standard error of its difference from the best network's.
+        """
         on_test, on_fit = (
             np.array([brier_scores(predict_scores(rated.network, X), y) for rated in front])
             for X, y in (self._evaluation_sets["test"], self._evaluation_sets["fit"])

@@ -36,6 +36,7 @@ class RatedNetwork:
     noise: float = 0.0
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the cost is finite and each part has an error from 0 to 1."""
         for error in (self.error, self.int8_error or self.error):
             if error.keys() != set(ERROR_NAMES):
                 raise InputError(f"a network needs its errors on {', '.join(ERROR_NAMES)}")
@@ -69,6 +70,7 @@ class RatedNetwork:
         return self.inputs if cost == "inputs" else network_cost(self.network, cost)
 
     def __repr__(self) -> str:
+        """Show the network's sizes and error rates, without its weights."""
         sizes = f"hidden={self.hidden}, weights={self.weights}, bytes={self.bytes}"
         return f"RatedNetwork({sizes}, inputs={self.inputs}, error={self.error})"
 
@@ -83,6 +85,7 @@ class FittedFront:
     chosen: int
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the networks fit the classes, the inputs and `chosen`."""
         if not 0 <= self.chosen < len(self.front):
             raise InputError("the chosen network is not on the front")
         counts = {max(2, rated.network.outputs) for rated in self.front}
@@ -109,11 +112,11 @@ def choose_network(
     max_error: float | None,
     cost: Cost | None = None,
 ) -> int:
-    """Return the index of the network to predict with, in a front sorted cheapest first.
+    """Return the index of the network to predict with, in a Pareto front sorted cheapest first.
 
-    It is the best within `max_cost`, counted in `cost`, or the cheapest within `max_error` on
-    test. With neither limit it is the cheapest within noise of the best. If none meets a limit,
-    the nearest is taken with a warning.
+    That network is the best within `max_cost`, counted in `cost`, or the cheapest within
+    `max_error` on test. With neither limit it is the cheapest within noise of the best. If none
+    meets a limit, the nearest is taken with a warning.
     """
     errors = [rated.error["test"] for rated in front]
     risks = [rated.error["test"] if rated.risk is None else rated.risk for rated in front]

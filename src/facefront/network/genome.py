@@ -38,6 +38,7 @@ class Network:
     output_weights: Float32Array
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the arrays are finite and describe valid connections."""
         self._check_arrays()
         self._check_graph()
 

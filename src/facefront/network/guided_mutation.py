@@ -23,7 +23,7 @@ _UNIT_CANDIDATES = 32  # random units, of which `add_node` keeps the best
 def guided_operators(
     batch: CurvatureBatch, columns: Int64Array | None
 ) -> tuple[Operator[Network], ...]:
-    """Return the operators that add, delete and move connections and hidden units.
+    """Return the mutation operators that add, delete and move connections and hidden units.
 
     Given `columns`, the table column of each input, two more add and delete whole columns.
     """
@@ -131,7 +131,9 @@ def delete_inputs(
 def _delete_feature_groups(
     model: QuadraticModel, units: range, feature_groups: Int64Array, count: int, rng: Generator
 ) -> Network:
-    """Disconnect `units` from the `count` least salient groups of features.
+    """Disconnect `units` from the `count` groups of features that the loss can best spare.
+
+    A group is deleted as a whole, as the one-hot inputs of one table column are.
 
     `feature_groups` has each feature's group, or -1 if it may not be deleted.
     """
@@ -148,7 +150,10 @@ def _delete_feature_groups(
 
 
 def _connection_gains(model: QuadraticModel) -> tuple[Float64Array, Float64Array]:
-    """Return each absent connection's predicted gain and initial weight, as (units, features)."""
+    """Return each absent connection's predicted drop in loss and its initial weight.
+
+    Both have the shape (units, features).
+    """
     gains, steps = np.stack([model.gains(unit) for unit in model.units], axis=1)
     return gains, _FIRST_STEP * steps.clip(-1, 1)
 
@@ -159,5 +164,5 @@ def _draw_count(network: Network, rng: Generator) -> int:
 
 
 def _noise_factors(shape: tuple[int, ...], rng: Generator) -> Float64Array:
-    """Draw log-normal factors around 1, which randomize a choice by gain or saliency."""
+    """Draw log-normal factors around 1, which randomize the ranking of connections or units."""
     return rng.lognormal(0, _NOISE_SIGMA, shape)

@@ -51,6 +51,7 @@ class GuidedIndividual:
     decay: float
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the cost, loss and weight decay are finite and not negative."""
         if not all(0 <= value < math.inf for value in (self.cost, self.error, self.decay)):
             raise InputError("a candidate's cost, loss or weight decay is out of range")
 
@@ -96,7 +97,7 @@ class GuidedProblem:
     def train(
         self, network: Network, decay: float, iterations: int
     ) -> tuple[GuidedIndividual, int]:
-        """Train a network by L-BFGS, and return it as an individual, with the steps taken."""
+        """Train a network by L-BFGS; return it with its cost and loss, and the number of steps."""
         network, loss, taken = train_lbfgs(
             network, self.samples, decay, iterations, self.smoothed_shape
         )
@@ -137,7 +138,10 @@ def evolve_guided(
     resume: GuidedState | None = None,
     on_step: Callable[[GuidedState], None] = lambda _: None,
 ) -> GuidedState:
-    """Run the default search, and return the last state, whose `archive` is the front.
+    """Evolve networks by the default method, and return the evolution's last state.
+
+    `problem` holds the data and settings. The state's `archive` is the Pareto front of cost against
+    loss.
 
     `on_step` is called with each generation's state, and the search can `resume` from any of them.
     The result depends on neither `jobs` nor resuming.
@@ -159,7 +163,7 @@ def evolve_guided(
 
 
 def thin_front(front: Sequence[GuidedIndividual]) -> list[GuidedIndividual]:
-    """Keep at most five networks per doubling of cost, from a front sorted cheapest first."""
+    """Keep at most five networks per doubling of cost, from a Pareto front, cheapest first."""
     bins = {math.ceil(_STEPS_PER_OCTAVE * math.log2(each.cost or 0.5)): each for each in front}
     return list(bins.values())
 
@@ -167,7 +171,10 @@ def thin_front(front: Sequence[GuidedIndividual]) -> list[GuidedIndividual]:
 def _make_founders(
     problem: GuidedProblem, seed: int, pool: Pool[GuidedProblem]
 ) -> list[GuidedIndividual]:
-    """Train and prune the starting networks; return the widest, then the front of all steps."""
+    """Build the first population, by training the starting networks and pruning them in steps.
+
+    Returns the widest network, followed by a thinned Pareto front of all the steps.
+    """
     rng, decay = np.random.default_rng(seed), problem.settings.weight_decay
     starts = problem.starts(rng)
     if decay is None:
@@ -236,7 +243,10 @@ def _limit_fan_in(network: Network) -> Network:
 def _mutate_and_train(
     problem: GuidedProblem, plan: OffspringPlan[GuidedIndividual]
 ) -> tuple[GuidedIndividual, int]:
-    """Mutate the plan's parent and train the child. Return it with its number of steps."""
+    """Mutate the parent network in `plan`, and train the child on the data in `problem`.
+
+    Returns the child and its number of training steps.
+    """
     parent = plan.parent
     child = plan.mutate(parent.network, problem.operators(parent.decay))
     return problem.train(child, parent.decay, problem.settings.iterations)

@@ -87,7 +87,10 @@ class Int8Network:
         return np.asarray(np.rint(scaled).clip(-_INT16_MAX, _INT16_MAX), np.int16)
 
     def scores(self, inputs: NDArray[np.int16]) -> Int64Array:
-        """Run the network on quantized inputs; return (n, outputs) or (n,) scores x `SUM_ONE`."""
+        """Run the network on quantized inputs, and return (n, outputs) or (n,) integer scores.
+
+        They are fixed-point numbers, in which `SUM_ONE` stands for 1.
+        """
         activations = _integer_tanh(self._unit_sums(slice(self.hidden), inputs))
         scores = self._unit_sums(slice(self.hidden, None), np.hstack([inputs, activations]))
         return scores[:, 0] if scores.shape[1] == 1 else scores
@@ -129,13 +132,16 @@ def _input_factors(deviation: Float64Array) -> Float64Array:
 
 
 def _input_origins(mean: Float64Array, deviation: Float64Array) -> Float64Array:
-    """Round each input's mean to a number with few digits, to serve as its zero point."""
+    """Round each input's mean to a number with few digits, to subtract before quantizing."""
     steps = 2 ** np.floor(np.log2(deviation / 4))
     return np.asarray(np.rint(mean / steps) * steps + 0.0)  # never -0
 
 
 def _origin_offsets(mean: Float64Array, deviation: Float64Array) -> Float64Array:
-    """Return each zero point's distance from the mean in deviations, which the biases absorb."""
+    """Return the error of rounding each input's mean for quantization, in standard deviations.
+
+    Quantized inputs are centered on the rounded mean, so the units' biases must make up for it.
+    """
     return (_input_origins(mean, deviation) - mean) / deviation
 
 
@@ -152,7 +158,7 @@ def _min_steps(matrix: Float64Array) -> Float64Array:
 
 
 def _choose_scales(matrix: Float64Array) -> Int64Array:
-    """Return, for each unit, the scale byte with the finest step that holds its weights."""
+    """Return each unit's weight scale, encoded in a byte: the finest that holds its weights."""
     ascending = np.argsort(_STEPS)
     indices = np.searchsorted(_STEPS[ascending], _min_steps(matrix) * (1 - 1e-5))
     return np.asarray(ascending[indices.clip(max=255)])

@@ -66,7 +66,10 @@ def score_blocks(
     blocks: Float32Array,
     scores: Float32Array,
 ) -> None:
-    """Run the forward pass, and write the outputs to `scores` as (n_blocks, outputs, BLOCK)."""
+    """Run the forward pass, and write the outputs to `scores` as (n_blocks, outputs, BLOCK).
+
+    `blocks` holds the samples as (n_blocks, inputs, BLOCK).
+    """
     schedule, units, _ = workspace
     weights = _reorder_parameters(schedule, parameters)
     size = (len(units) - schedule.hidden) * BLOCK
@@ -151,7 +154,7 @@ def cross_entropy_blocks(
 def _logistic(
     units: Float32Array, offset: int, target: Vector, sample_weight: Vector
 ) -> tuple[Vector, Vector]:
-    """Return (m, d) of the binary cross-entropy m + log d, for one vector of samples.
+    """Compute the binary cross-entropy of 16 samples, as (m, d) such that the loss is m + log d.
 
     The scores at `offset` in `units` are replaced by the loss's derivatives.
     """
@@ -166,7 +169,7 @@ def _logistic(
 def _softmax(
     units: Float32Array, offset: int, targets: Float32Array, lane: int, sample_weight: Vector
 ) -> tuple[Vector, Vector]:
-    """Return (m, d) of the softmax cross-entropy m + log d, for one vector of samples.
+    """Compute the softmax cross-entropy of 16 samples, as (m, d) such that the loss is m + log d.
 
     The scores at `offset` in `units` are replaced by the loss's derivatives.
     """
@@ -201,7 +204,7 @@ def _reduce_gradient(
 
 @inline
 def _reorder_parameters(schedule: ConnectionSchedule, parameters: Float32Array) -> Float32Array:
-    """Return a copy of `parameters` in the order in which the schedule visits them."""
+    """Return a copy of `parameters` in the order in which the forward pass reads them."""
     weights = np.empty(len(parameters), np.float32)
     for position in range(len(parameters)):
         weights[position] = parameters[schedule.parameter_order[position]]
@@ -212,7 +215,7 @@ def _reorder_parameters(schedule: ConnectionSchedule, parameters: Float32Array) 
 def _forward(
     schedule: ConnectionSchedule, weights: Float32Array, block: Float32Array, units: Float32Array
 ) -> None:
-    """Run one block forward, leaving hidden activations and output scores in `units`."""
+    """Run a block of samples forward, leaving hidden activations and output scores in `units`."""
     hidden, outputs = schedule.hidden, len(units) - schedule.hidden
     biases = len(schedule.input_offsets)
     output_weights = biases + len(units)
@@ -241,7 +244,7 @@ def _forward(
 
 @inline
 def _squared_error(targets: Float32Array, first: int, units: Float32Array) -> tuple[Vector, Vector]:
-    """Return one block's squared errors and misclassification counts, per SIMD lane.
+    """Return the squared errors and misclassification counts of a block of samples, by SIMD lane.
 
     The block's targets start at index `first`. Its scores in `units` are replaced by the loss's
     derivatives.
@@ -263,7 +266,7 @@ def _squared_error(targets: Float32Array, first: int, units: Float32Array) -> tu
 def _backward_to_hidden(
     schedule: ConnectionSchedule, weights: Float32Array, units: Float32Array, lanes: Float32Array
 ) -> None:
-    """Backpropagate one block from the outputs to the hidden units.
+    """Backpropagate one block of samples from the outputs to the hidden units.
 
     The gradients of biases and output weights are added to `lanes`, and the activations in `units`
     are replaced by the loss's derivatives.
@@ -299,7 +302,7 @@ def _backward_to_hidden(
 def _backward_from_single_output(
     weights: Float32Array, units: Float32Array, lanes: Float32Array, unit: int, biases: int
 ) -> None:
-    """Backpropagate one block to one hidden `unit` of a one-output network, in a single sweep.
+    """Backpropagate a block of samples to one hidden `unit` of a one-output network.
 
     `biases` is the index of the first bias in `weights` and `lanes`.
     """
@@ -320,7 +323,7 @@ def _backward_from_single_output(
 def _backward_to_inputs(
     schedule: ConnectionSchedule, block: Float32Array, units: Float32Array, lanes: Float32Array
 ) -> None:
-    """Add one block's gradients of the input weights to `lanes`."""
+    """Add the input weights' gradients on one block of samples to the running sums `lanes`."""
     for run, target in enumerate(schedule.run_units):
         for offset in range(0, BLOCK, STRIP):
             delta = load_strip(units, target * BLOCK + offset)

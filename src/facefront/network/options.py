@@ -45,6 +45,7 @@ class NetworkSettings:
     max_cost_unit: Cost | None = field(default=None, metadata={"stored_as": "limited"})
 
     def __post_init__(self) -> None:
+        """Raise `InputError` for a setting of the wrong type or out of range."""
         for name in ("population", "generations", "iterations", "dense_start", "augment"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= 0):

@@ -26,7 +26,7 @@ _MAX_FIELD_AREA = 1 / 4  # of the window: the paper's M = 100 of 400 pixels
 
 
 def paper_operators(shape: Shape | None) -> tuple[Operator[DenseNetwork], ...]:
-    """Return all eight operators for a window `shape`, or the five that suit a table if None."""
+    """Return the paper's eight mutations for images of `shape`, or the five for a table if None."""
     basic = (
         Operator("add-connection", "add connections", add_connection),
         Operator("delete-connection", "delete connections", delete_connection),
@@ -90,7 +90,7 @@ def jog_weights(network: DenseNetwork, rng: Generator) -> DenseNetwork:
 
 
 def add_field(shape: Shape, network: DenseNetwork, rng: Generator) -> DenseNetwork:
-    """Connect a random unit to a random rectangle of pixels."""
+    """Connect a random unit to a random rectangle of pixels in a (height, width) `shape`."""
     if connection := _pick_connection(~network.mask, rng):
         unit, source = connection
         _connect(network, unit, _random_field(source, shape, rng), rng)

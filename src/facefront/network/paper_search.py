@@ -42,6 +42,7 @@ class PaperIndividual:
     mse: float = field(metadata={"stored_as": "mean_square"})
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if the cost, error rate or mean squared error is out of range."""
         if not (0 <= self.cost < math.inf and 0 <= self.error <= 1 and 0 <= self.mse <= 5):
             raise InputError("an individual's cost or error is out of range")
 
@@ -64,7 +65,7 @@ class PaperProblem:
     hidden_price: float = 0.0
 
     def train_network(self, network: Network) -> tuple[PaperIndividual, int]:
-        """Train a network by iRprop+, and return it as an individual, with the steps taken."""
+        """Train a network by iRprop+; return it with its cost and errors, and the step count."""
         iterations, decay = self.settings.iterations, self.settings.weight_decay or 0.0
         best, steps = train_rprop(network, self.train, self.val, iterations, decay)
         cost = float(network_cost(network, self.settings.cost) + self.hidden_price * network.hidden)
@@ -87,7 +88,10 @@ def evolve_paper(
     resume: PaperState | None = None,
     on_step: Callable[[PaperState], None] = lambda _: None,
 ) -> PaperState:
-    """Train the `starts`, evolve them, and return the last state, whose `archive` is the front.
+    """Train the networks `starts`, evolve them by the paper's method, and return the last state.
+
+    `problem` holds the data and settings. The state's `archive` is the Pareto front of cost against
+    error.
 
     `on_step` is called with each generation's state, and the search can `resume` from any of them.
     The result depends on neither `jobs` nor resuming.
@@ -123,7 +127,10 @@ def _rank_by_scalar_fitness(candidates: Sequence[PaperIndividual], rng: Generato
 def _mutate_and_train(
     problem: PaperProblem, plan: OffspringPlan[PaperIndividual]
 ) -> tuple[PaperIndividual, int]:
-    """Mutate the plan's parent and train the child. Return it with its number of steps."""
+    """Mutate the parent network in `plan`, and train the child on the data in `problem`.
+
+    Returns the child and its number of training steps.
+    """
     child = plan.mutate(plan.parent.network.to_dense(), paper_operators(problem.shape))
     return problem.train_network(child.to_sparse())
 

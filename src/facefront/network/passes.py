@@ -25,6 +25,10 @@ class SampleBlocks:
     """
 
     def __init__(self, rows: Array, labels: Array, classes: int = 2) -> None:
+        """Copy `rows` and their encoded `labels` into zero-padded blocks of `BLOCK` samples.
+
+        Raises `InputError` if there are no rows, or not one label for each.
+        """
         if len(rows) == 0 or len(rows) != len(labels):
             raise InputError(f"got {len(rows)} rows and {len(labels)} labels")
         self.count, self.labels, self.classes = len(rows), labels, classes
@@ -93,7 +97,7 @@ def brier_scores(scores: Array, labels: Int64Array) -> Float64Array:
 
 
 def make_workspace(network: Network) -> NetworkWorkspace:
-    """Order a network's connections for the cache, and allocate the kernels' scratch memory."""
+    """Order a network's connections for the CPU cache, and allocate scratch memory to run it."""
     rows = len(network.biases)
     runs = network.sources.astype(np.int64) // _INPUTS_PER_TILE * rows + network.targets
     order = np.argsort(runs, kind="stable")

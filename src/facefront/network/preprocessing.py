@@ -25,6 +25,7 @@ class Preprocessing:
     scale: Float64Array | None = None
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the image shape, means and scales fit the number of inputs."""
         if self.shape is None and self.normalize:
             raise InputError("only images can be normalized")
         if self.shape is not None and (min(self.shape) < 1 or math.prod(self.shape) != self.inputs):

@@ -58,7 +58,9 @@ def _validate_split(given: Array) -> Array:
 def stratified_group_split(
     labels: Array, groups: Array, shares: Sequence[float], rng: np.random.Generator
 ) -> Int64Array:
-    """Assign each row the index of a part, keeping groups whole and classes in proportion.
+    """Split rows into parts with the classes in proportion, and return each row's part index.
+
+    Rows with the same value in `groups` stay together, as in `StratifiedGroupKFold`.
 
     `shares` has the parts' relative sizes. Each group, largest first, goes to the part that most
     lacks its classes.

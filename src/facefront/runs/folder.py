@@ -51,6 +51,7 @@ class Run:
     """A locked run folder. `open_run` makes one."""
 
     def __init__(self, folder: Path, start: Checkpoint) -> None:
+        """Prepare to write to the locked `folder`, going on from the checkpoint `start`."""
         self.folder = folder
         self.model_path = folder / MODEL_FILE
         self._start = start
@@ -69,7 +70,10 @@ class Run:
         return state
 
     def checkpoint(self, state: object) -> None:
-        """Record the search's state, and write it unless writing takes over 2% of the time."""
+        """Write the search's state to the checkpoint file now, or keep it for the next write.
+
+        Writes are spaced so that they take at most 2% of the run's time.
+        """
         self._unwritten = state
         if time.monotonic() >= self._next_write:
             self.flush()
@@ -85,7 +89,10 @@ class Run:
         self._next_write = start_time + _WORK_PER_WRITE * (time.monotonic() - start_time)
 
     def finish(self, results: Mapping[str, object]) -> dict[str, Any]:
-        """Add the settings and versions to `results`, and return that as strict JSON values."""
+        """Write the last checkpoint, and return `results` with the settings and package versions.
+
+        The summary holds only strict JSON values: NaN and infinity become None.
+        """
         self.flush()
         (self.folder / SUMMARY_FILE).unlink(missing_ok=True)  # of a run now taken further
         summary = {
@@ -116,11 +123,11 @@ def open_run(
 ) -> Iterator[Run]:
     """Lock `folder` and yield a `Run` that starts or resumes there, or refuse and change nothing.
 
-    `settings`, a record or a dict, holds all that decides the result, `seed` included, and so
+    `settings`, a dataclass or a dict, holds all that decides the result, `seed` included, and so
     neither jobs nor the paths of `data`. Those named in `may_grow`, such as a number of
     generations, can be raised on resuming, also after the run has finished; those in `may_change`
-    are not compared. With no state to resume,
-    the run starts afresh. However the block ends, the latest state is written.
+    are not compared. With no state to resume, the run starts afresh. However the block ends, the
+    latest state is written.
     """
     _check_is_run_folder(folder)
     fingerprints = {name: dataset.fingerprint() for name, dataset in data.items()}
@@ -194,7 +201,10 @@ def _read_checkpoint(folder: Path, resume: bool) -> Checkpoint | None:
 def _describe_differences(
     earlier: Checkpoint, now: Checkpoint, may_grow: Collection[str], may_change: Collection[str]
 ) -> Iterator[str]:
-    """Yield a phrase for each setting or data set that differs from the earlier checkpoint's."""
+    """Yield a phrase for each setting or data set that differs from the earlier checkpoint's.
+
+    `may_grow` names the settings that may be raised, and `may_change` those that may differ.
+    """
     if earlier.command != now.command:
         yield f"it is a run of {earlier.command}, not of {now.command}"
         return

@@ -118,7 +118,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _to_record(model: Any) -> _SavedModel:
-    """Convert a fitted model or pipeline to the record that a model file holds."""
+    """Convert a fitted model or pipeline to the `_SavedModel` dataclass that a model file holds."""
     name = type(model).__name__
     if name not in _SAVED_CLASSES or type(model) is not public_class(name):
         raise InputError(
@@ -149,7 +149,7 @@ def _to_record(model: Any) -> _SavedModel:
 
 
 def _from_record(saved: _SavedModel) -> Any:
-    """Rebuild a model or pipeline from a model file's record, checking that its parts fit."""
+    """Rebuild a model or pipeline from a model file's contents, checking that its parts fit."""
     _require(saved.type in _SAVED_CLASSES, f"the type {saved.type!r} is unknown")
     cls = public_class(saved.type)
     match saved.type:
@@ -173,7 +173,7 @@ def _from_record(saved: _SavedModel) -> Any:
 
 
 def _restore_estimator(saved: _SavedModel, cls: type) -> Any:
-    """Create a fitted estimator or transformer of class `cls` from its saved record."""
+    """Create an estimator or transformer of class `cls` from its saved parameters and state."""
     parameters = FORMER_DEFAULTS.get(saved.type, {}) | saved.parameters
     model = cls(**{name: _decode_parameter(value) for name, value in parameters.items()})
     if saved.feature_count is not None:
@@ -201,7 +201,7 @@ def _feature_counts(name: str, model: Any) -> Iterator[int]:
 
 
 def _output_count(step: Any) -> int:
-    """Return how many features a pipeline step outputs, or 0 if it is no transformer."""
+    """Return how many features a pipeline step outputs, or 0 for a non-transformer."""
     match type(step).__name__:
         case "Pipeline":
             return _output_count(step[-1])
@@ -224,7 +224,10 @@ def public_class(name: str) -> Any:
 
 
 def learned_attribute(cls: type) -> tuple[str | None, Any]:
-    """Return the name and type of the attribute in which a class keeps its record, if it does."""
+    """Return the name and type of the attribute, such as `_fitted`, with a class's fitted state.
+
+    Both are None for a class that has no such attribute.
+    """
     for base in cls.__mro__:
         name = {"Classifier": "inputs", "Detector": "model"}.get(base.__name__, "_fitted")
         if name in inspect.get_annotations(base):
@@ -233,12 +236,12 @@ def learned_attribute(cls: type) -> tuple[str | None, Any]:
 
 
 def _restore_learned(saved: _SavedModel, cls: type) -> Any:
-    """Validate what a saved model has learned, and return it as the record that `cls` keeps."""
+    """Validate a saved model's fitted state, and return it as the dataclass that `cls` uses."""
     return from_plain(saved.fitted, learned_attribute(cls)[1], saved.type)
 
 
 def _encode_parameters(model: Any) -> dict[str, Any]:
-    """Return an estimator's parameters as plain values, with a warning for any that has none."""
+    """Return an estimator's parameters as JSON values, warning of any that cannot be stored."""
     parameters = {}
     for name, value in model.get_params(deep=False).items():
         if name in _UNSAVED_PARAMETERS:

@@ -19,6 +19,11 @@ class PortablePickle:
     """A mixin for the `PUBLIC_CLASSES`, whose pickles must open in every later release."""
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the object as its public class name, a format number and its attributes.
+
+        The fitted state becomes dicts, lists and arrays, so that the pickle names no internal
+        class.
+        """
         cls, state = type(self), dict(vars(self))
         attribute, _ = learned_attribute(cls)
         if attribute in state:
@@ -105,14 +110,20 @@ class _OldObject:
     state: dict[str, Any]
 
     def __new__(cls, *arguments: Any) -> "_OldObject":
+        """Create a stand-in that keeps the constructor arguments that the old pickle stored."""
         instance = super().__new__(cls)
         instance.arguments, instance.state = arguments, {}
         return instance
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Keep the attributes that the old pickle stored."""
         self.state = state
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Tell `copy` how to build today's object from the old arguments and attributes.
+
+        A public class becomes its current version, and an internal one a dict of its fields.
+        """
         name = type(self).__name__
         state = {k: v for k, v in self.state.items() if k not in _OLD_CACHES.get(name, ())}
         match name:
@@ -133,5 +144,5 @@ class _OldObject:
 
 
 def _classes_and_landmarks(detections: _OldObject) -> tuple[Any, Any]:
-    """Return the two optional fields of an old `Detections`."""
+    """Return the classes and the landmarks of a release 0.1 `Detections`, each None if absent."""
     return detections.state.get("_classes"), detections.state.get("landmarks")

@@ -21,7 +21,7 @@ from facefront.base.errors import InputError
 
 
 def to_plain(value: Any) -> Any:
-    """Turn records into dicts, tuples into lists and NumPy scalars into Python's."""
+    """Recursively turn dataclasses into dicts, tuples into lists, NumPy scalars into Python's."""
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, bool | int | float | str | np.ndarray):
@@ -40,8 +40,9 @@ def to_plain(value: Any) -> Any:
 def from_plain(value: Any, hint: Any, where: str = "value") -> Any:
     """Build the type `hint` from a plain value, or raise an `InputError` that names the bad field.
 
-    A part hinted as `Any` stays plain. A field may be absent only if it has a default, which is
-    how a record gains a field without a new format number. `where` names the value in errors.
+    A part hinted as `Any` stays plain. A field may be absent only if it has a default, which is how
+    a dataclass gains a field without a new format number. `where` names the value in errors. A
+    plain value is made of dicts, lists, scalars and arrays, as `to_plain` returns it.
     """
     origin, args = get_origin(hint) or hint, get_args(hint)
     if hint is Any:
@@ -115,7 +116,7 @@ def _scalar_types(hint: Any) -> list[type]:
 
 
 def _describe(hint: Any) -> str:
-    """Word a type hint for an error message."""
+    """Describe a type hint in words, for an error message."""
     if get_origin(hint) is Literal:
         return f"one of {get_args(hint)}"
     return f"of type {hint.__name__}"

@@ -70,7 +70,10 @@ def read_record(path: Path, kind: str, record_type: type[Record]) -> Record:
 
 
 def migrate(value: Any, kind: str, format_number: int, source: object) -> Any:
-    """Bring a plain value of an older format up to `FORMAT`. `source` names it in errors."""
+    """Upgrade the dicts and lists read from an older file to the current file format, `FORMAT`.
+
+    `kind` is "model" or "checkpoint", and `source` names the file in errors.
+    """
     _check_format(format_number, source)
     for older in range(format_number, FORMAT):
         value = MIGRATIONS[older](kind, value)
@@ -78,7 +81,7 @@ def migrate(value: Any, kind: str, format_number: int, source: object) -> Any:
 
 
 def _check_format(format_number: int, source: object) -> None:
-    """Refuse data that a later release wrote."""
+    """Raise `InputError` if `format_number` is that of a later release's files."""
     if format_number > FORMAT:
         raise InputError(
             f"{source} has format {format_number}, and this version reads up to {FORMAT}: "
@@ -87,7 +90,7 @@ def _check_format(format_number: int, source: object) -> None:
 
 
 def record_digest(record: object) -> str:
-    """Hash all the values and arrays of a record, and return 16 hexadecimal digits."""
+    """Hash all the values and arrays of a dataclass, and return 16 hexadecimal digits."""
     tensors: Tensors = {}
     text = json.dumps(_extract_tensors(to_plain(record), "", tensors))
     digest = hashlib.sha256(repr(json.loads(text, parse_int=float)).encode())  # 10 equals 10.0
@@ -97,7 +100,7 @@ def record_digest(record: object) -> str:
 
 
 def _read_file(path: Path, kind: str) -> tuple[dict[str, Any], Tensors]:
-    """Read the JSON header and the tensors of a record file, or raise `InputError`."""
+    """Read the JSON header and the tensors of a model or checkpoint file, or raise `InputError`."""
     if path.is_dir():
         raise InputError(f"{path} is a folder: name the {kind}'s .safetensors file")
     check_limit(path.stat().st_size, MAX_RECORD_BYTES, "bytes", path, f"is it a {kind} file?")
@@ -115,7 +118,7 @@ def _read_file(path: Path, kind: str) -> tuple[dict[str, Any], Tensors]:
 
 
 def _checksum(value: Any, tensors: Tensors) -> int:
-    """Compute the CRC-32 of a record's JSON value and its tensors."""
+    """Compute the CRC-32 of a file's JSON value and its tensors."""
     checksum = zlib.crc32(json.dumps(value).encode())
     for _, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{tensor.dtype}{tensor.shape}".encode(), checksum)
@@ -124,7 +127,7 @@ def _checksum(value: Any, tensors: Tensors) -> int:
 
 
 def _extract_tensors(value: Any, name: str, tensors: Tensors) -> Any:
-    """Move the numeric arrays of a plain value into `tensors`, and return strict JSON."""
+    """Move the numeric arrays in nested dicts and lists into `tensors`, and return strict JSON."""
     prefix = f"{name}." if name else ""
     match value:
         case dict():

@@ -168,6 +168,7 @@ class GaborScale:
         """Filter a block of 16 images, and average the rectified responses into cells.
 
         `out` is (channels, grid, grid, 16). `buffers` holds three flat arrays of scratch space.
+        `block` is (rows, columns, 16), with an image in each SIMD lane.
         """
         out = out.reshape(self.orientations, -1)
         pool_rows, pool_columns = self.pools
@@ -299,7 +300,7 @@ def _banded_product(
 
 @kernel
 def _write_magnitudes(products: Float32Array, sign: np.float32, out: Float32Array) -> None:
-    """Fill the block `out` with the magnitude of the complex response at each sampled pixel."""
+    """Fill `out` with the magnitude of 16 images' complex filter response at each sampled pixel."""
     rows, columns = out.shape[:2]
     for row in range(rows):
         for column in range(columns):
@@ -310,7 +311,7 @@ def _write_magnitudes(products: Float32Array, sign: np.float32, out: Float32Arra
 
 @kernel
 def _write_signed_parts(products: Float32Array, sign: np.float32, out: Float32Array) -> None:
-    """Fill the block `out` with the ReLU of each response's +real, -real, +imag and -imag parts."""
+    """Fill `out` with the ReLU of each filter response's +real, -real, +imag and -imag parts."""
     rows, columns = len(out), out.shape[1] // _SIGNED_PARTS
     for row in range(rows):
         for column in range(columns):

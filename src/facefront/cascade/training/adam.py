@@ -16,6 +16,7 @@ class Adam:
     """Adam with decoupled weight decay. It updates contiguous float32 `parameters` in place."""
 
     def __init__(self, parameters: Sequence[Float32Array], weight_decay: float) -> None:
+        """Keep flat views of `parameters`, and set their first and second moments to zero."""
         self._parameters = [array.reshape(-1) for array in parameters]
         self._moments = [np.zeros((2, array.size), np.float32) for array in parameters]
         self._weight_decay = weight_decay

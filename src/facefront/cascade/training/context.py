@@ -29,6 +29,7 @@ class CascadeSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if the window's size or the effort is out of range."""
         if self.window:
             check_window(self.window)
         if not 0 < self.effort <= 100:
@@ -48,7 +49,7 @@ class CascadeContext:
 
     @property
     def crop_shape(self) -> tuple[int, int]:
-        """The (height, width) of the verifier's input: about 32x32, in the window's proportions."""
+        """The final convnet's input (height, width): about 32x32 pixels, shaped as the window."""
         ratio = np.sqrt(self.window[0] / self.window[1])
         height, width = np.clip(np.rint([16 * ratio, 16 / ratio]), 12, 22).astype(int).tolist()
         return 2 * height, 2 * width

@@ -78,7 +78,10 @@ def concatenate_patches(parts: Sequence[Patches]) -> Patches:
 def extract_patches(
     pyramid: Pyramid, levels: Int64Array, boxes: Float64Array, crop_shape: tuple[int, int]
 ) -> Patches:
-    """Copy the surroundings of each upright box from its level, with room for a `crop_shape`."""
+    """Copy the surroundings of each xywh box from its pyramid level in `levels`.
+
+    Each patch is larger than the (height, width) `crop_shape`, to leave room for augmentation.
+    """
     height, width = (round(side * _PATCH_OVER_CROP) + 1 for side in crop_shape)
     boxes = boxes / SCALE_STEP ** levels[:, None]
     corners = np.rint(box_centers(boxes) - (width / 2, height / 2)).astype(np.int64)
@@ -92,7 +95,10 @@ def extract_patches(
 
 
 def extract_positives(context: CascadeContext) -> Patches:
-    """Extract two patches of each training object: from the verifier's level, and the next."""
+    """Cut two image patches around each training object, from neighboring pyramid levels.
+
+    The first level is the one from which the verifier, the cascade's final convnet, would crop.
+    """
 
     def extract(image: TrainingImage) -> Patches:
         """Extract the patches of the objects in one image."""
@@ -295,11 +301,13 @@ class NegativeMiner:
         return windows[:n_mined]
 
     def mine_patches(self, verifier: Verifier | None = None, max_logit: float = np.inf) -> Patches:
-        """Return patches around about `count` false proposals, to train the verifier on.
+        """Return patches around about `count` false positives of the stages.
 
-        With a `verifier`, only those that it finds hard are kept. One that scores over `max_logit`
-        is dropped too, as it is probably an object that nobody boxed, or one that strong
-        augmentation made. Without a verifier to tell, the augmentation is mild.
+        They train the verifier, the convnet that ends the cascade.
+
+        With a `verifier`, only those that the verifier finds hard are kept. One that scores over
+        `max_logit` is dropped too, as it is probably an object that nobody boxed, or one that
+        strong augmentation made. Without a verifier to tell, the augmentation is mild.
         """
         window, crop_shape = self.context.window, self.context.crop_shape
         stages = compile_stages(self.stages, window)
@@ -353,7 +361,7 @@ class NegativeMiner:
 def _augment_image(
     image: TrainingImage, rng: Generator, mirror: bool, strong: bool
 ) -> tuple[UInt8Array, Float64Array]:
-    """Return a randomly stretched copy of an image, which `mirror` lets be flipped, and its boxes.
+    """Return a randomly stretched copy of an image, flipped at random if `mirror`, and its boxes.
 
     A `strong` augmentation may also flip it either way, transpose it or invert it. That makes new
     clutter, but can also make an object of something that was none.
@@ -377,7 +385,10 @@ def _augment_image(
 
 
 def _shuffle_epoch(images: list[TrainingImage], rng: Generator) -> list[TrainingImage]:
-    """Shuffle the images for one epoch, keeping at most two close-ups for each other image."""
+    """Shuffle the images for one epoch, keeping at most two close-ups for each other image.
+
+    A close-up is an image of which one object covers over a quarter.
+    """
     close_ups = [image for image in images if image.is_close_up]  # they show little background
     epoch = [image for image in images if not image.is_close_up]
     indices = _sample_indices(len(close_ups), 2 * len(epoch) or len(images), rng)
@@ -391,5 +402,5 @@ def _sample_indices(total: int, max_count: int, rng: Generator) -> Int64Array:
 
 
 def _is_background(boxes: Float64Array, truth: Float64Array) -> BoolArray:
-    """Return whether each box has an IoU below 0.2 with every true box."""
+    """Return whether each xywh box has an IoU below 0.2 with every true box."""
     return np.asarray(pairwise_iou(boxes, truth).max(axis=1, initial=0) < _MAX_NEGATIVE_IOU)

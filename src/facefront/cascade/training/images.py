@@ -126,7 +126,7 @@ def train_val_split(
 def resize_with_boxes(
     pixels: UInt8Array, boxes: Float64Array, scales: Float64Array
 ) -> tuple[UInt8Array, Float64Array]:
-    """Resize a gray image and its boxes by the (x, y) factors `scales`."""
+    """Resize a gray image and its (n, 4) xywh boxes by the (x, y) factors `scales`."""
     size = np.maximum(np.rint(pixels.shape[::-1] * scales), 1).astype(int)
     resized = Image.fromarray(pixels).resize((size[0], size[1]), Image.Resampling.BICUBIC)
     return np.asarray(resized), boxes * np.tile(size / pixels.shape[::-1], 2)
@@ -242,13 +242,13 @@ def _images_from_landmarks(
 
 
 def _is_centered_outside(boxes: Float64Array, shape: tuple[int, ...]) -> BoolArray:
-    """Return whether the center of each box lies outside an image of (height, width) `shape`."""
+    """Return whether each xywh box has its center outside an image of (height, width) `shape`."""
     centers = box_centers(boxes)
     return np.asarray(((centers < 0) | (centers > shape[::-1])).any(axis=1))
 
 
 def _mask_out(image: TrainingImage, boxes: Float64Array) -> TrainingImage:
-    """Return the image with `boxes` painted gray, so they are neither objects nor background."""
+    """Return the image with xywh `boxes` painted gray, to be neither objects nor background."""
 
     def read_masked() -> UInt8Array:
         """Read the image and paint over the boxes, sparing the surroundings of its objects."""
@@ -264,13 +264,13 @@ def _mask_out(image: TrainingImage, boxes: Float64Array) -> TrainingImage:
 
 
 def _add_context(boxes: Float64Array) -> Float64Array:
-    """Enlarge boxes about their centers, to 1.5 times their width and height."""
+    """Enlarge xywh boxes about their centers, to 1.5 times their width and height."""
     return boxes_from_centers(box_centers(boxes), _CONTEXT * boxes[:, 2:])
 
 
 def _make_image(
     dataset: Dataset, row: int, shape: tuple[int, ...], boxes: Float64Array
 ) -> TrainingImage:
-    """Wrap the image in one row of a table as a `TrainingImage` with upright `boxes`."""
+    """Wrap the image in one row of a table as a `TrainingImage` with upright xywh `boxes`."""
     read = partial(dataset.load_image, row)
     return TrainingImage(read, shape, boxes, np.zeros(len(boxes)), dataset.place(row))

@@ -141,7 +141,10 @@ def render_report(
 def thumbnail_uri(
     image: TrainingImage, box: Float64Array, angle: float, window: tuple[int, int]
 ) -> str:
-    """Crop a box upright, in the window's proportions and with a margin, as a PNG data URI."""
+    """Crop a box upright, in the window's proportions and with a margin, as a PNG data URI.
+
+    `box` is xywh, tilted by `angle` radians. `window` is the detector's (height, width).
+    """
     height, width = (math.ceil(_TILE_SIDE * side / max(window)) for side in window)
     crop_width = set_aspect_ratio(box[None], window)[:, 2] / (1 - 2 * _TILE_MARGIN)
     pose = crop_width / width * np.exp(1j * angle)  # scale and rotation, as a complex number

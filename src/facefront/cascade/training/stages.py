@@ -111,7 +111,10 @@ class ValidationWindows(NamedTuple):
 
 
 def sample_val_windows(context: CascadeContext, rng: Generator) -> ValidationWindows:
-    """Collect the windows on a few thousand held-out objects, resized to one to two windows."""
+    """Collect the sliding windows that lie on a few thousand held-out objects.
+
+    Each object is first resized to between one and two times the window's width.
+    """
     images = [image for image in context.val_images if len(image.boxes)]
     repeats = context.scale_budget(2000, 4500) / sum(len(image.boxes) for image in images)
 
@@ -132,7 +135,10 @@ def sample_val_windows(context: CascadeContext, rng: Generator) -> ValidationWin
 def _windows_on_object(
     image: UInt8Array, box: Float64Array, window: tuple[int, int], rng: Generator
 ) -> Array:
-    """Resize an object's surroundings at random, and return the normalized windows that fit it."""
+    """Resize an object's surroundings at random, and return the normalized windows that fit it.
+
+    `box` is xywh, and `window` is (height, width). A window fits if it overlaps the box enough.
+    """
     left, top = np.maximum(box[:2] - box[2:] * rng.uniform(0.5, 0.7, 2), 0).astype(int)
     right, bottom = np.ceil(box[:2] + 1.6 * box[2:]).astype(int)
     scales = np.full(2, window[1] * 2 ** rng.random() / box[2])
@@ -216,7 +222,7 @@ def _evolve_finalists(
     windows: WindowDataset,
     rng: Generator,
 ) -> list[Network]:
-    """Evolve a front of cost against error from `initial`, and pick a few networks along it."""
+    """Evolve a Pareto front of cost against error from `initial`, and pick a few networks."""
     size = max(200, min(_MAX_EVOLUTION_SAMPLE, len(windows.positives) // 4))
     train, val = (
         SampleBlocks(part.sample(count, rng), np.arange(2 * count) < count)

@@ -44,6 +44,7 @@ class CascadeState:
     verifiers: tuple[Verifier, ...] = field(default=(), metadata={"stored_as": "judges"})
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if there are more stages or verifier rounds than training has."""
         if len(self.stages) > len(STAGE_DESIGNS) or len(self.verifiers) > len(_ROUNDS):
             raise InputError("the state has more steps than training does")
 
@@ -68,6 +69,10 @@ class CascadeTrainer:
         on_step: Callable[[CascadeState], None] = lambda _: None,
         progress: Progress = ignore_progress,
     ) -> None:
+        """Choose the window, split the images, and cut out the objects to train and validate on.
+
+        `state` is a checkpoint to resume from, if any. `on_step` is called with each new one.
+        """
         self.state, self._on_step, self._seed = state or CascadeState(), on_step, settings.seed
         window = settings.window or default_window(images)
         train, val = train_val_split(images, self._make_rng(_SPLIT))
@@ -97,7 +102,7 @@ class CascadeTrainer:
             val_windows = val_windows.filter(self._stages[index])
 
     def train_verifier(self) -> Verifier:
-        """Train the verifier in rounds, each of which first mines what it still gets wrong."""
+        """Train the cascade's final convnet in rounds, each after mining its false positives."""
         if len(self.state.verifiers) == len(_ROUNDS):
             return self.state.verifiers[-1]
         context, positives = self.context, self._positives
@@ -123,7 +128,8 @@ class CascadeTrainer:
     def finalize_stages(self) -> tuple[TrainedStage, ...]:
         """Return the stages for use, with a stricter threshold on the last.
 
-        A lenient last stage gave the verifier more to learn from, but would slow down scans.
+        A lenient last stage gave the verifier, the final convnet, more to learn from, but would
+        slow down scans.
         """
         val_windows, rng = self._val_windows, self._make_rng(_TIGHTENING)
         for stage in self._stages:
@@ -184,7 +190,7 @@ def calibrate_threshold(
 
 
 def _mine_first_negatives(miner: NegativeMiner) -> examples.Patches:
-    """Mine the stages' false proposals. If there are very few, add unfiltered background."""
+    """Mine the stages' false positives. If there are very few, add unfiltered background."""
     mined, min_count = miner.mine_patches(), miner.count // 20 + 1
     if len(mined.boxes) >= min_count:
         return mined

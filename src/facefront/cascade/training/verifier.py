@@ -34,7 +34,7 @@ _BOX_LOSS_WEIGHT = 8.0  # of the squared error of the box regression, beside the
 
 
 def init_verifier(crop_shape: tuple[int, int], rng: Generator) -> Verifier:
-    """Build a verifier with random weights, for crops of (height, width) `crop_shape`."""
+    """Build a cascade's final convnet with random weights, for (height, width) `crop_shape`."""
 
     def init_layer(shape: tuple[int, ...], stride: int, gain: float = 2.0) -> Convolution:
         """Build a layer whose weights of `shape` have a variance of `gain` over the fan-in."""
@@ -58,7 +58,9 @@ def fit_verifier(
     span: tuple[float, float],
     rng: Generator,
 ) -> Verifier:
-    """Train a copy of the verifier through one `span` of its schedule, which runs from 0 to 1.
+    """Train a copy of a cascade's final convnet, `verifier`, and return the copy.
+
+    `span` is the part of the learning rate schedule to run, as fractions from 0 to 1.
 
     `negatives` holds the patches from each round of mining so far.
     """
@@ -101,7 +103,7 @@ def fit_verifier(
 def lower_quartile_logit(
     context: CascadeContext, verifier: Verifier, positives: Patches, rng: Generator
 ) -> float:
-    """Estimate the verifier's logit that three true objects in four exceed."""
+    """Estimate the logit that the convnet `verifier` exceeds on three true objects in four."""
     layers, logits = compile_layers(verifier), []
     for _ in range(30):
         crops, _targets = _make_crops(context, positives.sample(BATCH_SIZE, rng), Jitter(), rng)
@@ -112,7 +114,7 @@ def lower_quartile_logit(
 def _make_crops(
     context: CascadeContext, patches: Patches, jitter: Jitter, rng: Generator
 ) -> tuple[Float32Array, Float64Array]:
-    """Turn patches into augmented, standardized verifier inputs, and their regression targets."""
+    """Turn patches into augmented, standardized convnet inputs, and box regression targets."""
     zoom_out = (VERIFIER_CONTEXT, VERIFIER_CONTEXT)
     crops, targets = augment_patches(context, patches, context.crop_shape, zoom_out, jitter, rng)
     standardize_crops(crops)

@@ -42,7 +42,7 @@ _HEADROOM = 2  # times the median error; a network that only guesses would squas
 
 
 def draw_front(axes: Axes, run: Summary, reference: Summary, reference_name: str) -> None:
-    """Plot the front's errors on fit, test and extern against its cost, beside the reference's."""
+    """Plot a Pareto front's errors on fit, test and extern against cost, beside the reference's."""
     cost, cost_name = _COSTS[run["settings"]["recipe"]["cost"]]
     front, chosen = run["front"], run["chosen"]
     for part, (color, label) in _PARTS.items():

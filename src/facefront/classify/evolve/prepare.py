@@ -40,6 +40,7 @@ class NetworkRunSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the seed is an integer of 0 or more."""
         if not (isinstance(self.seed, int | np.integer) and self.seed >= 0):
             raise InputError(f"`seed` must be a whole number, 0 or more, not {self.seed!r}")
 
@@ -77,6 +78,10 @@ class PreparedData:
     def __init__(
         self, dataset: Dataset, settings: NetworkRunSettings, options: NetworkRunOptions
     ) -> None:
+        """Read a data set's images as windows, or encode its table, and set up the experiment.
+
+        Raises `InputError` for continuous labels, or for a window size given with a table.
+        """
         self._dataset, self._settings = dataset, settings
         if dataset.has_continuous_labels:
             raise InputError(
@@ -119,7 +124,10 @@ class PreparedData:
         self._split[rows] = self.experiment.split
 
     def write_front(self, run: Run, front: list[RatedNetwork]) -> dict[str, Any]:
-        """Save the chosen model, each network and the split; return their summary fields."""
+        """Save the chosen model, each network of the Pareto `front` and the split in `run`.
+
+        Returns the fields of the summary that describe them.
+        """
         fitted, cost = self.experiment.fit_front(front), self._settings.network.cost
         folder = run.folder / "front"
         folder.mkdir(exist_ok=True)
@@ -144,7 +152,7 @@ class PreparedData:
         }
 
     def _classifier(self, fitted: FittedFront) -> Classifier:
-        """Wrap a fitted front as a `Classifier` that takes the original tables or images."""
+        """Wrap fitted networks as a `Classifier` that takes the original tables or images."""
         parameters = asdict(self._settings.network)
         del parameters["max_cost_unit"]
         model = ParetoNetClassifier(**parameters, random_state=self._settings.seed)

@@ -52,6 +52,7 @@ class StudyTrial:
     history: EvolutionHistory | None = None
 
     def __post_init__(self) -> None:
+        """Raise `InputError` if the trial's Pareto front has no networks."""
         if not self.front:
             raise InputError("a trial has no networks")
 
@@ -64,11 +65,15 @@ class StudyState:
     trials: tuple[StudyTrial, ...]
 
     def __post_init__(self) -> None:
+        """Raise `InputError` unless the trials cycle through `METHODS` in order."""
         if any(trial.method != METHODS[i % len(METHODS)] for i, trial in enumerate(self.trials)):
             raise InputError("the trials of a study are out of order")
 
     def front_of(self, *methods: Method) -> list[RatedNetwork]:
-        """Return the front of cost against test error over all trials of `methods` (Table 1)."""
+        """Return the Pareto front of cost against test error over all trials of `methods`.
+
+        This is the paper's Table 1.
+        """
         pooled = [net for trial in self.trials if trial.method in methods for net in trial.front]
         return [pooled[index] for index in non_dominated_indices(_objectives(pooled, "test"))]
 
@@ -170,7 +175,7 @@ def _run_trial(experiment: PaperExperiment, options: StudyOptions, index: int) -
 def _summarize_study(
     state: StudyState, saved_front: list[NetworkResult], experiment: PaperExperiment
 ) -> dict[str, Any]:
-    """Return the study's own fields of `StudyResult`, given the saved networks of its front."""
+    """Return the study's own fields of `StudyResult`, given its saved Pareto-optimal networks."""
     methods = {rated: trial.method for trial in state.trials for rated in trial.front}
     archives = [trial.history.archived[:, 1:] for trial in state.trials if trial.history]
     bounds = ObjectiveBounds.around(archives)

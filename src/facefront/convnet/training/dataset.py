@@ -70,6 +70,7 @@ class ImageCache:
     """Up to `max_bytes` of decoded images, first in, first out. Threads may share it."""
 
     def __init__(self, images: Sequence[LabeledImage], scaling: Scaling, max_bytes: int) -> None:
+        """Queue `images` for decoding into at most `max_bytes` of memory, and decode the first."""
         self._scaling, self._free_bytes = scaling, max_bytes
         self._waiting, self._pixel_credit = deque(images), 0.0
         self._cached: deque[Mipmap] = deque()

@@ -155,7 +155,10 @@ def _assign_cells(
 def _ignore_cells(
     predicted: Float32Array, box: Float64Array, is_region: bool, targets: Int64Array
 ) -> None:
-    """Exempt from the loss the background cells that predict `box`, or anything inside a region."""
+    """Mark in `targets` the background cells that get no loss, because of an ignored xyxy `box`.
+
+    Those are the cells whose `predicted` box matches `box` or, if `is_region`, lies inside it.
+    """
     for cell in range(len(targets)):
         shared, area = _intersection(predicted[cell], box), _box_area(predicted[cell])
         is_same = shared > _IGNORE_IOU * (area + _box_area(box) - shared)

@@ -32,6 +32,7 @@ class HardExampleMiner:
     """Keeps `hard_examples` up to date: the errors in each cached training image, by its path."""
 
     def __init__(self, data: TrainingData, rng: np.random.Generator) -> None:
+        """Start with no hard examples, and with none of the images in `data` scanned."""
         self._data, self._rng = data, rng
         self._scan_count, self._last_scan = 0, Counter[Path]()
         self.hard_examples: dict[Path, list[HardExample]] = {}

@@ -40,6 +40,7 @@ class HeadBlock(nn.Module):
     """A trainable detection head: a convolution with biases and no activation."""
 
     def __init__(self, layer: Layer) -> None:
+        """Copy the weights and biases of a detection head into trainable parameters."""
         super().__init__()
         self.layer = layer
         self.weights = nn.Parameter(_to_tensor(layer.weights))
@@ -62,6 +63,11 @@ class ConvBlock(nn.Module):
     """
 
     def __init__(self, layer: Layer, sample: Tensor, is_untrained: bool) -> None:
+        """Split `layer` into unit-norm filters, batch normalization and, if it fits, a shortcut.
+
+        The normalization's statistics come from `sample`, a batch of the layer's inputs. Unless
+        `is_untrained`, the block starts out computing what `layer` does.
+        """
         super().__init__()
         self.layer = layer
         keeps_shape = layer.stride == 1 and sample.shape[1] == layer.channels
@@ -112,6 +118,7 @@ class TrainableNetwork(nn.Module):
     """A detector's `layers` as a PyTorch module. `sample` is a typical batch of images."""
 
     def __init__(self, layers: Sequence[Layer], sample: Float32Array) -> None:
+        """Build a block for each layer, with normalization statistics from the images `sample`."""
         super().__init__()
         is_untrained = not any(layer.biases.any() for layer in layers if not layer.is_head)
         self.blocks: list[HeadBlock | ConvBlock] = []

@@ -69,6 +69,10 @@ class MosaicLoader:
     def __init__(
         self, data: TrainingData, scaling: Scaling, rng: np.random.Generator, batch_scale: float = 1
     ) -> None:
+        """Choose the mosaics' side in pixels, the batch size and the classes' sampling weights.
+
+        `batch_scale` multiplies the number of pixels in a batch.
+        """
         self._cache, self._augmentation = data.cache, data.augmentation
         self._scaling, self._rng = scaling, rng
         input_size = scaling.input_size or _MAX_MOSAIC_SIDE
@@ -121,7 +125,7 @@ class MosaicLoader:
         return self._image_weights[key]
 
     def _split(self, tile: Tile) -> Iterator[Tile]:
-        """Split a tile at random places, recursively, and yield the tiles that result."""
+        """Split an xywh tile at random places, recursively, and yield the tiles that result."""
         left, top, width, height = tile
         longer, min_side = max(width, height), self._min_tile_side
         stops_early = longer < 0.7 * self._side and self._rng.random() < 0.4

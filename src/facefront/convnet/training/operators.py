@@ -87,7 +87,7 @@ def add_layer(genome: ConvNetGenome, rng: np.random.Generator) -> ConvNetGenome:
 
 
 def remove_layer(genome: ConvNetGenome, rng: np.random.Generator) -> ConvNetGenome:
-    """Remove a random hidden layer of stride 1, and refit its readers to take its input instead."""
+    """Remove a random hidden layer of stride 1, and refit the layers that read it to its input."""
     layers, hidden = genome.layers, _hidden_indices(genome.layers)
     if not (choices := [i for i in hidden if layers[i].stride == len(layers[i].sources) == 1]):
         return genome
@@ -159,7 +159,9 @@ def _pad_to_3x3(weights: Float32Array) -> Float32Array:
 def _prune_layer(
     layers: tuple[Layer, ...], index: int, count: int, output: Tensor
 ) -> tuple[Layer, ...]:
-    """Keep the `count` channels of layer `index` that best predict the rest; refit its readers.
+    """Keep the `count` channels of layer `index` that best predict the rest.
+
+    The layers that read them are refitted.
 
     `output` is that layer's output on sample images. A channel matters more the more it is read.
     """
@@ -205,7 +207,7 @@ def _remap_readers(
     """
 
     def remap(layer: Layer) -> Layer:
-        """Fold the mixing and the offsets into one reader's weights and biases."""
+        """Fold `mixing` and `offsets` into the weights and biases of a layer that reads them."""
         parts, biases = [], layer.biases
         for source, part in _split_weights(layer, layers):
             parts.append(np.einsum("oiyx,ni->onyx", part, mixing) if source == index else part)

@@ -216,7 +216,7 @@ def analyze_errors(
 
 
 def _diagnose(box: Float64Array, class_index: int, image: LabeledImage) -> tuple[str, list[int]]:
-    """Return why a detection is a false positive, and the index of the label involved, if any."""
+    """Return why an xywh `box` is a false positive, and the index of the label involved, if any."""
     ious, is_same_class = pairwise_iou(box[None], image.boxes)[0], image.classes == class_index
     causes = {
         "duplicate": is_same_class & (ious >= _MATCH_IOU),
@@ -242,7 +242,7 @@ def _limit_per_image(ranked: Int64Array, image_indices: Int64Array) -> list[int]
 def _crop_thumbnail(
     image: LabeledImage, boxes: Sequence[tuple[Float64Array, int]], caption: str
 ) -> ReportThumbnail:
-    """Crop a square around the last of the (box, hue) pairs in `boxes`, and overlay them all."""
+    """Crop a square around the last (xywh box, hue) pair in `boxes`, and overlay them all."""
     target, _ = boxes[-1]
     side = round(np.clip(_CROP_FACTOR * target[2:].max(), 16, 1.1 * max(image.width, image.height)))
     left, top = (target[:2] + target[2:] / 2 - side / 2).round().astype(int)

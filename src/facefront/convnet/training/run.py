@@ -211,7 +211,7 @@ def _time_detection(detector: Detector, image: UInt8Array) -> float:
 def _save_front(
     front: Sequence[ConvNetIndividual], networks: Sequence[ConvNet], out: Path, image: UInt8Array
 ) -> list[FrontDetector]:
-    """Save the front's final `networks` in the run folder, time them on `image`, and list them.
+    """Save the Pareto front's `networks` in the run folder, time them on `image`, and list them.
 
     The files of a longer front, from before the run was resumed, are deleted.
     """

@@ -137,6 +137,10 @@ class Trainer:
     def __init__(
         self, start: TrainingSnapshot, loaders: list[MosaicLoader], threads: ThreadGroup
     ) -> None:
+        """Build the PyTorch module of `start`, its averaged (EMA) copy and the optimizers.
+
+        Each step takes one batch from each of the `loaders`, in parallel on `threads`.
+        """
         keep_freed_memory()
         self._start, self._loaders, self._threads = start, loaders, threads
         layers = start.network.layers

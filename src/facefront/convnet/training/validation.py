@@ -63,6 +63,7 @@ class ValidationSet:
     """The first of `images`, decoded, up to about `max_pixels` at the network's input size."""
 
     def __init__(self, images: Sequence[LabeledImage], scaling: Scaling, max_pixels: float) -> None:
+        """Decode and downscale `images` in order, until they reach `max_pixels` at input size."""
         self.median_image = sorted(images, key=lambda im: im.width * im.height)[len(images) // 2]
         self._labels: list[LabeledImage] = []
         self._images: list[UInt8Array] = []

@@ -58,7 +58,7 @@ class ImageFinder:
     """An index of the images under a folder, for names that may be another machine's paths."""
 
     def __init__(self, root: Path, *, search_parent: bool = True) -> None:
-        """Index `root`. If it is named like a folder of labels, its parent is searched too."""
+        """Index the images under `root`, and under its parent if `root` is a folder of labels."""
         self.root = root
         self._parent: ImageFinder | None = None
         if search_parent and normalize_name(root.resolve().name) in _LABEL_FOLDERS:
@@ -109,7 +109,7 @@ class ImageFinder:
     def _may_be(self, image: Path, stated: PurePosixPath, label_file: Path) -> bool:
         """Return whether `image` can be the one at the path `stated` in `label_file`.
 
-        It can't if it is in another split, or outside a stated folder that exists.
+        The answer is no for an image in another split, or outside a stated folder that exists.
         """
         if len({self.split_of(image), self.split_of(label_file)} - {None}) > 1:
             return False
@@ -278,7 +278,7 @@ def bounding_box(xs: Sequence[float], ys: Sequence[float]) -> Box:
 
 
 def rotate_box(box: Box, degrees: float) -> Box:
-    """Return the upright box around one that is rotated about its center."""
+    """Return the upright xywh box around an xywh `box` that is rotated about its center."""
     if not degrees:
         return box
     x, y, width, height = box
@@ -288,7 +288,7 @@ def rotate_box(box: Box, degrees: float) -> Box:
 
 
 def ellipse_box(center: Point, radii: Point, degrees: float) -> Box:
-    """Return the upright box around a rotated ellipse."""
+    """Return the upright xywh box around a rotated ellipse."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     rx, ry = math.hypot(radii[0] * cos, radii[1] * sin), math.hypot(radii[0] * sin, radii[1] * cos)
     return center[0] - rx, center[1] - ry, 2 * rx, 2 * ry

@@ -221,7 +221,7 @@ def _check_upright_corners(rows: dict[str, _Cells], header: list[str], *, has_he
 
 
 def _parse_box(cells: _Cells, source: BoxColumns | str, location: str) -> Box | None:
-    """Return a row's box from `source`, four columns or the name of one, or None if it has none."""
+    """Return a row's xywh box from `source`, four columns or the name of one, or None if empty."""
     if isinstance(source, str):
         is_via = _column_key(source) == _VIA_SHAPE_COLUMN
         return (_parse_via_region if is_via else _parse_bbox_cell)(cells[source], location)
@@ -251,7 +251,7 @@ def _parse_bbox_cell(cell: str, location: str) -> Box | None:
 
 
 def _parse_via_region(cell: str, location: str) -> Box | None:
-    """Return the bounding box of a VGG Image Annotator (VIA) rectangle, polygon or ellipse."""
+    """Return the xywh box around a VGG Image Annotator (VIA) rectangle, polygon or ellipse."""
     parse = annotations.parse_coordinates
     match _parse_json_object(cell, location):
         case {"x": x, "y": y, "width": width, "height": height}:

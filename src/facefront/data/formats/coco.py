@@ -96,7 +96,7 @@ def _class_name(record: _JsonObject, categories: dict[str, str], location: str) 
 
 
 def _parse_box(record: _JsonObject, location: str) -> annotations.Box:
-    """Return an annotation's `bbox`, or else the bounding box of its polygons.
+    """Return an annotation's xywh `bbox`, or else the box around its polygons.
 
     A box that CVAT rotated about its center gives the upright box around it.
     """
@@ -116,7 +116,7 @@ def _parse_box(record: _JsonObject, location: str) -> annotations.Box:
 
 
 def _parse_rotation(record: _JsonObject, location: str) -> float:
-    """Return CVAT's rotation of a box in degrees. Refuse others, whose pivot is unknown."""
+    """Return a box's CVAT rotation in degrees. Refuse other tools', whose pivot is unknown."""
     for key in ("rotation", "angle"):
         if record.get(key):
             raise InputError(

@@ -41,7 +41,7 @@ def read_cvat(root: Path, paths: Sequence[Path]) -> AnnotationSet:
 
 
 def _parse_shapes(image: Element, path: Path, labels: AnnotationSet) -> list[Annotation]:
-    """Return the bounding box of each shape in an <image> element that has an area."""
+    """Return an annotation with an xywh box for each shape with an area in an <image> element."""
     boxes = []
     for shape in image:
         location = f"{path}, line {shape.get('line')}"
@@ -56,7 +56,7 @@ def _parse_shapes(image: Element, path: Path, labels: AnnotationSet) -> list[Ann
 
 
 def _parse_box(shape: Element, location: str) -> Box:
-    """Return the upright box around one of `_SHAPES`, which may be rotated."""
+    """Return the upright xywh box around a CVAT box, polygon, ellipse or mask, even if rotated."""
 
     def parse(*names: str) -> list[float]:
         """Return the shape's attributes of these names as numbers."""

@@ -35,7 +35,10 @@ def read_labelme(root: Path, paths: Sequence[Path]) -> AnnotationSet:
 def _parse_shapes(
     shapes: Sequence[dict[str, Any]], path: Path, labels: AnnotationSet
 ) -> list[Annotation]:
-    """Return the bounding box of each shape. Polygons of one label and group are one object."""
+    """Return an annotation with an xywh box for each of a LabelMe file's `shapes`.
+
+    Polygons with the same label and group id are one object.
+    """
     objects: dict[object, tuple[Annotation, list[Point]]] = {}
     for index, shape in enumerate(shapes):
         location, kind = f"{path}, shapes[{index}]", shape.get("shape_type") or "polygon"

@@ -316,7 +316,8 @@ def _find_header_row(rows: list[list[str]]) -> int:
 def _is_like_data(header: list[str], rows: list[list[str]]) -> bool:
     """Return whether a supposed `header` looks like another of the data `rows` below it.
 
-    It does if its words recur in their columns, or if it has only numbers and they don't count up.
+    That is so if the header's words recur in their columns, or if it has only numbers and they
+    don't count up.
     """
     words = {i: name for i, name in enumerate(header) if not (_is_number(name) or is_missing(name))}
     if not words:
