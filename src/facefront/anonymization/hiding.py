@@ -182,4 +182,4 @@ def _cell_matrices(length: int, cells: int, style: Style) -> tuple[Float32Array,
         distances = (np.arange(length)[:, None] + 0.5 - edges[:-1] - widths / 2) / widths.mean()
         weights = np.exp(-0.5 * (distances / _BLUR_SIGMA) ** 2, dtype=np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
-    return (membership / widths.astype(np.float32)).T, weights
+    return (membership / widths).T.astype(np.float32), weights

@@ -168,7 +168,7 @@ class _Track:
         motion = (self.corners[near] - self.corners[far]).reshape(2, 2).mean(axis=0)
         limit = _MAX_SHIFT * (self.corners[near][2:] - self.corners[near][:2])
         shift = (motion * min(steps, _MAX_EXTRAPOLATION)).clip(-limit, limit)
-        return self.corners[near] + np.concatenate([shift.clip(max=0), shift.clip(min=0)])
+        return np.asarray(self.corners[near] + np.hstack([shift.clip(max=0), shift.clip(min=0)]))
 
 
 def track_masks(
