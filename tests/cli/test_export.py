@@ -30,7 +30,7 @@ WINE, CULTIVAR = load_wine(return_X_y=True)
 IRIS, SPECIES = load_iris(return_X_y=True)
 FACES, IS_FACE = np.uint8(lfw_subset()[:, :, 2:-2] * 255), np.repeat(["face", "other"], 100)
 FACES[-1] = 7
-WORDS = sparse.random_array((80, 400), density=0.02, rng=0).tocsr()
+WORDS = sparse.random_array((80, 400), density=0.02, random_state=0).tocsr()
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(edge|guessing)")
 
