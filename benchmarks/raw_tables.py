@@ -19,8 +19,8 @@ TABLES = {
     # Whether the lesion was surgical. The last columns describe it, and 23 is the outcome.
     "horse-colic": {"header": False, "label": "24", "ignore": ["3", "23", "25", "26", "27", "28"]},
     "abalone": {"header": False, "task": "regress"},
-    "adult-test": {"header": False, "max_time": 30},
-    "adult-train": {"header": False, "max_time": 60},
+    "adult-test": {"header": False},
+    "adult-train": {"header": False},
 }
 
 
@@ -36,16 +36,16 @@ def boosting_score(path, inputs, training, regress):
 
 def measure(path, options):
     with TemporaryDirectory() as out:
-        start, clock = time.process_time(), time.perf_counter()
+        start = time.process_time()
         result = facefront.tune(path, out, holdout=0.25, jobs=1, **options)
-        seconds, elapsed = time.process_time() - start, time.perf_counter() - clock
+        seconds = time.process_time() - start
         inputs = facefront.load(out).inputs
         training = pd.read_csv(Path(out, "split.csv")).split == "train"
     peer = boosting_score(path, inputs, training, result.classes is None)
     return [
         f"{len(training):,}",
         result.evaluations,
-        f"{seconds:.1f} ({elapsed:.1f})",
+        f"{seconds:.1f}",
         result.scoring,
         "{:.3f} ({:.3f} to {:.3f})".format(result.test_score, *result.test.interval),
         f"{peer:.3f}",

@@ -65,8 +65,10 @@ def faces(data):
 
 
 @cache
-def few_features():
-    return Task(*make_classification(20_000, 20, n_informative=10, flip_y=0.03, random_state=0))
+def synthetic(features):
+    return Task(
+        *make_classification(20_000, features, n_informative=10, flip_y=0.03, random_state=0)
+    )
 
 
 def timed(work):
@@ -260,9 +262,9 @@ SECTIONS = {
     "fit": lambda data: single_fit(faces(data)),
     "predict": lambda data: prediction(faces(data)),
     "smaller": smaller_models,
-    "few": lambda _: compare_grids("few", few_features(), repeats=1, libsvm=False),
+    "few": lambda _: compare_grids("few", synthetic(20), repeats=1, libsvm=False),
     "digits": lambda _: compare_grids("digits", Task(*load_digits(return_X_y=True)), repeats=3),
-    "storage": lambda _: storage(few_features()),
+    "storage": lambda _: storage(synthetic(300)),  # with fewer features, nothing is stored
     "tuners": lambda data: tuners(faces(data)),
 }
 

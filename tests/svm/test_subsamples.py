@@ -57,6 +57,8 @@ def test_one_pair_sees_all_rows_and_its_score_is_that_of_scikit_learn(tmp_path):
     assert model.best_score_ == pytest.approx(expected.mean(), abs=1e-3)
     assert model.best_score_ > 0.98
     assert np.mean(model.predict(X) == svc.fit(X, y).predict(X)) > 0.999
+    resumed = NestedDESVC(n_jobs=2)._fit(X, y, resume=model._fitted.search)
+    np.testing.assert_array_equal(resumed.predict_proba(X), model.predict_proba(X))
     save(model, tmp_path / "model.safetensors")
     assert load(tmp_path / "model.safetensors").best_params_ == model.best_params_
 

@@ -42,7 +42,7 @@ def _print_scores(result: TuneResult) -> None:
     guess = "the most common class" if result.classes else "the mean"
     for score, meaning in (
         (result.test_score, tested),
-        (result.cv_score, "cross-validated (optimistic: it is the best of many)"),
+        (result.cv_score, "cross-validated (optimistic: these folds chose the pair)"),
         (result.boosting_score, "by untuned boosted trees, on the same test rows"),
         (result.baseline_score, f"by always guessing {guess}"),
     ):

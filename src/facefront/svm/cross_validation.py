@@ -109,6 +109,9 @@ class CrossValidation:
     dense: bool = True  # whether `DenseSolver` may be used
     subsamples: "Mapping[int, CrossValidation]" = field(default_factory=dict)  # by their rows
     shared_fit: bool = False  # whether a single fit is scored on all the folds, as in a subsample
+    # Whether a pair that runs all folds at once is refitted beside them, on the same kernel values.
+    refits: bool = False
+    _refitted: dict[tuple[float, float], list[SVMSolution]] = field(default_factory=dict)
 
     def select(self, subsample: int) -> "CrossValidation":
         """Return the validation on `subsample` rows, or on all for 0, and release the others."""
@@ -124,9 +127,14 @@ class CrossValidation:
 
             def validate(C: float, folds: range, deadline: float) -> FoldResults:
                 """Fit and score `folds` at this C. Raises `TimeoutError` at `deadline`."""
+                every_fold = range(self.scoring.n_folds)
                 if self.shared_fit:
-                    folds = range(self.scoring.n_folds)
-                solutions = solve(C, range(1) if self.shared_fit else folds, deadline)
+                    folds, solutions = every_fold, solve(C, range(1), deadline)
+                elif self.refits and folds == every_fold:
+                    solutions = solve(C, range(len(folds) + 1), deadline)
+                    self._refitted[C, gamma] = solutions
+                else:
+                    solutions = solve(C, folds, deadline)
                 decisions = np.concatenate([solution.decisions for solution in solutions])
                 return FoldResults(
                     self.scoring.fold_scores(decisions, folds),
@@ -140,6 +148,8 @@ class CrossValidation:
     def solve(self, task: tuple[float, float, range, int]) -> list[SVMSolution]:
         """Fit the SVMs of a `task` of (C, gamma, folds, subsample); return each part's solution."""
         C, gamma, folds, subsample = task
+        if not subsample and (C, gamma) in self._refitted:
+            return self._refitted[C, gamma]
         with self.select(subsample)._open_solvers(gamma) as solve:
             return solve(C, folds, inf)
 

@@ -20,7 +20,6 @@ from facefront.svm.differential_evolution import DifferentialEvolution
 from facefront.svm.plateau import standard_error
 from facefront.svm.points import Points
 from facefront.svm.settings import DEFAULT_C_RANGE, SVMSettings
-from facefront.svm.subsamples import DECISIVE_ROWS
 from facefront.svm.sweeps import C_POPULATION, Sweep, from_unit_interval, run_sweep
 from facefront.svm.trials import Range, SearchClock, SearchState, Trials
 
@@ -34,6 +33,7 @@ _MIN_GAIN = 0.5  # standard errors that a raced generation must bring for anothe
 _FIRST_PAIR = 0.25, 0.5  # of a race, in the unit square of C and gamma: a quick, fair guess
 _C_STEP = log2(3)  # doublings between neighboring values of C; gamma's step is one doubling
 _RIDGE_SLOPE = -0.5  # doublings of C for each of gamma: a smoother kernel wants a larger C
+_GAMMA_DRIFT = 0.25  # doublings for each of the rows: more rows support a narrower kernel
 _HEXAGON = (-1, 0), (0, 0), (1, 0), (-0.5, -1), (0.5, -1), (-0.5, 1), (0.5, 1)  # steps of C, gamma
 _SAME_POSITION = 0.3  # doublings within which a pair counts as tried
 _MAX_MOVES = 4  # of the neighborhood, on one number of rows
@@ -160,28 +160,34 @@ class SVMSearch:
 
     def _find_plateau(self) -> None:
         """Cover the ranges on the fewest rows, then follow the best region as the rows grow."""
-        middle, settled = None, False
+        informative = False
         for size in self._state.subsamples:
             self._subsample = size
-            if middle is None:
+            if not informative:
                 self._cover_ranges()
-            self._explore_around(self._current().plateau.middle if middle is None else middle)
-            if len(trials := self._current()):
-                # Rows too few to beat guessing say nothing of where the best region is.
-                guessing = self._baselines.get(size, -inf) + trials.plateau.noise
-                middle = trials.plateau.middle if trials.scores.max() > guessing else None
-                settled = size >= DECISIVE_ROWS
+            if not self._ended:
+                self._explore_around(self._middle())
             if self._ended:
                 break
+            # Rows too few to beat guessing say nothing of where the best region is.
+            trials = self._current()
+            guessing = self._baselines.get(size, -inf) + trials.plateau.noise
+            informative = trials.scores.max() > guessing
         self._subsample, hurried = 0, self._ended
         if self._state.subsamples:
-            self._try([self._seen[self._seen.on_most_rows].plateau.middle])
-        if settled or hurried or self._ended:
+            self._try([self._middle()])
+        if self._state.settles_on_subsample or hurried or self._ended:
             return
-        if middle is None:
+        if not informative:
             self._cover_ranges()
-        self._explore_around(self._current().plateau.middle)
-        self._try([self._current().plateau.middle])
+        self._explore_around(self._middle())
+        self._try([self._middle()])
+
+    def _middle(self) -> Float64Array:
+        """Return the middle of the latest plateau, as a position for the current number of rows."""
+        trials, rows = self._seen[self._seen.on_most_rows], self._subsample or self._state.rows
+        growth = rows / trials.subsample[0] if trials.subsample[0] else 1.0
+        return trials.plateau.middle + np.array([0, _GAMMA_DRIFT * log2(growth)])
 
     def _current(self) -> Trials:
         """Return the trials seen so far on the current number of rows."""
@@ -345,6 +351,8 @@ class SVMSearch:
         max_time, trials = self._settings.max_time, self._state.trials
         if max_time is None or self._subsample:
             return _SUBSAMPLE_TIME * (max_time or inf)
+        if self._state.settles_on_subsample and trials.subsample.all():
+            return max_time  # the refit runs beside the folds
         # The refit takes about half as long as a trial on all rows.
         durations = np.diff(trials.times, prepend=0)[trials.subsample == 0]
         reserve = durations[0] / 2 if len(durations) else (max_time - self._clock.now()) / 3

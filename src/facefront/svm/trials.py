@@ -13,6 +13,7 @@ from facefront.base.errors import InputError
 from facefront.compute.threads import search_time
 from facefront.svm.distances import MIN_CACHE_ROWS
 from facefront.svm.plateau import Plateau, find_plateau
+from facefront.svm.subsamples import DECISIVE_ROWS
 
 Range = tuple[float, float]
 
@@ -193,6 +194,11 @@ class SearchState:
             return self.trials.best_index
         indices = self.trials.on_most_rows
         return int(indices[self.trials[indices].plateau.index])
+
+    @property
+    def settles_on_subsample(self) -> bool:
+        """Whether the last subsample is large enough to choose the pair."""
+        return max(self.subsamples, default=0) >= DECISIVE_ROWS
 
     @property
     def best_subsample(self) -> int:

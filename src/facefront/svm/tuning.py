@@ -169,8 +169,9 @@ class _SVMTuner:
         """Return the task for `CrossValidation.solve` that fits the chosen pair."""
         if state.best_subsample:
             return *state.best_pair, range(1), state.best_subsample
-        # The folds run again only if the sigmoids or a metric need them.
-        folds, again = len(self._folds), state.best_decisions is None or self._settings.learn_metric
+        # The folds are included if the sigmoids or a metric need them, or to round as they did.
+        again = state.best_decisions is None or self._settings.learn_metric or _refits_early(state)
+        folds = len(self._folds)
         return *state.best_pair, range(0 if again else folds, folds + 1), 0
 
     def _make_validation(
@@ -191,7 +192,9 @@ class _SVMTuner:
         # number of pairs always give the same result.
         dense = state.raced or self._problem.regression
         smaller = {len(s.train): self._validate_subsample(s, state, clock) for s in subsamples}
-        return CrossValidation(parts, self.scoring, clock, dense, smaller)
+        return CrossValidation(
+            parts, self.scoring, clock, dense, smaller, refits=_refits_early(state)
+        )
 
     def _validate_subsample(
         self, sample: Subsample, state: SearchState, clock: SearchClock
@@ -313,6 +316,12 @@ class _SVMTuner:
         seed = int(check_random_state(settings.random_state).randint(2**31 - 1))
         state = new_state(settings, folds, gammas, seed, self._targets.scale, cache_rows)
         return replace(state, rows=rows, on_demand=prefers_on_demand(rows, self._center))
+
+
+def _refits_early(state: SearchState) -> bool:
+    """Return whether only one pair will see all rows, so that its folds can include the refit."""
+    # With a single fold, a race would run it whole too, and from a warm start.
+    return state.settles_on_subsample and state.trials.fold_scores.shape[1] > 1
 
 
 def _warn_about_budget(state: SearchState, settings: SVMSettings, seconds: float) -> None:

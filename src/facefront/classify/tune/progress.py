@@ -5,7 +5,6 @@ from math import inf
 import numpy as np
 
 from facefront.base.progress import Progress
-from facefront.svm.subsamples import DECISIVE_ROWS
 from facefront.svm.trials import SearchState
 
 # Rough figures for the default search. The unit of work is one fit to one row.
@@ -51,7 +50,7 @@ def estimate_seconds_left(state: SearchState) -> float | None:
     work = sizes**_EXPONENT
     pairs = np.full(len(sizes), _PAIRS_TO_EXPLORE)
     pairs[0] += _PAIRS_TO_COVER
-    if max(state.subsamples, default=0) >= DECISIVE_ROWS:
+    if state.settles_on_subsample:
         pairs[-1], work[-1] = 1, work[-1] * folds
     else:
         work[-1] *= _FOLDS_PER_PAIR * folds
