@@ -125,7 +125,7 @@ def write_ratios(folder):
             name,
             f"{r['rows']:,}",
             f"{r['seconds']:.2f}",
-            f"{r['fit']:.2f}",
+            f"{r['fit']:.3g}",
             f"{r['seconds'] / r['fit']:.1f}",
             f"{r['cv']:.3f}",
             f"{r['test']:.3f}",

@@ -1,6 +1,7 @@
 """The default search, and the budgets that end a search."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,3 +72,12 @@ def test_score_follows_scoring(table):
     X, y = table(rows=90)
     model = NestedDESVC(cv=3, scoring="f1", C_range=(0.3, 0.3), random_state=0).fit(X, y)
     assert model.score(X, y) == f1_score(y, model.predict(X)) != np.mean(model.predict(X) == y)
+
+
+def test_a_race_from_before_the_plateau_goes_on_evolving_gamma(table):
+    X, y = table(rows=90)
+    states = []
+    NestedDESVC(cv=3, random_state=0)._fit(X, y, on_step=states.append)
+    model = NestedDESVC(cv=3)._fit(X, y, resume=replace(states[0], plateau=False))
+    assert len(set(model.cv_results_["param_gamma"])) >= 13  # the first, and two generations
+    assert model.best_score_ == model.cv_results_["mean_test_score"].max()
