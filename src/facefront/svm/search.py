@@ -187,7 +187,8 @@ class SVMSearch:
         """Return the middle of the latest plateau, as a position for the current number of rows."""
         trials, rows = self._seen[self._seen.on_most_rows], self._subsample or self._state.rows
         growth = rows / trials.subsample[0] if trials.subsample[0] else 1.0
-        return trials.plateau.middle + np.array([0, _GAMMA_DRIFT * log2(growth)])
+        drift: Float64Array = np.array([0, _GAMMA_DRIFT * log2(growth)])
+        return trials.plateau.middle + drift
 
     def _current(self) -> Trials:
         """Return the trials seen so far on the current number of rows."""
