@@ -82,9 +82,11 @@ if not TYPE_CHECKING:  # type checkers take the public names from the imports ab
     __all__ = sorted(_HOMES.keys() - {"_unpickle"})
 
     def __getattr__(name: str) -> object:
+        """Import a public name from its module on first use, to keep `import facefront` quick."""
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
+        """List the public names, including those that have not been imported yet."""
         return [*__all__, "__version__"]

@@ -59,7 +59,7 @@ class Correction(NamedTuple):
 
     @staticmethod
     def from_row(row: Sequence[Any]) -> "Correction":
-        """Reverse `to_row`."""
+        """Build a correction from the CSV cells that `to_row` returns."""
         (first, mask), last = Mask.from_row(row[:-1]), row[-1]
         if last is None:
             last = math.inf if row[6] is None else first
@@ -221,6 +221,7 @@ class _SourceIndex:
     """Looks a source up by its path, from here or from the CSV, or by the end of its path."""
 
     def __init__(self, sources: Sequence[Source], csv: Path) -> None:
+        """Index `sources` by their whole paths and by every ending of them."""
         self._folders = (Path(), csv.parent)
         self._by_path = {source.path.resolve(): source for source in sources}
         self._by_path |= {source.path.absolute(): source for source in sources}

@@ -38,7 +38,7 @@ class SavedEdits(NamedTuple):
 
     @property
     def rows(self) -> list[list[object]]:
-        """The edits as cells of the CSV of boxes."""
+        """The reviewer's edits, as rows of cells for the CSV of boxes."""
         return [edit.to_row() for edit in self.edits]
 
 
@@ -59,6 +59,10 @@ class MaskResolver:
     def __init__(
         self, frames: Iterable[tuple[int, Sequence[Mask]]], edits: Sequence[Correction]
     ) -> None:
+        """Index a reviewer's `edits`, and find the unsure tracks that lie on a face to keep.
+
+        `frames` yields each frame's number and its detected masks.
+        """
         self._by_track = {edit.mask.track: edit.mask.hidden for edit in edits if not edit.mask.box}
         self._set_drawn([edit for edit in edits if edit.mask.box])
         lengths, on_kept = Counter[int | None](), Counter[int | None]()
@@ -78,7 +82,10 @@ class MaskResolver:
         self._set_drawn(number_tracks([edit for edit in edits if edit.mask.box], lengths))
 
     def resolve(self, frame: int, masks: Sequence[Mask]) -> list[Mask]:
-        """Return a frame's masks as edited. Those whose `hidden` is "yes" are rendered."""
+        """Return a frame's masks after the reviewer's edits.
+
+        Those whose `hidden` is "yes" are rendered.
+        """
         masks = self._edit(frame, masks)
         kept = [mask for mask in masks if mask.hidden == "keep"]
         return [
@@ -89,7 +96,7 @@ class MaskResolver:
         ]
 
     def _set_drawn(self, drawn: Sequence[Correction]) -> None:
-        """Index the drawn boxes. One that was followed has a row for each frame, so may be many."""
+        """Index the hand-drawn boxes by frame, since one followed box has a row for each frame."""
         self._ranges = [edit for edit in drawn if edit.last_frame > edit.first_frame]
         self._by_frame = defaultdict[int, list[Mask]](list)
         for edit in drawn:

@@ -75,7 +75,7 @@ def hide(
 
 
 def pad_boxes(boxes: Float64Array, padding: float, image_shape: tuple[int, ...]) -> Float64Array:
-    """Grow (n, 4) boxes on each side by `padding` times their size, and by more above for hair.
+    """Grow (n, 4) xywh boxes by `padding` times their size on each side, and more above for hair.
 
     A box that ends at the image's edge may have been clipped, so it is also continued beyond that
     edge. An ellipse in it would otherwise narrow where the face does not.
@@ -93,7 +93,7 @@ def hide_regions(
     style: Style,
     shape: Shape,
 ) -> None:
-    """Hide (n, 4) regions, or the ellipses that fill them, in the planes of an image, in place.
+    """Hide (n, 4) xywh regions, or the ellipses in them, in an image's channels, in place.
 
     Regions are in the pixels of `image_shape`. What is left of one depends only on the means of
     its cells, so no filter can restore more.

@@ -37,7 +37,7 @@ class ConfidenceThreshold(NamedTuple):
     floor: float = 0
 
     def ratios(self, detections: Detections, shape: tuple[int, int]) -> Float64Array:
-        """Divide each confidence by its threshold in an image of `shape`. From 1 it passes."""
+        """Divide each confidence by its threshold in an image of `shape`; 1 or more passes."""
         sizes, confidences = box_sizes(detections.boxes), detections.confidences
         likely = np.sort(sizes[confidences >= _SUPPORT_CONFIDENCE])
         peers = np.searchsorted(likely, 2 * sizes) - np.searchsorted(likely, sizes / 2)
@@ -67,13 +67,13 @@ class Mask(NamedTuple):
 
     @staticmethod
     def from_row(row: Sequence[Any]) -> tuple[int, "Mask"]:
-        """Reverse `to_row`, and return the frame's number and the mask."""
+        """Parse the CSV cells that `to_row` returns, into the frame's number and the mask."""
         *box, hidden, confidence, frame, track = row
         return frame or 0, Mask(() if box[0] is None else tuple(box), hidden, confidence, track)
 
 
 def hidden_boxes(masks: Iterable[Mask]) -> Float64Array:
-    """Return the (n, 4) boxes of those masks that are to be hidden."""
+    """Return the (n, 4) xywh boxes of those masks that are to be hidden."""
     return np.array([mask.box for mask in masks if mask.hidden == "yes"], np.float64).reshape(-1, 4)
 
 
@@ -98,13 +98,13 @@ def select_masks(
 
 
 def lie_within(boxes: Float64Array, covers: Float64Array) -> BoolArray:
-    """Mark those of the (n, 4) `boxes` that lie mostly inside one of the (m, 4) `covers`."""
+    """Mark those of the (n, 4) xywh `boxes` that lie mostly inside one of the xywh `covers`."""
     chunks = np.split(boxes, range(_CHUNK_SIZE, len(boxes), _CHUNK_SIZE))
     shared = [intersection_areas(part[:, None], covers).max(axis=1, initial=0) for part in chunks]
     return np.asarray(np.concatenate(shared) >= _COVERED_FRACTION * boxes[:, 2:].prod(axis=1))
 
 
 def is_in_image(box: Sequence[float], shape: tuple[int, int]) -> bool:
-    """Tell whether at least a pixel of the box lies in an image of `shape`."""
+    """Tell whether at least a pixel of an xywh box lies in an image of (height, width) `shape`."""
     x, y, width, height = box
     return 1 - width <= x <= shape[1] - 1 and 1 - height <= y <= shape[0] - 1

@@ -68,7 +68,7 @@ class RunRecord:
 
     @staticmethod
     def discard(folder: Path) -> None:
-        """Delete the record in a review folder, whose outputs are about to change."""
+        """Delete a review folder's file on the last run, whose outputs are about to change."""
         (folder / _RUN_FILE).unlink(missing_ok=True)
 
 
@@ -139,6 +139,10 @@ class ReviewFolder:
     """
 
     def __init__(self, out: PathLike, review: PathLike | None = None) -> None:
+        """Open the run whose output or review folder is `out`; raise `InputError` if unfinished.
+
+        `review` names the review folder, if it is not where the run recorded it.
+        """
         self.out = Path(out).resolve()
         if is_review := (self.out / _RUN_FILE).is_file():
             review = self.out
@@ -179,7 +183,7 @@ class ReviewFolder:
         return dict(group_masks(self._manifest.rows(self._source(name))))
 
     def edits(self, name: str) -> list[Correction]:
-        """Read a file's saved edits, whether they have been applied or not."""
+        """Read the changes that a reviewer saved to a file's masks, whether applied or not."""
         return list(SavedEdits.read(self._edits_path(name)).edits)
 
     def save_edits(self, name: str, edits: Sequence[Correction]) -> None:
@@ -212,7 +216,7 @@ class ReviewFolder:
         return lambda frame: resolver.resolve(frame, masks.get(frame, ()))
 
     def regions(self, masks: Sequence[Mask], image_shape: tuple[int, int]) -> Float64Array:
-        """Return the (n, 4) padded boxes of masks in an image of this height and width.
+        """Return the (n, 4) padded xywh boxes of masks in an image of this height and width.
 
         If ``options.shape`` is "ellipse", the ellipse that fills such a box is opaque, and fades
         out over a further `hiding.FEATHER` of its radius.
@@ -259,7 +263,7 @@ class ReviewFolder:
         return Source(Path(self._run.working_directory, self._run.files[name]), Path(name))
 
     def _record(self, name: str) -> dict[str, Any]:
-        """Load a file's record from the manifest, or raise `InputError` if it is damaged."""
+        """Load what the manifest stored about a file, or raise `InputError` if that is damaged."""
         if not (record := self._manifest.record(self._source(name))):
             raise InputError(f"the record of {name} is damaged: run anonymize again")
         return record

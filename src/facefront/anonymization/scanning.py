@@ -99,6 +99,7 @@ class _TwoSpeedScanner:
     """
 
     def __init__(self, search: Search, threads: int, full_scan_every: int | None) -> None:
+        """Prepare the quick, upright scan and the thorough one, with no boxes to follow yet."""
         self._search, self._upright = search, replace(search, rotations=False)
         self._threads, self._scanner = threads, search.model.video_scanner(full_scan_every or 1)
         self._small_boxes: Float64Array = np.empty((0, 4))  # in the frame
@@ -128,7 +129,7 @@ def _add_view(
     scan: Callable[[UInt8Array], Detections],
     followed: Float64Array | None,
 ) -> tuple[Detections, Float64Array]:
-    """Scan a frame around the `followed` boxes, or whole if None, and merge that with `known`.
+    """Scan a frame around the xywh boxes `followed`, or whole if None, and merge with `known`.
 
     Also returns the boxes to follow: the likely ones that `known` lacks.
     """

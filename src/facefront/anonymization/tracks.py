@@ -86,17 +86,17 @@ class _Track:
 
     @property
     def is_hidden(self) -> bool:
-        """Whether it has enough confident detections to be hidden."""
+        """Whether the track has enough confident detections to be hidden."""
         return self.is_vouched or self.peak_evidence >= min(_MIN_EVIDENCE, self.shot.duration / 2)
 
     @property
     def reach(self) -> float:
-        """The seconds for which it is trusted without a detection: as long as it was seen."""
+        """The seconds that the track is trusted without a detection: as long as it was seen."""
         trust = 1 if self.is_vouched else min(self.peak_evidence / _TRUSTED_EVIDENCE, 1)
         return max(min(self.confident_time, trust * _HOLD), _MIN_REACH)
 
     def add(self, frame: int, corners: Float64Array, confidence: float) -> None:
-        """Append a detection."""
+        """Append a detection: its frame's number, its xyxy `corners` and its confidence."""
         self.frames.append(frame)
         self.corners.append(corners)
         self.confidences.append(confidence)
@@ -119,7 +119,7 @@ class _Track:
         self.doubtful_time += duration if ratio >= DOUBTFUL_FRACTION else 0
 
     def locate(self, frame: int, rate: float) -> tuple[list[float], float | None] | None:
-        """Return the track's box and confidence in a frame, or None if it has no mask there."""
+        """Return the track's xywh box and confidence in a frame, or None if it has no mask."""
         index, frames = bisect_left(self.frames, frame), self.frames
         distance = min(abs(frame - near) for near in frames[max(0, index - 1) : index + 1])
         hold = math.ceil(rate * self.reach)
@@ -159,7 +159,10 @@ class _Track:
         return total / (2 * radius + 1)
 
     def _extrapolate(self, frame: int) -> Float64Array:
-        """Cover both cases beyond an end of the track: it stood still, or it kept its speed."""
+        """Return an xyxy box for a frame beyond an end of the track.
+
+        The box covers both cases: that the object stood still, and that it kept its speed.
+        """
         last, span = len(self.frames) - 1, min(len(self.frames) - 1, _SPEED_SAMPLES)
         near, far = (last, last - span) if frame > self.frames[-1] else (0, span)
         if span == 0:
@@ -212,6 +215,7 @@ class _TrackSet:
     """The tracks that may still get a detection or a mask."""
 
     def __init__(self, threshold: ConfidenceThreshold, rate: float) -> None:
+        """Start with no tracks, for a video of `rate` frames a second."""
         self._threshold, self._is_fixed = threshold, threshold.small == threshold.large
         self.rate, self._max_gap = rate, math.ceil(2 * _HOLD * rate)
         self._matcher, self._tracks = TrackMatcher(self._max_gap), dict[int, _Track]()
@@ -265,7 +269,11 @@ class _TrackSet:
         return masks
 
     def _start_shot(self, number: int) -> None:
-        """End the current shot. If it was a mere jerk, the shots around it both cover it."""
+        """Start a new shot at frame `number`, after a scene cut.
+
+        If the shot that ends was very short, as in a jerk of the camera, the shots before and after
+        both cover its frames.
+        """
         ended, first = self._shots[-1], number
         ended.last = number - 1
         if len(self._shots) == 2 and ended.duration <= _MAX_JERK:
@@ -274,7 +282,7 @@ class _TrackSet:
         self._shots.append(_Shot(first))
 
     def _lost_boxes(self, number: int) -> Float64Array:
-        """Return the last (n, 4) boxes of the trusted tracks that were lost shortly before a frame.
+        """Return the last (n, 4) xywh boxes of the trusted tracks lost shortly before a frame.
 
         They vouch for a new track in their place, which may be another person's and so stays apart.
         """
@@ -291,7 +299,7 @@ class _TrackSet:
 
 
 def _corner_iou(first: Float64Array, second: Float64Array) -> float:
-    """Compute the IoU of two boxes given by their corners. For one pair it is faster in Python."""
+    """Compute the IoU of two xyxy boxes. For one pair, plain Python is faster than NumPy."""
     (a, b, c, d), (e, f, g, h) = first.tolist(), second.tolist()
     shared = max(0, min(c, g) - max(a, e)) * max(0, min(d, h) - max(b, f))
     return float(shared / ((c - a) * (d - b) + (g - e) * (h - f) - shared))

@@ -49,6 +49,11 @@ class Anonymizer:
         detector: Detector | None = None,
         corrections: Mapping[Source, list[Correction]] | None = None,
     ) -> None:
+        """Load the edits in the `review` folder, and decide where each file's masks come from.
+
+        They come from `detector` or from the CSV rows `corrections`. A file that a reviewer has
+        edited keeps its stored masks, with a warning if the detector or its settings changed.
+        """
         self._options, self._sources, self._detector = options, sources, detector
         self._corrections = corrections or {}
         self._manifest = Manifest(Path(options.out), review, options, self._describe_masks)
@@ -67,7 +72,7 @@ class Anonymizer:
             )
 
     def update_outputs(self) -> tuple[list[Source], int]:
-        """Write what is missing or outdated, and return the sources with outputs and the skips."""
+        """Write missing or outdated outputs; return the sources with one, and a skip count."""
         (self._manifest.folder / PAGE_FILE).unlink(missing_ok=True)  # it describes older outputs
         finished, skipped = update_outputs(
             self._write_file, self._sources, self._manifest, self._options, "Hiding"
@@ -82,7 +87,7 @@ class Anonymizer:
         return self._manifest.record_path(source, EDITS_SUFFIX)
 
     def _new_origin(self, source: Source) -> str:
-        """Hash what this run would make the source's masks from."""
+        """Hash what this run would make the source's masks from: the detector, or a CSV's rows."""
         if (rows := self._corrections.get(source)) is None:
             return hash_text(repr(self._detection))
         return hash_text(repr([row.to_row() for row in self._with_margins(rows)]))
@@ -101,7 +106,7 @@ class Anonymizer:
         ]
 
     def _choose_origin(self, source: Source) -> str:
-        """Decide between new masks and those that edits refer to, and return their origin.
+        """Choose new masks or the stored ones that a reviewer edited; return their inputs' hash.
 
         A CSV replaces the edits if it holds them all. Otherwise raises `InputError`.
         """

@@ -60,4 +60,5 @@ def demo(out: Out = Path("facefront-demo")) -> None:
 
 
 def _announce(step: str, arguments: list[object]) -> None:
+    """Print the title of a step of the demo, and the command line that it runs."""
     print(f"\n{step}\n$ facefront {shlex.join(map(str, arguments))}", flush=True)

@@ -23,7 +23,7 @@ def evolve(**options: Any) -> None:
 
 
 def print_front(result: NetworkRunResult, baseline: NetworkResult, baseline_name: str) -> None:
-    """Print a table of each network's sizes and errors, with `baseline` as its last row."""
+    """Print a table of each evolved network's sizes and errors, with `baseline` as the last row."""
     print(f"{'hidden':>6} {'weights':>8} {'fit':>7} {'test':>7} {'extern':>7} {'bytes':>6} inputs")
     rows = [(row, "chosen" if row.file == result.chosen.file else "") for row in result.front]
     for row, remark in [*rows, (baseline, baseline_name)]:

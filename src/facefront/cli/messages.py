@@ -94,7 +94,7 @@ def one_line_warnings() -> Iterator[None]:
 
 @contextmanager
 def compilation_notice() -> Iterator[None]:
-    """Explain the pause, once, if Numba has to compile a kernel that is not in its cache."""
+    """Explain the pause, once, if Numba has to compile a function that is not in its cache."""
     unsaid = ["Compiling for this processor. Later runs reuse the result and start at once."]
 
     def explain(_record: logging.LogRecord) -> bool:

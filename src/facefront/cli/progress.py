@@ -26,6 +26,7 @@ class _ProgressLines:
     """A `Progress` that prints a line when a stage begins, and then every 20 seconds."""
 
     def __init__(self) -> None:
+        """Start with no stage, so that the first call prints a line."""
         self._stage = ""
         self._next_line_at = 0.0
         self._first = (0.0, 0.0)  # when the stage was first heard of, and how much was done by then

@@ -8,52 +8,52 @@ _CHUNK_PAIRS = 2**16  # pairs of boxes that are compared at once, which bounds t
 
 
 def box_centers(boxes: Float64Array) -> Float64Array:
-    """Return the (x, y) center of each box, with shape (n, 2)."""
+    """Return the (x, y) center of each xywh box, with shape (n, 2)."""
     return boxes[:, :2] + boxes[:, 2:] / 2
 
 
 def box_sizes(boxes: Float64Array) -> Float64Array:
-    """Return the square root of each box's area, with shape (n,)."""
+    """Return the square root of each xywh box's area, with shape (n,)."""
     return np.sqrt(boxes[:, 2] * boxes[:, 3])
 
 
 def boxes_from_centers(centers: Float64Array, sizes: Float64Array) -> Float64Array:
-    """Build (n, 4) boxes from (n, 2) centers and (n, 2) widths and heights."""
+    """Build (n, 4) xywh boxes from (n, 2) centers and (n, 2) widths and heights."""
     return np.hstack([centers - sizes / 2, sizes])
 
 
 def set_aspect_ratio(boxes: Float64Array, window: tuple[int, int]) -> Float64Array:
-    """Reshape boxes to the aspect ratio of a (height, width) `window`, keeping center and area."""
+    """Reshape xywh boxes to the aspect of a (height, width) `window`, keeping center and area."""
     scales = np.sqrt(boxes[:, 2:3] * boxes[:, 3:] / (window[0] * window[1]))
     return boxes_from_centers(box_centers(boxes), scales * window[::-1])
 
 
 def clip_boxes(boxes: Float64Array, shape: tuple[int, ...]) -> Float64Array:
-    """Clip boxes to an image whose `shape` starts with (height, width)."""
+    """Clip xywh boxes to an image whose `shape` starts with (height, width)."""
     starts = np.maximum(boxes[:, :2], 0)
     return np.hstack([starts, np.minimum(boxes[:, :2] + boxes[:, 2:], shape[1::-1]) - starts])
 
 
 def intersection_areas(a: Float64Array, b: Float64Array) -> Float64Array:
-    """Compute the area shared by corresponding boxes of two broadcastable (..., 4) arrays."""
+    """Compute the area shared by corresponding xywh boxes of two broadcastable (..., 4) arrays."""
     ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
     sides = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0)
     return np.asarray(sides[..., 0] * sides[..., 1])
 
 
 def paired_iou(a: Float64Array, b: Float64Array) -> Float64Array:
-    """Compute the IoU of corresponding boxes of two broadcastable (..., 4) arrays."""
+    """Compute the IoU of corresponding xywh boxes of two broadcastable (..., 4) arrays."""
     shared = intersection_areas(a, b)
     return shared / (a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
 
 
 def pairwise_iou(first: Float64Array, second: Float64Array) -> Float64Array:
-    """Compute the (n, m) IoU matrix of n boxes `first` and m boxes `second`."""
+    """Compute the (n, m) IoU matrix of n xywh boxes `first` and m xywh boxes `second`."""
     return paired_iou(first[:, None], second[None])
 
 
 def match_boxes(boxes: Float64Array, true_boxes: Float64Array, iou_threshold: float) -> BoolArray:
-    """Flag which of `boxes`, sorted best first, are true positives. Each true box matches once."""
+    """Flag which xywh `boxes`, sorted best first, are true positives. A true box matches once."""
     ious, is_match = pairwise_iou(boxes, true_boxes), np.zeros(len(boxes), np.bool_)
     for index, row in enumerate(ious):
         if row.max(initial=-1) >= iou_threshold:
@@ -68,7 +68,7 @@ def non_max_suppression(
     iou_threshold: float,
     classes: Int64Array | None = None,
 ) -> Int64Array:
-    """Return the indices of the boxes that greedy NMS keeps, best first.
+    """Return the indices of the xywh boxes that greedy NMS keeps, best first.
 
     With `classes`, a box suppresses only boxes of its own class.
     """
@@ -88,7 +88,7 @@ def non_max_suppression(
 def overlapping_pairs(
     boxes: Float64Array, iou_threshold: float, classes: Int64Array | None = None
 ) -> Int64Array:
-    """Find all pairs of boxes with an IoU above the threshold, without computing the whole matrix.
+    """Find all pairs of xywh boxes with an IoU above the threshold, without the whole matrix.
 
     Returns the lower and the higher index of each pair, with shape (2, pairs). With `classes`, only
     boxes of the same class are paired.

@@ -44,6 +44,7 @@ class ChangeDetector:
     """Compares each frame of one stream with those before it."""
 
     def __init__(self) -> None:
+        """Start with no earlier frame to compare with."""
         self._shape: tuple[int, ...] = ()
         self._reference = np.empty((0, 0), np.uint8)  # each cell's mean when it last changed
         self._thumbnail = np.empty((0, 0), np.float32)
@@ -92,7 +93,7 @@ class ChangeDetector:
 
 
 def cell_means(frame: UInt8Array) -> UInt8Array:
-    """Average a gray or RGB frame over each cell, giving shape (height // 4, width // 4)."""
+    """Average a gray or RGB frame over blocks of 4x4 pixels, giving (height // 4, width // 4)."""
     rows, columns = frame.shape[0] // CELL_SIZE, frame.shape[1] // CELL_SIZE
     pixels = frame[: rows * CELL_SIZE, : columns * CELL_SIZE]
     if pixels.ndim == 3 and pixels.strides[2] < 0:  # a BGR view is far faster in its own order

@@ -147,7 +147,7 @@ def _top_per_class(detections: Detections, max_count: int | None) -> Detections:
 
 
 def _coco_iou(boxes: Float64Array, image: LabeledImage) -> Float64Array:
-    """Compute the (boxes, labels) IoU matrix. For an ignored label, divide by the box's area."""
+    """Compute the IoU of xywh `boxes` with each label. For an ignored one, divide by box area."""
     shared = intersection_areas(boxes[:, None], image.boxes[None])
     areas, label_areas = boxes[:, 2:3] * boxes[:, 3:], image.boxes[:, 2] * image.boxes[:, 3]
     union = np.where(image.ignored, areas, areas + label_areas - shared)
@@ -155,7 +155,7 @@ def _coco_iou(boxes: Float64Array, image: LabeledImage) -> Float64Array:
 
 
 def _in_ranges(boxes: Float64Array, areas: Sequence[tuple[float, float]]) -> BoolArray:
-    """Return a (ranges, boxes) mask of whether each box's area is in each (min, max) range."""
+    """Return a (ranges, boxes) mask of whether each xywh box's area is in each (min, max) range."""
     area = boxes[:, 2] * boxes[:, 3]
     return np.array([(low <= area) & (area <= high) for low, high in areas])
 

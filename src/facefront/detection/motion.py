@@ -36,6 +36,7 @@ class Motion:
     """Chooses what to scan in one stream of frames. Every `interval`-th and each cut is whole."""
 
     def __init__(self, interval: int) -> None:
+        """Start with no earlier frame. One frame in `interval` will be scanned whole."""
         self._interval, self._frame_number, self._changes = interval, -1, ChangeDetector()
         self._recent_boxes = deque[Float64Array](maxlen=_MEMORY)
         self._unscanned: BoolArray = np.empty(0, np.bool_)  # cells changed since their last scan
@@ -105,7 +106,10 @@ def cover_blocks(blocks: BoolArray) -> list[Region]:
 
 
 def blocks_around(boxes: Float64Array, frame_shape: tuple[int, ...]) -> BoolArray:
-    """Mark the blocks in which the objects of these (n, 4) boxes may lie in the next frame."""
+    """Mark where the objects of (n, 4) xywh boxes may lie in the next frame.
+
+    The result is a mask over the frame's grid of blocks, each `BLOCK_SIZE` pixels square.
+    """
     blocks = np.zeros([-(-side // BLOCK_SIZE) for side in frame_shape[:2]], np.bool_)
     margins = np.maximum(_SEARCH_MARGIN * boxes[:, 2:], BLOCK_SIZE / 2)
     starts = np.floor((boxes[:, :2] - margins) / BLOCK_SIZE)

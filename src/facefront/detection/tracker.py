@@ -79,6 +79,7 @@ class Tracker:
     """
 
     def __init__(self, search: Search, full_scan_every: int | None, jobs: int | None) -> None:
+        """Start with no tracks. `search` holds the model and the limits on its detections."""
         self._search, self._matcher, self._frame_number = search, TrackMatcher(), -1
         self._scanner = VideoScanner(replace(search, clip=False), full_scan_every, jobs)
 
@@ -139,6 +140,7 @@ class VideoScanner:
         full_scan_every: int | None,
         jobs: int | None,
     ) -> None:
+        """Prepare to scan one video; raise `InputError` if `full_scan_every` is below 1."""
         if full_scan_every is not None and full_scan_every < 1:
             raise InputError(f"`full_scan_every` must be 1 or more, not {full_scan_every}")
         self._search, self._jobs, self._changes = search, jobs, ChangeDetector()
@@ -185,6 +187,7 @@ class TrackMatcher:
     """
 
     def __init__(self, max_gap: int = MAX_GAP) -> None:
+        """Start with no tracks. A track ends once it is unseen for over `max_gap` frames."""
         self.tracks: dict[int, _TrackState] = {}  # those that have not ended, by ID
         self.count = 0  # of all tracks so far
         self._max_gap = max_gap
@@ -196,7 +199,7 @@ class TrackMatcher:
         is_cut: bool = False,
         is_weak: BoolArray | None = None,
     ) -> Int64Array:
-        """Return the track ID of each of the next frame's (n, 4) boxes, given their classes.
+        """Return the track ID of each of the next frame's (n, 4) xywh boxes, given classes.
 
         Boxes marked `is_weak`, and tracks of nothing else, are matched last and only closely.
         """

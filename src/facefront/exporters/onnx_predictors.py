@@ -87,7 +87,7 @@ def add_calibration(op: OnnxGraph, score: str, method: str, calibrators: Any, cl
 
 
 def _add_kernel(op: OnnxGraph, rows: str, svm: ExportedSVM) -> str:
-    """Append the kernel between `rows` and the support vectors, of shape (n, vectors)."""
+    """Append the SVM kernel between `rows` and the support vectors, of shape (n, vectors)."""
     vectors = svm.vectors
     constant = partial(op.constant, dtype=vectors.matrix.dtype)
     if svm.kernel == "rbf":
@@ -104,7 +104,7 @@ def _add_kernel(op: OnnxGraph, rows: str, svm: ExportedSVM) -> str:
 
 
 def add_svm_decisions(op: OnnxGraph, rows: str, svm: ExportedSVM) -> str:
-    """Append the kernel and the decision values, as float32 of shape (n, pairs of classes).
+    """Append an SVM's decision values to the ONNX graph, as float32 of shape (n, class pairs).
 
     For a regressor the single column is its prediction.
     """

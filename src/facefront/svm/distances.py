@@ -64,7 +64,7 @@ class DistanceRows(Protocol):
         return np.ascontiguousarray(out.T)
 
     def fill_kernel(self, out: Float32Array, points: Int32Array, gamma: float, parts: int) -> None:
-        """Fill `out` with the shifted kernel among `points`, on `parts` threads."""
+        """Fill `out` with the RBF kernel matrix minus 1 of `points`, on `parts` threads."""
         self.threads.divide(parts, fill_block, out, *self.fetch(points), points, gamma)
 
     def subtract_kernel_rows(
@@ -77,7 +77,11 @@ class DistanceRows(Protocol):
         gamma: float,
         parts: int,
     ) -> None:
-        """Subtract `moves @ kernel[points]` from `gradients[problems]`, as `subtract_rows` does."""
+        """Update SVM gradients after the dual coefficients of `points` have changed by `moves`.
+
+        This is `gradients[problems] -= moves @ kernel[points]`, where `problems` has the row of
+        each SVM. `subtract_rows` describes the other arguments.
+        """
         rows = self.fetch(points)
         self.threads.divide(parts, subtract_rows, gradients, problems, moves, *rows, chunks, gamma)
 
@@ -140,7 +144,7 @@ class DistanceRowCache(DistanceRows):
             yield
 
     def fetch(self, rows: Int32Array) -> tuple[Float32Array, Int32Array]:
-        """Compute those of `rows` that are missing, and return the cache and each row's slot."""
+        """Compute those of `rows` that are missing; return the cache and each row's index in it."""
         now = self._last_use.max() + 1
         slots = self._slot_of_row[rows]
         self._last_use[slots[slots >= 0]] = now
@@ -154,7 +158,7 @@ class DistanceRowCache(DistanceRows):
         return self._cache, self._slot_of_row[rows]
 
     def _compute(self, rows: Int32Array, slots: Int64Array) -> None:
-        """Compute the squared distances from `rows` to all points into the cache's `slots`."""
+        """Write the squared distances from `rows` to all points into the cache's rows `slots`."""
         points = self._points
 
         def fill(left: int) -> None:
@@ -172,7 +176,7 @@ class OnDemandDistances(DistanceRows):
     """Squared distances that are never stored, but computed from a few dense features."""
 
     def __init__(self, points: Points, threads: ThreadGroup) -> None:
-        """Keep the features of `points` as float32, both by row and packed."""
+        """Keep the features of `points` as float32, both by row and laid out for SIMD."""
         self.capacity = sys.maxsize
         self.threads = threads
         self._features = np.ascontiguousarray(points.matrix, np.float32)
@@ -195,7 +199,7 @@ class OnDemandDistances(DistanceRows):
         return nullcontext()
 
     def fill_kernel(self, out: Float32Array, points: Int32Array, gamma: float, parts: int) -> None:
-        """Fill `out` with the shifted kernel among `points`, on `parts` threads."""
+        """Fill `out` with the RBF kernel matrix minus 1 of `points`, on `parts` threads."""
         self.threads.divide(parts, fill_computed_block, out, pack(self._features, points), gamma)
 
     def subtract_kernel_rows(
@@ -208,7 +212,11 @@ class OnDemandDistances(DistanceRows):
         gamma: float,
         parts: int,
     ) -> None:
-        """Subtract `moves @ kernel[points]` from `gradients[problems]`."""
+        """Update SVM gradients after the dual coefficients of `points` have changed by `moves`.
+
+        This is `gradients[problems] -= moves @ kernel[points]`, where `problems` has the row of
+        each SVM.
+        """
         update = partial(subtract_computed_rows, gradients, problems, moves)
         self.threads.divide(
             parts, update, pack(self._features, points), self._columns, chunks, gamma

@@ -103,12 +103,12 @@ class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[mi
 
     @property
     def best_index_(self) -> int:
-        """The row of `cv_results_` that has the chosen pair."""
+        """The row of `cv_results_` that has the chosen C and gamma."""
         return self._model.search.best_index
 
     @property
     def best_score_(self) -> float:
-        """The mean cross-validated score of the chosen pair."""
+        """The mean cross-validated score of the chosen C and gamma."""
         return self._model.search.best_score
 
     @property
@@ -124,7 +124,7 @@ class NestedDE(PortablePickle, SVMParameters, BaseEstimator):  # type: ignore[mi
 
     @property
     def cv_results_(self) -> dict[str, Any]:
-        """The pairs tried and their scores, as columns in the layout of `GridSearchCV`."""
+        """Each (C, gamma) tried and its scores, as columns in the layout of `GridSearchCV`."""
         search = self._model.search
         trials = search.trials
         # The chosen pair ranks first, and then pairs on more rows come before those on fewer.

@@ -29,7 +29,7 @@ class Plateau:
 def find_plateau(
     positions: Float64Array, scores: Float64Array, fold_scores: Float64Array, dropped: BoolArray
 ) -> Plateau:
-    """Find the plateau among some pairs.
+    """Find the (C, gamma) pairs that tie with the best within noise, and the middle of them.
 
     Parameters
     ----------

@@ -59,7 +59,7 @@ class SVMSettings(SVMParameters):
 
     @property
     def races(self) -> bool:
-        """Whether a new search drops poor pairs early. With `max_evaluations` it does not."""
+        """Whether a new search drops a poor (C, gamma) early: not with `max_evaluations`."""
         return self.method == "nested" and self.max_evaluations is None
 
     def planned(self, raced: bool) -> int | None:

@@ -61,7 +61,9 @@ class CandidateC:
 def run_sweep(
     validation: CrossValidation, sweep: Sweep
 ) -> tuple[Trials, Float64Array | None] | None:
-    """Cross-validate a sweep's values of C, and return their trials and the best one's decisions.
+    """Cross-validate several values of C under one gamma, as the task `sweep` says.
+
+    Returns their results, and the held-out decision values of the best.
 
     Returns None if the deadline passed before any value was tried.
     """
@@ -74,7 +76,7 @@ def run_sweep(
 def try_values(
     sweep: Sweep, validate: Validate, clock: SearchClock
 ) -> tuple[Trials, Float64Array | None] | None:
-    """Score a sweep's values of C with `validate`, by a race or on every fold.
+    """Score values of C under one gamma with `validate`: on every fold, or dropping poor ones.
 
     Returns the trials, and the held-out decision values of the best; None if time allowed no trial.
     """
@@ -108,7 +110,7 @@ def try_values(
 
 
 def _evolve_C(sweep: Sweep, validate: Validate) -> Iterator[CandidateC]:
-    """Yield values of C, each scored on every fold: the sweep's own, or those of an inner DE.
+    """Yield values of C, each scored on every fold: given, or from differential evolution.
 
     These are the paper's steps 2.1 to 2.5. It ends after `sweep.count` values, or at the target
     score.

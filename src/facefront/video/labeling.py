@@ -36,6 +36,7 @@ class Labeler:
     """Frames a `detector`'s boxes as a classifier's training images were, and classifies them."""
 
     def __init__(self, model: object, detector: Detector, jobs: int | None) -> None:
+        """Load the image classifier `model`, and check that `detector` can frame objects for it."""
         classifier = load_classifier(model, jobs)
         if (framing := classifier.inputs.framing) is None:
             raise InputError("`classify` needs a model of images, and this one takes a table")
@@ -46,7 +47,7 @@ class Labeler:
     def collect_windows(
         self, scanned: ScannedFrame, track_ids: Sequence[int], tracks: dict[int, ObjectLabel]
     ) -> list[ObjectLabel]:
-        """Return the `ObjectLabel` of each detection, adding its window if its track is young.
+        """Return each detection's `ObjectLabel`, adding a crop to classify if its track is new.
 
         `tracks` holds the labels of the file's tracks by ID, and new ones are added to it.
         """
@@ -60,7 +61,10 @@ class Labeler:
         return objects
 
     def add_labels(self, results: Iterable[PendingResult]) -> Iterator[PendingResult]:
-        """Yield the results with labels. One with a new object waits for `LABEL_FRAMES` in all."""
+        """Yield the results with labels, delaying a frame with a new object to gather its crops.
+
+        An object is classified from its first `LABEL_FRAMES` frames.
+        """
         queue = deque[PendingResult]()
         for pending in results:
             queue.append(pending)

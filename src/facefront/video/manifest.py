@@ -29,6 +29,7 @@ class ManifestEntry:
     """The outputs being made from one source. None is in its place until all are complete."""
 
     def __init__(self, drafts_folder: Path, rows_file: TextIO, source_hash: str) -> None:
+        """Start with no outputs, which will be written to `drafts_folder` until complete."""
         self._folder, self._rows_file, self.source_hash = drafts_folder, rows_file, source_hash
         self.drafts: dict[str, Path] = {}
         self.notes: dict[str, Any] = {}  # JSON values to keep in the record
@@ -69,6 +70,10 @@ class Manifest:
         options: ScanOptions,
         describe_boxes: Callable[[Source], object] = repr,
     ) -> None:
+        """Hash the `options` that affect the outputs in `out`, whose JSON records go in `folder`.
+
+        `describe_boxes` says what else decides a source's boxes, for `key`.
+        """
         self.out, self.folder, self._describe_boxes = out, folder, describe_boxes
         self.settings = {k: v for k, v in vars(options).items() if k not in _NOT_SETTINGS}
         self._settings_hash = hash_text(repr((self.settings, __version__)))
@@ -105,7 +110,7 @@ class Manifest:
         return is_current and all(map(self._is_intact, record["outputs"].items()))
 
     def has_rows(self, source: Source) -> bool:
-        """Tell whether the source has a record, and its rows are as they were stored."""
+        """Tell whether the source was processed before, and its stored CSV rows are unchanged."""
         path = self.record_path(source, ".jsonl")
         return path.is_file() and self.record(source).get("rows_hash") == hash_file(path)
 
@@ -239,7 +244,7 @@ class Manifest:
         return self.records / f"{hash_file(table)}.written"
 
     def record(self, source: Source) -> dict[str, Any]:
-        """Load the source's JSON record, or return an empty one if it is missing or damaged."""
+        """Load what was stored about the source and its outputs; empty if missing or damaged."""
         return _read_record(self.record_path(source, ".json"))
 
     def record_path(self, source: Source, suffix: str) -> Path:

@@ -194,7 +194,10 @@ class DetectResults:
         return {"info": {}, "images": images, "annotations": annotations, "categories": categories}
 
     def _to_coco_annotation(self, record: dict[str, Any]) -> dict[str, Any]:
-        """Convert one of `_records` to a COCO annotation, whose score is the confidence."""
+        """Convert one object's values, by column name, to a COCO annotation.
+
+        Its score is the confidence.
+        """
         annotation = {
             "category_id": self._class_names.index(record["class"]) + 1,
             "bbox": [record[name] for name in _BOX_COLUMNS],

@@ -47,6 +47,7 @@ def process_files(
     meter = _ProgressMeter(sources, partial(options.progress, stage))
 
     def attempt(task: FileTask) -> Iterator[_Output | Exception]:
+        """Yield what `work` yields for one file, and then any error, which names the file."""
         try:
             yield from work(task)
         except (InputError, OSError) as error:
@@ -83,6 +84,11 @@ def update_outputs(
     """
 
     def resume(task: FileTask) -> Iterator[tuple[Source, bool]]:
+        """Make one source's outputs unless up to date; yield the source and whether it was skipped.
+
+        Raises `InputError` afterwards if the source was found damaged, in this run or an earlier
+        one.
+        """
         source_hash = hash_file(task.source.path)
         task.is_skipped = manifest.is_done(task.source, manifest.key(task.source, source_hash))
         if not task.is_skipped:
@@ -110,6 +116,7 @@ class _ProgressMeter:
     """Measures progress in bytes read. Skipped files drop out, so that the time left is true."""
 
     def __init__(self, sources: Sequence[Source], progress: Callable[..., None]) -> None:
+        """Add up the sizes of `sources` in bytes, and report that none is done."""
         self._sizes = {s: s.path.stat().st_size if s.path.exists() else 0 for s in sources}
         self._total, self._progress = sum(self._sizes.values()), progress
         self._files_done = self._bytes_done = 0

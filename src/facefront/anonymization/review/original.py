@@ -20,6 +20,7 @@ class Original:
     """The frames or pages of a run's source, by number. Threads may share it."""
 
     def __init__(self, file: ReviewFile) -> None:
+        """Open the source file: index a video's keyframes, or decode an image's pages."""
         self._path, self._pages = file.source, list[Page]()
         self._last_image: tuple[int, Image.Image] | None = None
         if file.kind == "video":
@@ -30,14 +31,14 @@ class Original:
 
     @cached_property
     def has_sound(self) -> bool:
-        """Whether it is a video with sound."""
+        """Whether the source is a video with sound."""
         if self._pages:
             return False
         with open_container(self._path) as container:
             return bool(container.streams.audio)
 
     def frame(self, number: int, use: Literal["player", "other"] = "other") -> Frame | Page:
-        """Return a frame or page. The player has its own decoder, which nothing else moves."""
+        """Return a frame or page by number. Each `use` has its own decoder and position."""
         return self._pages[number] if self._pages else self._readers[use].read(number)
 
     def scale_down(self, frame: Frame | Page, max_size: int) -> UInt8Array:
@@ -51,7 +52,7 @@ class Original:
         return frame.upright("rgb24", width, height)
 
     def thumbnail(self, number: int, box: Float64Array, size: int) -> Image.Image:
-        """Return a square of `size` pixels around a box, which is in a frame's stored pixels."""
+        """Return a square of `size` pixels around an xywh box, given in a frame's stored pixels."""
         image = self._to_image(frame := self.frame(number))
         x, y, width, height = (box * np.tile(frame.stretch, 2)).tolist()
         radius = min(max(width, height, 2) * (0.5 + _THUMBNAIL_MARGIN), min(image.size) / 2)

@@ -98,6 +98,7 @@ class ReviewApi:
     """Translates between the page's requests and a session."""
 
     def __init__(self, session: ReviewSession) -> None:
+        """Store the review `session` that the page's requests act on."""
         self._session, self._run = session, session.run
 
     def describe_run(self, values: Any) -> _Json:
@@ -192,19 +193,19 @@ class ReviewApi:
         return self._describe_edit(self._session.remove(index, track))
 
     def draw(self, index: int, values: Any) -> _Json:
-        """Hide the request's `box` in its `frame`."""
+        """Hide the request's xywh `box` in its `frame` of file number `index`."""
         self._open(index)
         box = _read(values, "box", lambda box: np.array(box, np.float64).reshape(4).tolist())
         return self._describe_edit(self._session.draw(index, _read(values, "frame", int), box))
 
     def extend(self, index: int, track: int, values: Any) -> _Json:
-        """Hold a drawn track, or `follow` it, up to the request's `frame`."""
+        """Extend a hand-drawn box to the request's `frame`, following the face if `follow`."""
         self._open(index)
         frame, follow = _read(values, "frame", int), _read(values, "follow", bool)
         return self._describe_edit(self._session.extend(index, track, frame, follow))
 
     def undo(self, values: Any) -> _Json:
-        """Take back the latest edit."""
+        """Take back the reviewer's latest change to a mask."""
         return self._describe_edit(self._session.undo())
 
     def apply(self, values: Any) -> _Json:

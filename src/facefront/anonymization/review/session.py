@@ -71,6 +71,7 @@ class ReviewSession:
     """
 
     def __init__(self, run: ReviewFolder) -> None:
+        """Start reviewing the finished `run`, with no file open and nothing to undo."""
         self.run, self._manifest = run, Manifest(run.out, run.folder, run.options)
         self.pending, self._history = set[int](), list[tuple[EditOutcome, Choices]]()
         self.job: ReviewJob | None = None
@@ -87,7 +88,7 @@ class ReviewSession:
         return bool(self._history)
 
     def refresh(self) -> None:
-        """Read again which files are pending."""
+        """Read again which files have saved edits that their outputs do not show yet."""
         pending = set(self.run.pending())
         self.pending = {index for index, name in enumerate(self.run.names) if name in pending}
 
@@ -102,7 +103,7 @@ class ReviewSession:
         return 0, 0
 
     def open(self, index: int) -> OpenFile:
-        """Return a file. Raises `InputError` if its source or masks are not those of the run."""
+        """Open file `index`. Raises `InputError` if its source or masks differ from the run's."""
         with self._open_lock:
             path = self._source(index).path
             if not path.is_file():
@@ -121,7 +122,7 @@ class ReviewSession:
             return self._edit(EditOutcome(index, track), lambda table: table.remove(track))
 
     def draw(self, index: int, frame: int, box: Sequence[float]) -> EditOutcome:
-        """Hide a box of one frame, as a new track."""
+        """Hide an xywh box in one frame of file number `index`, as a new track."""
         with self._editing():
             track = max(self._sync(index, self.open(index).table).tracks, default=0) + 1
             return self._edit(
@@ -159,7 +160,7 @@ class ReviewSession:
             return outcome._replace(lost=None)
 
     def apply(self) -> tuple[int, list[Exception]]:
-        """Render the pending files, and return how many were written and the others' errors."""
+        """Rewrite the outputs that have new edits; return how many were written, and the errors."""
         errors: list[Exception] = []
         with self._editing("Applying") as job:
 
@@ -193,7 +194,7 @@ class ReviewSession:
                 self.job = None
 
     def _edit(self, outcome: EditOutcome, change: Callable[[TrackTable], Choices]) -> EditOutcome:
-        """Save the choices that `change` returns, and remember those before for `undo`."""
+        """Save the reviewer's choices as `change` returns them, keeping the old ones for `undo`."""
         table = self._sync(outcome.file, self.open(outcome.file).table)
         if (after := change(table)) != (before := table.choices):
             self._save(outcome.file, after)
@@ -201,13 +202,13 @@ class ReviewSession:
         return outcome
 
     def _sync(self, index: int, table: TrackTable) -> TrackTable:
-        """Return a file's table with its saved choices, which another process may have changed."""
+        """Update a file's tracks with the reviewer's choices, which may have changed on disk."""
         if (saved := self._read_choices(index)) != table.choices:
             table.update(saved)
         return table
 
     def _save(self, index: int, choices: Choices) -> None:
-        """Write a file's choices to the review folder, and only then take them on."""
+        """Write the reviewer's choices for a file to disk, and only then use them in memory."""
         table, name = self.open(index).table, self.run.names[index]
         if choices.edits != table.choices.edits:
             self.run.save_edits(name, choices.edits)
@@ -251,7 +252,7 @@ class ReviewSession:
         return self._sources[index]
 
     def _record(self, index: int) -> dict[str, Any]:
-        """Load a file's record from the manifest."""
+        """Load what the run's manifest stored about a file and its outputs, as a dict."""
         return self._manifest.record(self._source(index))
 
     def _dismissed_path(self, index: int) -> Path:

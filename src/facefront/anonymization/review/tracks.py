@@ -48,13 +48,14 @@ class TrackTable:
     """
 
     def __init__(self, masks: dict[int, list[Mask]], choices: Choices) -> None:
+        """Summarize a file's `masks`, by frame, as tracks, and apply the reviewer's `choices`."""
         self._masks, self._found = masks, _summarize_found(masks)
         self._has_kept = any(mask.hidden == "keep" for row in masks.values() for mask in row)
         self.choices, self._resolver = Choices(), self._make_resolver(())
         self.update(choices)
 
     def update(self, choices: Choices) -> None:
-        """Take on new choices."""
+        """Replace the reviewer's choices, and recompute the state of every track."""
         edits = tuple(number_tracks(choices.edits, self._found))
         if edits != self.choices.edits:
             self._resolver = self._make_resolver(edits)
@@ -102,7 +103,10 @@ class TrackTable:
         return self.choices._replace(edits=edits)
 
     def draw(self, track: int, boxes: Iterable[tuple[int, int, Iterable[float]]]) -> Choices:
-        """Return the choices with boxes added to a track, each from a first to a last frame."""
+        """Return the reviewer's choices with `boxes` added to a track.
+
+        Each is a first frame, a last frame and an xywh box.
+        """
         rows = (
             Correction(Mask(tuple(round(v, 1) for v in box), "yes", None, track), first, last)
             for first, last, box in boxes
@@ -110,11 +114,15 @@ class TrackTable:
         return self.choices._replace(edits=(*self.choices.edits, *rows))
 
     def box_in(self, track: int, frame: int) -> tuple[float, ...]:
-        """Return a track's box in one of its frames."""
+        """Return a track's xywh box in one of its frames."""
         return next(mask.box for mask, _ in self.resolve(frame) if mask.track == track)
 
     def _make_resolver(self, edits: Sequence[Correction]) -> MaskResolver:
-        """Prepare the edits. Only tracks that meet a kept one can be false, so only they count."""
+        """Build the `MaskResolver` that applies the reviewer's `edits` to a frame's masks.
+
+        Only a track that overlaps a kept face in time can be a false box on it, so the frames of
+        other tracks are not searched.
+        """
         kept = {edit.mask.track for edit in edits if edit.mask.hidden == "keep"}
         if self._has_kept or not kept <= self._found.keys():
             return MaskResolver(self._masks.items(), edits)

@@ -209,7 +209,10 @@ class FoldSolver:
     def solve(
         self, params: KernelParams, C_values: Sequence[float]
     ) -> Iterator[Decisions | NeedsSklearn]:
-        """Yield the result for each of the ascending `C_values`."""
+        """Fit an SVM for each of the ascending `C_values`, and yield its decision values.
+
+        A fit that only scikit-learn can do faithfully yields `NeedsSklearn` instead.
+        """
         params = params._replace(gamma=self._resolve_gamma(params.gamma))
         self._unbounded = None
         if params.kernel == "sigmoid":
@@ -240,7 +243,7 @@ class FoldSolver:
     def _solve_small(
         self, params: KernelParams, C_values: Sequence[float], kernel_errors: Float64Array
     ) -> PathSolution:
-        """Solve for each C, holding the kernel of one pair of classes at a time."""
+        """Fit an SVM for each C, holding the kernel matrix of one pair of classes at a time."""
         kernel = PathKernel(self._distances, _solver_gamma(params))
         if params.kernel == "poly":
             settings = float(params.gamma), params.coef0, params.degree
@@ -253,7 +256,7 @@ class FoldSolver:
     def _solve_large(
         self, params: KernelParams, C_values: Sequence[float], kernel_errors: Float64Array
     ) -> PathSolution:
-        """Solve for each C, holding only a working set's kernel."""
+        """Fit an SVM for each C, holding the kernel matrix of only some rows at a time."""
         space, results = self._space, []
         problem = space.build_problem(params, [self._train_rows], [self._scored_rows])
         with open_solver(problem, space.lazy_distances(params), _solver_gamma(params)) as solver:
@@ -284,7 +287,7 @@ class FoldSolver:
         return self._space.weigh_rows(params.class_weight, self._train_rows) / np.maximum(uses, 1)
 
     def _problem(self, params: KernelParams) -> SVMProblem:
-        """Return the problem whose points are the training rows, with a point for each repeat."""
+        """Return the solver's input: the training rows, with a point for each repeat of a row."""
         loss, rows = (params.class_weight, params.epsilon, params.tol), self._train_rows
         if loss not in self._problems:
             weights = self._weights(params)

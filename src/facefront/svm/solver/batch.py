@@ -59,7 +59,7 @@ class DualBatch(NamedTuple):
 
 @inline_without_refcounts
 def _bounds(batch: DualBatch, problem: int, column: int) -> tuple[float, float]:
-    """Return the lower and upper bound of one signed coefficient."""
+    """Return the bounds of y * alpha for training point `column` of SVM number `problem`."""
     limit, target = batch.C * batch.weights[problem, column], batch.targets[column]
     lower = -limit if batch.regression or target < 0 else 0.0
     return lower, limit if batch.regression or target > 0 else 0.0
@@ -67,7 +67,11 @@ def _bounds(batch: DualBatch, problem: int, column: int) -> tuple[float, float]:
 
 @inline_without_refcounts
 def set_coefficient(batch: DualBatch, problem: int, column: int, value: float) -> None:
-    """Set one coefficient and its status bits, snapping it to a bound within rounding error."""
+    """Set the dual coefficient of training point `column` in SVM number `problem`.
+
+    A value within rounding error of a bound is snapped to the bound. The coefficient's status bits,
+    which say which way it can change, are updated.
+    """
     lower, upper = _bounds(batch, problem, column)
     if abs(value) >= max(upper, -lower) * (1 - 1e-12):
         value = upper if value > 0 else lower
@@ -85,9 +89,11 @@ def optimize_columns(
     tolerance: float,
     max_steps: int,
 ) -> Float64Array:
-    """Run SMO on some `columns` of one problem, and return how far each coefficient moved.
+    """Run SMO on some training points of one SVM, and return each dual coefficient's change.
 
-    `values` is the kernel among those columns. SMO stops when no pair violates optimality by
+    `problem` is the SVM's row in `batch`, and `columns` are the points' indices.
+
+    `values` is the kernel matrix of those points. SMO stops when no pair violates optimality by
     `tolerance`, or after `max_steps`. The caller updates the gradients.
     """
     block = empty_working_set(values, batch.epsilon)
@@ -107,7 +113,7 @@ def optimize_columns(
 
 @inline
 def _problem_min_C(batch: DualBatch, problem: int) -> float:
-    """Return the smallest C whose bounds hold all of one problem's coefficients."""
+    """Return the smallest C whose bounds hold all dual coefficients of SVM number `problem`."""
     required_C = 0.0
     for column, weight in enumerate(batch.weights[problem]):
         if abs(batch.coefficients[problem, column]) > required_C * weight:
@@ -117,7 +123,7 @@ def _problem_min_C(batch: DualBatch, problem: int) -> float:
 
 @kernel
 def min_C(batch: DualBatch) -> float:
-    """Return the smallest C whose bounds hold the coefficients of every problem in the batch."""
+    """Return the smallest C whose bounds hold the dual coefficients of every SVM in `batch`."""
     required_C = 0.0
     for problem in range(len(batch.weights)):
         required_C = max(required_C, _problem_min_C(batch, problem))
@@ -126,7 +132,9 @@ def min_C(batch: DualBatch) -> float:
 
 @kernel
 def warm_start(batch: DualBatch, previous: DualBatch) -> None:
-    """Initialize `batch` with the best feasible multiple of `previous`, solved for another C.
+    """Start the SVMs in `batch` from the best feasible multiple of their solutions at another C.
+
+    Those solutions are in `previous`.
 
     If the coefficients of `previous` are all zero, this is a cold start.
     """
@@ -147,7 +155,7 @@ def warm_start(batch: DualBatch, previous: DualBatch) -> None:
 
 @kernel
 def free_columns(batch: DualBatch, problem: int) -> Int32Array:
-    """Return the columns of one problem whose coefficient is neither zero nor at a bound."""
+    """Return the indices of the free support vectors (0 < alpha < C) of SVM number `problem`."""
     columns, count = np.empty(len(batch.targets) + 1, np.int32), 0
     for column, status in enumerate(batch.status[problem]):
         columns[count] = column
@@ -163,7 +171,7 @@ def _is_free(status: int) -> bool:
 
 @kernel
 def compute_intercepts(batch: DualBatch) -> Float64Array:
-    """Return each solved problem's intercept: the mean gradient of its free coefficients."""
+    """Return each fitted SVM's intercept: the mean gradient of its free support vectors."""
     result = np.zeros(len(batch.weights))
     for problem in range(len(result)):
         total, count = 0.0, 0
@@ -183,7 +191,7 @@ def compute_intercepts(batch: DualBatch) -> Float64Array:
 
 @inline_without_refcounts
 def _load_movable_gradients(batch: DualBatch, offset: int) -> tuple[Vector, Vector]:
-    """Load one vector of gradients twice: for coefficients that can rise, and that can fall.
+    """Load the gradients of 16 dual coefficients twice: for those that can rise, and can fall.
 
     Epsilon's cost is included. A coefficient that cannot move that way gets -BLOCKED or BLOCKED.
     """
@@ -198,7 +206,7 @@ def _load_movable_gradients(batch: DualBatch, offset: int) -> tuple[Vector, Vect
 
 @kernel
 def find_worst_pair(batch: DualBatch, problem: int) -> tuple[int, int]:
-    """Return the columns of the pair of coefficients that violates optimality most.
+    """Return the two training points of SVM number `problem` that violate optimality most.
 
     Their gradients are stored in `batch.tops` and `batch.bottoms`.
     """
@@ -216,7 +224,7 @@ def find_worst_pair(batch: DualBatch, problem: int) -> tuple[int, int]:
 
 @inline
 def _add_violations(batch: DualBatch, problem: int, violations: Float32Array) -> None:
-    """Add one problem's squared optimality violations to `violations`, of shape (2, columns).
+    """Add the squared optimality violations of SVM number `problem` to (2, points) `violations`.
 
     A violation is how far a gradient lies on the wrong side of the intercept. The first row is for
     coefficients that should rise, and the second for those that should fall.
@@ -269,7 +277,11 @@ def _select_largest(violations: Float32Array, count: int, selected: UInt8Array) 
 def select_working_set(
     batch: DualBatch, problems: Int32Array, tolerance: float, size: int
 ) -> tuple[Int32Array, Int32Array]:
-    """Return the unsolved ones of `problems`, and up to `size` columns that violate them most."""
+    """Choose the training points on which SMO should work next, for several SVMs at once.
+
+    `problems` are the SVMs' rows in `batch`. Returns those that have not converged to `tolerance`,
+    and the indices of up to `size` points that violate their optimality most.
+    """
     width = batch.gradients.shape[1]
     violations = np.zeros((2, width), np.float32)  # to rise and to fall, summed over the problems
     unsolved = np.empty_like(problems)
@@ -294,7 +306,10 @@ def select_working_set(
 
 @kernel
 def active_columns(batch: DualBatch, problem: int) -> Int32Array:
-    """Return the columns that belong to some violating pair, as LIBSVM's shrinking does."""
+    """Return the training points of SVM number `problem` that LIBSVM's shrinking would keep.
+
+    Those are the points that belong to some pair that violates optimality.
+    """
     width = batch.gradients.shape[1]
     columns = np.empty(width + 1, np.int32)
     n_columns = 0

@@ -90,7 +90,7 @@ class DecompositionSolver(SVMSolver):
     def __init__(
         self, problem: SVMProblem, rows: DistanceRows, gamma: float, dense: bool = True
     ) -> None:
-        """Prepare to solve `problem` for `gamma`, fetching squared distances from `rows`.
+        """Prepare to fit the SVMs of `problem` for `gamma`, with squared distances from `rows`.
 
         `dense` allows a small pair of classes to be solved whole.
         """
@@ -139,7 +139,7 @@ class DecompositionSolver(SVMSolver):
         return SVMSolution(coefficients, offsets, stacked, converged, required_C, steps)
 
     def _start_batch(self, pair: _ClassPair, folds: range, C: float) -> DualBatch:
-        """Allocate a batch for one pair of classes, warm-started from the nearest C solved."""
+        """Allocate one binary SVM per fold for a `pair` of classes, warm-started from a near C."""
         weights = pair.weights[folds.start : folds.stop]
         coefficients, gradients = aligned_zeros((2, *weights.shape), np.float64)
         tops, bottoms = np.zeros((2, len(folds)))
@@ -170,7 +170,7 @@ class DecompositionSolver(SVMSolver):
             out[top : top + stride] = sums.T[: len(part)] + offsets
 
     def _optimize(self, batch: DualBatch, pair: _ClassPair) -> bool:
-        """Solve `batch` in place, and return whether it converged within the step limit."""
+        """Fit the SVMs in `batch` in place; return whether all converged within the step limit."""
         width, tolerance = len(batch.targets), self._problem.tolerance
         max_steps = self._step_limit(width, batch.C)
         if self._dense and width <= self._max_block:
@@ -188,7 +188,10 @@ class DecompositionSolver(SVMSolver):
         return converged
 
     def _optimize_in_blocks(self, batch: DualBatch, chunks: Int32Array, max_steps: int) -> None:
-        """Run rounds on working sets until `batch` has converged, or has taken `max_steps`."""
+        """Run SMO on subsets of the points until the SVMs in `batch` converge or hit `max_steps`.
+
+        `chunks` has the index in the distance matrix at which each run of 16 points starts.
+        """
         problems = np.arange(len(batch.weights), dtype=np.int32)
         width, tolerance = len(batch.targets), self._problem.tolerance
         visited, moves = np.zeros(width, bool), 0
@@ -215,7 +218,11 @@ class DecompositionSolver(SVMSolver):
                     self._run_round(batch, chunks, problems, block, _TIGHT_GAP)
 
     def _find_free(self, batch: DualBatch, problems: Int32Array) -> Int32Array | None:
-        """Return the columns that are free in any of `problems`, if a block should hold them."""
+        """Return the points that are free support vectors in any of the SVMs `problems`.
+
+        Returns None if working sets should not hold them all: if they are too many, or if the
+        distances are stored rather than computed on demand.
+        """
         if not isinstance(self._rows, OnDemandDistances):
             return None
         free = np.unique(np.concatenate([free_columns(batch, p) for p in problems.tolist()]))
@@ -224,7 +231,7 @@ class DecompositionSolver(SVMSolver):
     def _cluster(
         self, chunks: Int32Array, columns: Int32Array, rng: np.random.Generator
     ) -> list[Int32Array]:
-        """Split `columns` into working sets of near neighbors, grouped around random pivots."""
+        """Split the training points `columns` into sets of near neighbors, around random pivots."""
         points = _columns_to_points(chunks, columns)
         count = min(len(points) // _CLUSTER + 2, _CLUSTER, self._max_block)
         distances = np.empty((count, len(points)), np.float32)
@@ -243,10 +250,10 @@ class DecompositionSolver(SVMSolver):
         columns: Int32Array,
         gap_fraction: float,
     ) -> int:
-        """Run SMO on `columns` for each of `problems`, and update all their gradients.
+        """Run SMO on the points `columns` for the SVMs `problems`, and update all their gradients.
 
-        SMO stops at `gap_fraction` of a problem's current violation. Returns the number of rows
-        that moved, rounded up to whole groups.
+        SMO stops at `gap_fraction` of an SVM's current optimality violation. Returns the number of
+        points whose coefficients changed, rounded up to a multiple of `ROW_GROUP`.
         """
         self._raise_if_stopped()
         threads, gamma = self._rows.threads, self._gamma
@@ -266,7 +273,7 @@ class DecompositionSolver(SVMSolver):
         return len(moved)
 
     def _kernel_buffer(self, n_points: int) -> Float32Array:
-        """Return a scratch array for the kernel among `n_points`.
+        """Return a scratch array for the SVM kernel matrix of `n_points`.
 
         The memory is reused, since fresh memory is slow to touch.
         """
@@ -277,7 +284,10 @@ class DecompositionSolver(SVMSolver):
 
 
 def _columns_to_points(chunks: Int32Array, columns: Int32Array) -> Int32Array:
-    """Convert the columns of a pair of classes to indices into the distance matrix."""
+    """Convert indices among the points of a pair of classes to indices in the distance matrix.
+
+    `chunks` has the index in the distance matrix at which each run of 16 points starts.
+    """
     return chunks[columns // LANES] + columns % LANES
 
 
@@ -293,10 +303,12 @@ def _optimize_problems(
     parts: int,
     part: int,
 ) -> None:
-    """Run SMO on `columns` for one thread's `part` of the problems, and fill in their `moves`.
+    """Run SMO on the training points `columns`, for one thread's `part` of the SVMs `problems`.
 
-    `values` is the kernel among the columns. SMO stops at `gap_fraction` of a problem's current
-    violation, or at `min_gap` if that is larger.
+    `moves`, of shape (SVMs, points), receives the change in each dual coefficient.
+
+    `values` is the points' kernel matrix. SMO stops at `gap_fraction` of an SVM's current
+    optimality violation, or at `min_gap` if that is larger.
     """
     for position in range(part, len(problems), parts):
         problem: Any = np.int64(problems[position])  # as int32, the callee would compile twice
@@ -309,7 +321,11 @@ def _optimize_problems(
 
 @kernel
 def _drop_unmoved(moves: Float32Array, points: Int32Array) -> tuple[Float32Array, Int32Array]:
-    """Return `moves` and `points` without those that no problem moved, padded to whole groups."""
+    """Drop the `points` whose dual coefficient changed in no SVM; return the remaining changes.
+
+    `moves` holds the changes as (SVMs, points). Returns `moves` and `points` without the unchanged
+    ones, padded with zero changes to a multiple of `ROW_GROUP` points.
+    """
     moved = np.zeros(len(points), np.bool_)
     count = 0
     for row in range(len(points)):

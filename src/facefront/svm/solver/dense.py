@@ -82,14 +82,14 @@ _GATHERED: WeakKeyDictionary[SVMProblem, _GatheredDistances] = WeakKeyDictionary
 
 
 def kernel_bytes(problem: SVMProblem) -> int:
-    """Return the bytes that a `DenseSolver` needs for the kernels of all pairs of classes."""
+    """Return the bytes that a `DenseSolver` needs for the kernel matrices of all class pairs."""
     sizes = np.diff(problem.class_starts)
     first, second = np.triu_indices(len(sizes), 1)
     return int(4 * ((sizes[first] + sizes[second] + LANES) ** 2).sum())
 
 
 def scratch_size(width: int) -> int:
-    """Return how many floats `advance_batch` needs as scratch, for a kernel of this `width`."""
+    """Return how many floats of scratch `advance_batch` needs for an SVM of `width` points."""
     return padded(int(_SHRINK_FRACTION * width) + 1) ** 2
 
 
@@ -97,7 +97,7 @@ class DenseSolver(SVMSolver):
     """A solver that holds the whole kernel of each pair of classes in memory."""
 
     def __init__(self, problem: SVMProblem, distances: Float32Array, gamma: float) -> None:
-        """Compute the kernels for `gamma` from the full matrix of squared `distances`."""
+        """Compute each class pair's kernel matrix for `gamma`, from all squared `distances`."""
         super().__init__(problem)
         self._distances, self._gamma = distances, gamma
         gathered = _GATHERED.get(problem)
@@ -131,7 +131,7 @@ class DenseSolver(SVMSolver):
         return SVMSolution(coefficients, offsets, decisions, converged, required_C, steps)
 
     def _start_batches(self, C: float, folds: range) -> _PairBatches:
-        """Allocate the batches for `folds`, warm-started from the solution with the nearest C."""
+        """Allocate a binary SVM per class pair and fold, warm-started from the nearest C solved."""
         pairs, solved = self._pairs, self._solved.setdefault(folds, [])
         if solved:
             weights = solved[0].weights
@@ -198,7 +198,7 @@ def _arrange_pairs(problem: SVMProblem, distances: Float32Array) -> _PairLayout:
 
 @inline
 def _pair_kernel(pairs: _PairLayout, pair: int) -> Float32Array:
-    """Return a square view of the kernel of one pair of classes."""
+    """Return a square view of the SVM kernel matrix of one pair of classes."""
     width = pairs.edges[pair + 1] - pairs.edges[pair]
     start, stop = pairs.kernel_edges[pair], pairs.kernel_edges[pair + 1]
     return pairs.kernels[start:stop].reshape(width, width)
@@ -206,7 +206,7 @@ def _pair_kernel(pairs: _PairLayout, pair: int) -> Float32Array:
 
 @kernel
 def _pair_batch(pairs: _PairLayout, batches: _PairBatches, pair: int) -> DualBatch:
-    """Return a view of the problems of one pair of classes, with a row for each fold."""
+    """Return a view of the binary SVMs of one pair of classes, with a row for each fold."""
     folds, start, stop = batches.tops.shape[1], pairs.edges[pair], pairs.edges[pair + 1]
     span, shape = slice(folds * start, folds * stop), (folds, stop - start)
     return DualBatch(
@@ -235,7 +235,7 @@ def _fill_kernels(pairs: _PairLayout, distances: Float32Array) -> None:
 
 @kernel
 def _make_kernel(source: Float32Array, factor: float, gamma: float, out: Float32Array) -> None:
-    """Write to `out` the shifted kernel values of the squared distances `factor * source`."""
+    """Write to `out` the `shifted_kernel` (RBF minus 1) of squared distances `factor * source`."""
     for offset in range(0, len(source), LANES):
         store(out, offset, shifted_kernel(load(source, offset) * factor, gamma))
 
@@ -255,7 +255,7 @@ def _arrange_weights(pairs: _PairLayout, weights: Float32Array) -> Float32Array:
 
 @kernel
 def _warm_start_pairs(pairs: _PairLayout, batches: _PairBatches, previous: _PairBatches) -> None:
-    """Warm-start the batch of every pair of classes from its solution in `previous`."""
+    """Start the SVMs of every pair of classes from their solutions at another C, `previous`."""
     for pair in range(len(batches.tops)):
         warm_start(_pair_batch(pairs, batches, pair), _pair_batch(pairs, previous, pair))
 
@@ -268,9 +268,9 @@ def _advance(
     tolerance: float,
     max_steps: int,
 ) -> bool:
-    """Optimize every pair and fold for about a tenth of a second, and return whether all are done.
+    """Run SMO on every class pair and fold for about 0.1 s; return whether all SVMs are done.
 
-    A problem is done when it has converged or has taken `max_steps`.
+    An SVM is done when it has converged or has taken `max_steps`.
     """
     work = 0
     for pair in range(len(batches.tops)):
@@ -285,9 +285,10 @@ def _advance(
 def advance_batch(
     batch: DualBatch, values: Float32Array, scratch: Float32Array, tolerance: float, max_steps: int
 ) -> int:
-    """Optimize a batch on its whole kernel `values`, for up to about a tenth of a second.
+    """Continue fitting the SVMs in `batch` on their kernel matrix `values`, for about 0.1 s.
 
-    Returns the work done, which is 0 if every problem had converged or taken `max_steps`.
+    Returns the work done, as SMO steps times rows, which is 0 if every SVM had converged or taken
+    `max_steps`.
     """
     work, tops, bottoms = 0, batch.tops, batch.bottoms
     for fold in range(len(tops)):
@@ -334,7 +335,10 @@ def _run_round(
 def _update_gradients(
     batch: DualBatch, fold: int, values: Float32Array, columns: Int32Array, moves: Float64Array
 ) -> None:
-    """Update one fold's gradients after the coefficients at `columns` have changed by `moves`."""
+    """Update one fold's SVM gradients, after the dual coefficients of some points have changed.
+
+    `columns` are those points, `moves` the changes, and `values` the whole kernel matrix.
+    """
     for index, column in enumerate(columns):
         if moves[index] != 0:
             add_scaled_row(batch.gradients, fold, values, column, -moves[index], values.shape[1])

@@ -49,7 +49,7 @@ def _power_of_two(_: Any, rounded: Any) -> Any:
     """Compute 2 ** n in each lane, from float32 lanes that hold the integer n plus `_ROUNDER`."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        """Emit the shift of the lowest bits into the exponent."""
+        """Generate LLVM code that shifts the lowest bits into a float32's exponent."""
         integers = ir.VectorType(ir.IntType(32), LANES)
         shifted = builder.shl(builder.bitcast(values[0], integers), ir.Constant(integers, 23))
         return builder.bitcast(shifted, values[0].type)
@@ -62,7 +62,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask the processor to load the element at a flat `index` of `array` into its L2 cache."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        """Emit the call of LLVM's prefetch intrinsic."""
+        """Generate the call of LLVM's prefetch intrinsic."""
         start = emit_address(context, builder, array, values[0], values[1], span=0)  # anywhere
         address = builder.bitcast(start, cgutils.voidptr_t)
         flag = ir.IntType(32)
@@ -91,7 +91,10 @@ def shifted_kernel(distances: Vector, gamma: float) -> Vector:
 
 @kernel
 def exponentiate(distances: Float32Array, gamma: float) -> None:
-    """Replace squared distances by shifted kernel values in place. The size must be `padded`."""
+    """Replace squared distances by the RBF kernel minus 1, in place, as `shifted_kernel` does.
+
+    The array's size must be a multiple of `LANES`.
+    """
     for start in range(0, distances.size, LANES):
         store(distances, start, shifted_kernel(load(distances, start), gamma))
 
@@ -163,7 +166,9 @@ def fill_block(
     parts: int,
     part: int,
 ) -> None:
-    """Fill `block` with the shifted kernel among `points`, whose distances are in rows `slots`.
+    """Fill `block` with the SVM kernel matrix of `points`, as `shifted_kernel` computes it.
+
+    Row `slots[i]` of `distances` has the squared distances from `points[i]`.
 
     Each call does one `part` of `parts`, so that threads can share the work. Every value read costs
     a cache miss, so only the lower triangle is read, and then mirrored.
@@ -188,7 +193,7 @@ def fill_block(
 def _load_kernel(
     distances: Float32Array, slots: Int32Array, row: int, column: int, gamma: float
 ) -> Vector:
-    """Return one vector of shifted kernel values, from `distances[slots[row], column:]`."""
+    """Return the RBF kernel minus 1 for the 16 squared `distances[slots[row], column:]`."""
     start = slots[np.uintp(row)] * distances.shape[1] + column
     _prefetch(distances, start + _READ_AHEAD)
     return shifted_kernel(load(distances, start), gamma)
@@ -198,7 +203,7 @@ def _load_kernel(
 def _load_four_rows(
     distances: Float32Array, slots: Int32Array, row: int, column: int, gamma: float
 ) -> Vector:
-    """Return a vector of shifted kernel values at `column` for each of four consecutive slots."""
+    """Return the RBF kernel minus 1 at 16 columns, for the four rows `slots[row : row + 4]`."""
     return (
         _load_kernel(distances, slots, row, column, gamma),
         _load_kernel(distances, slots, row + 1, column, gamma),
@@ -209,7 +214,10 @@ def _load_four_rows(
 
 @inline
 def dot_four(kernels: Vector, moves: Float32Array, problem: int, row: int) -> Vector:
-    """Return the sum of four kernel vectors, weighted by `moves[problem, row : row + 4]`."""
+    """Return the sum of four SIMD vectors, weighted by `moves[problem, row : row + 4]`.
+
+    The vectors hold SVM kernel values, and the weights are changes in dual coefficients.
+    """
     total = kernels[0] * moves[np.uintp(problem), np.uintp(row)]
     for offset in range(1, 4):
         total = fma(kernels[offset], moves[np.uintp(problem), np.uintp(row + offset)], total)
@@ -228,11 +236,14 @@ def subtract_rows(
     parts: int,
     part: int,
 ) -> None:
-    """Update the gradients after coefficients move: `gradients[problems] -= moves @ kernel[slots]`.
+    """Update SVM gradients after dual coefficients change: `gradients[problems] -= moves @ K`.
 
-    The solver spends most of its time here. A row is read from memory once, for all the problems.
-    The length of `slots` is a multiple of `ROW_GROUP`. `chunks` gives each vector of gradient
-    columns its first column in `distances`. Each call does one `part` of `parts` of the columns.
+    `problems` are the SVMs' rows in `gradients`, and `moves` holds the changes as (SVMs, changed
+    points). K is the `shifted_kernel` of `distances[slots]`, a row for each changed point.
+
+    The solver spends most of its time here. A row is read from memory once, for all the SVMs. The
+    length of `slots` is a multiple of `ROW_GROUP`. `chunks` gives each vector of gradient columns
+    its first column in `distances`. Each call does one `part` of `parts` of the columns.
     """
     width = gradients.shape[1]
     start, stop = len(chunks) * part // parts, len(chunks) * (part + 1) // parts

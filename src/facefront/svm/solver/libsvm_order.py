@@ -74,7 +74,10 @@ class _Variables(NamedTuple):
 def solve_in_libsvm_order(
     values: ExponentialKernel, rows: TrainingRows, C: float, tolerance: float, scored: Int32Array
 ) -> OrderedSolution:
-    """Fit an SVM, and evaluate it on the `scored` points."""
+    """Fit an SVM by LIBSVM's own sequence of SMO steps, and evaluate it on the `scored` points.
+
+    `values` describes the RBF or sigmoid kernel.
+    """
     starts, classes = rows.class_starts, len(rows.class_starts) - 1
     coefficients = np.zeros((classes - 1, len(rows.points)))
     intercepts = np.empty(classes * (classes - 1) // 2)
@@ -111,7 +114,10 @@ def solve_in_libsvm_order(
 def _make_variables(
     values: ExponentialKernel, rows: TrainingRows, members: Int64Array, negatives: int, C: float
 ) -> _Variables:
-    """Return zeroed variables for the `members` of `rows`. The first `negatives` are negative."""
+    """Set up the dual coefficients, all zero, of a binary SVM on the `members` of `rows`.
+
+    The first `negatives` of them have a negative sign.
+    """
     a = np.zeros((10, (len(members) // LANES + 1) * LANES))
     points = np.empty(len(members), np.int32)
     variables = _Variables(points, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9])
@@ -144,7 +150,7 @@ def _fill_row(
     offsets: Float64Array,
     rounded: bool,
 ) -> None:
-    """Write the kernel between `point` and `points`, which have these `offsets`, to `out`.
+    """Write the SVM kernel between `point` and `points`, which have these `offsets`, to `out`.
 
     LIBSVM's values are `rounded` to float32 in training, but not in prediction.
     """
@@ -160,7 +166,7 @@ def _fill_row(
 
 @inline_without_refcounts
 def _activate(variables: _Variables, index: int) -> None:
-    """Let one variable be selected, for the directions in which its bounds leave room."""
+    """Let SMO select one dual coefficient, in the directions that its bounds leave open."""
     coefficient, limit = variables.coefficients[index], variables.limits[index]
     variables.rise_cost[index] = 0.0 if coefficient < max(limit, 0.0) else np.inf
     variables.fall_cost[index] = 0.0 if coefficient > min(limit, 0.0) else np.inf
@@ -168,14 +174,17 @@ def _activate(variables: _Variables, index: int) -> None:
 
 @inline_without_refcounts
 def _activate_all(variables: _Variables) -> None:
-    """Undo all shrinking."""
+    """Let SMO select any dual coefficient again, which undoes LIBSVM's shrinking heuristic."""
     for index in range(len(variables.gradient)):
         _activate(variables, index)
 
 
 @inline_without_refcounts
 def _gradient_range(variables: _Variables) -> tuple[float, float]:
-    """Return the highest gradient of the active variables that can rise, and the lowest to fall."""
+    """Return the top gradient of coefficients that can rise, and the lowest of those that fall.
+
+    Coefficients that shrinking has set aside are left out.
+    """
     top, bottom = -np.inf, np.inf
     for index in range(len(variables.gradient)):
         top = max(top, variables.gradient[index] - variables.rise_cost[index])
@@ -213,7 +222,7 @@ def _optimize(values: ExponentialKernel, variables: _Variables, tolerance: float
 def _take_steps(
     values: ExponentialKernel, variables: _Variables, tolerance: float, steps: int
 ) -> bool:
-    """Take up to `steps` steps, and return whether the active variables converged before that."""
+    """Take up to `steps` SMO steps; return whether the unshrunk coefficients converged sooner."""
     points, offsets, diagonal, limits, coefficients, gradient = variables[:6]
     row_i, row_j, rise, fall = variables.row_i, variables.row_j, 0.0, 0.0
     for taken in range(steps + 1):
@@ -260,7 +269,7 @@ def _take_steps(
 
 @inline_without_refcounts
 def _remove_residues(variables: _Variables) -> float:
-    """Move coefficients that rounding left beside a bound onto it; return the intercept's slack.
+    """Snap dual coefficients within rounding of a bound to it; return the intercept's uncertainty.
 
     Without free coefficients the intercept is the middle of a gap, but a residue puts it at an
     edge. Only if every step ended at a bound are our residues sure to be LIBSVM's.
@@ -279,7 +288,10 @@ def _remove_residues(variables: _Variables) -> float:
 
 @inline_without_refcounts
 def _intercept(variables: _Variables) -> float:
-    """Return the mean gradient of the free coefficients, or else the middle of the gap."""
+    """Return an SVM's intercept: the mean gradient of its free support vectors.
+
+    Without any, it is the middle of the interval that optimality allows.
+    """
     total, count = 0.0, 0
     for index in range(len(variables.points) - 1, -1, -1):
         if variables.rise_cost[index] == variables.fall_cost[index] == 0:

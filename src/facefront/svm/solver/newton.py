@@ -20,10 +20,13 @@ _RIDGE = 3e-7  # of the kernel's largest value: float32's rounding could make it
 def newton_step(
     batch: DualBatch, problem: int, free: Int32Array, values: Float32Array
 ) -> Float64Array:
-    """Take a Newton step on the `free` columns of one problem, and return how far each moved.
+    """Take a Newton step on one SVM's dual coefficients, and return the change in each.
 
-    `values` is the whole kernel. The moves are all zero if the step fails numerically. The caller
-    updates the gradients.
+    `problem` is the SVM's row in `batch`. Only the training points `free` change: those whose
+    coefficients are strictly inside their bounds.
+
+    `values` is the whole SVM kernel matrix. The changes are all zero if the step fails numerically.
+    The caller updates the gradients.
     """
     count = len(free)
     factor = _cholesky(values, free)
@@ -79,10 +82,11 @@ def newton_step(
 
 @inline
 def _cholesky(values: Float32Array, free: Int32Array) -> Float64Array:
-    """Return the Cholesky factor of the kernel among `free`, or an empty array if there is none.
+    """Return the Cholesky factor of the kernel matrix `values[free][:, free]`, or an empty array.
 
-    The kernel is first centered on the first free point, which makes it positive definite and
-    changes nothing for moves that sum to zero. Rows are padded to whole SIMD vectors.
+    The result is empty if the factorization fails. The matrix is first centered on the first free
+    point, which makes it positive definite and changes nothing for coefficient changes that sum to
+    zero. Rows are padded to whole SIMD vectors.
     """
     count, first = len(free), free[0]
     span = 0.0

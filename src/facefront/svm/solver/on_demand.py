@@ -19,7 +19,10 @@ _ROWS = 4  # whose sums are held in registers at once
 
 @kernel
 def pack(features: Float32Array, points: Int32Array) -> Float32Array:
-    """Return `features[points]` packed, with the last point repeated to fill the last vector."""
+    """Rearrange `features[points]` as (vectors, features, 16), for SIMD over 16 points at once.
+
+    The last point is repeated to fill the last vector.
+    """
     vectors, width = -(-len(points) // LANES), features.shape[1]
     packed = empty_floats(vectors * width * LANES).reshape(vectors, width, LANES)
     for index in range(vectors * LANES):
@@ -38,7 +41,10 @@ def _add_square(total: Vector, values: Vector, value: float) -> Vector:
 
 @inline_without_refcounts
 def _distances(rows: Float32Array, row: int, columns: Float32Array, vector: int) -> Vector:
-    """Return the squared distances from four packed `rows` to one vector of packed `columns`."""
+    """Return the squared distances from four points, from `row` on, to 16 points of `columns`.
+
+    Both arrays are laid out by `pack`, as (vectors, features, 16). `vector` indexes `columns`.
+    """
     a = b = c = d = splat(np.float32(0))
     width, block, lane = columns.shape[1], np.uintp(row // LANES), np.uintp(row % LANES)
     for feature in range(width):
@@ -53,7 +59,10 @@ def _distances(rows: Float32Array, row: int, columns: Float32Array, vector: int)
 def _write_rows(
     out: Float32Array, rows: Float32Array, top: int, columns: Float32Array, vectors: int
 ) -> None:
-    """Write to `out` the squared distances from `LANES` rows at `top` to the first `vectors`."""
+    """Write to `out` the squared distances from the 16 points of `rows` that start at `top`.
+
+    They are to the first 16 * `vectors` points of `columns`. Both arrays are laid out by `pack`.
+    """
     stride = out.shape[1]
     for row in range(top, top + LANES, _ROWS):
         for vector in range(vectors):
@@ -64,7 +73,7 @@ def _write_rows(
 
 @kernel
 def fill_distances(out: Float32Array, rows: Float32Array, columns: Float32Array) -> None:
-    """Fill `out` with the squared distances between packed `rows` and `columns`."""
+    """Fill `out` with the squared distances between two sets of points, as `pack` lays them out."""
     for top in range(0, len(rows) * LANES, LANES):
         _write_rows(out, rows, top, columns, len(columns))
 
@@ -73,7 +82,10 @@ def fill_distances(out: Float32Array, rows: Float32Array, columns: Float32Array)
 def fill_computed_block(
     block: Float32Array, points: Float32Array, gamma: float, parts: int, part: int
 ) -> None:
-    """Fill `block` with the shifted kernel among packed `points`, as `fill_block` does."""
+    """Fill `block` with the RBF kernel matrix minus 1 of `points`, as `pack` lays them out.
+
+    Each call does one `part` of `parts`, so that threads can share the work.
+    """
     stride = block.shape[1]
     for top in range(part * LANES, len(points) * LANES, parts * LANES):
         _write_rows(block, points, top, points, top // LANES + 1)
@@ -95,7 +107,12 @@ def subtract_computed_rows(
     parts: int,
     part: int,
 ) -> None:
-    """Update the gradients as `subtract_rows` does, from packed `rows` and `columns`."""
+    """Update SVM gradients after dual coefficients change: `gradients[problems] -= moves @ K`.
+
+    `moves` holds the changes as (SVMs, changed points). The shifted kernel matrix K is computed
+    from the features of the changed points, `rows`, and of all points, `columns`, both laid out by
+    `pack`. The other arguments are as in `subtract_rows`.
+    """
     width = gradients.shape[1]
     changes = empty_floats(len(problems) * LANES)
     for chunk in range(len(chunks) * part // parts, len(chunks) * (part + 1) // parts):

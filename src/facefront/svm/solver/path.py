@@ -75,7 +75,10 @@ class PathKernel(NamedTuple):
 def polynomial_kernel(
     distances: Float32Array, norms: Float64Array, gamma: float, coef0: float, degree: int
 ) -> PathKernel:
-    """Return (gamma * x @ z + coef0) ** degree, for points with these squared lengths, `norms`."""
+    """Describe the SVM kernel (gamma * x @ z + coef0) ** degree in terms of squared `distances`.
+
+    `norms` has each point's squared length.
+    """
     bases = np.append(gamma * norms + coef0, np.zeros(LANES))
     return PathKernel(distances, gamma, int(degree), np.stack([bases, bases**degree]) / 2)
 
@@ -143,7 +146,7 @@ def solve_path(
     problem : SVMProblem
         One fold's training points, and no others.
     values : PathKernel
-        Its points are the training points, and then `scored_count` others.
+        The SVM kernel. Its points are the training points, and then `scored_count` others.
     kernel_errors : array of shape (training points,)
         The size of some independent errors in each point's kernel values.
     """
@@ -187,9 +190,10 @@ def solve_path(
 def _write_kernel(
     out: Float32Array, target: int, values: PathKernel, point: int, first: int, count: int
 ) -> None:
-    """Write the shifted kernel between `point` and `count` points from `first` on.
+    """Write the SVM kernel values between `point` and `count` points from `first` on.
 
-    It goes to the flat index `target` of `out`, in whole vectors.
+    Each is shifted, to K(x, z) - (K(x, x) + K(z, z)) / 2. They go to the flat index `target` of
+    `out`, in whole SIMD vectors.
     """
     distances, gamma, degree, offsets = values
     source = point * distances.shape[1] + first
@@ -209,14 +213,17 @@ def _write_kernel(
 
 @kernel
 def _fill_scored_kernel(out: Float32Array, values: PathKernel) -> None:
-    """Write the kernel between the training points and the scored ones, which follow them."""
+    """Fill `out` with the SVM kernel matrix of training points by points to predict.
+
+    In `values`, the points to predict follow the training points.
+    """
     for point in range(len(out)):
         _write_kernel(out, point * out.shape[1], values, point, len(out), out.shape[1])
 
 
 @inline
 def _pair_batch(path: _Path, width: int, C: float) -> DualBatch:
-    """Return a view of the current pair's problem, which has `width` columns."""
+    """Return a view of the binary SVM that is being fitted, over `width` padded points."""
     doubles: Any = path.doubles
     return DualBatch(
         path.floats[0, :width],
@@ -237,7 +244,10 @@ def _pair_batch(path: _Path, width: int, C: float) -> DualBatch:
 def _load_pair(
     path: _Path, values: PathKernel, points: Int64Array, first: int, second: int, width: int
 ) -> None:
-    """Fill in the kernel, targets and weights of the `points` of two classes, and start at zero."""
+    """Set up the binary SVM of classes `first` and `second`, with all coefficients zero.
+
+    The kernel matrix, targets and weights of their `points` are written to `path`.
+    """
     starts = path.class_starts
     for column in range(width):
         path.floats[0, column] = path.floats[1, column] = path.doubles[0, column] = 0
@@ -256,7 +266,11 @@ def _load_pair(
 
 @kernel
 def _advance(path: _Path, values: PathKernel, solution: PathSolution, max_work: int) -> bool:
-    """Go on solving for about `max_work`, and return whether every fit is done."""
+    """Continue fitting an SVM for each pair of classes and each C; return whether all are done.
+
+    The call ends after about `max_work`, counted as SMO steps times rows. `path` keeps the progress
+    for the next call, and `solution` receives the results.
+    """
     progress, starts, work = path.progress, path.class_starts, 0
     converged = solution.converged
     while progress[2] < solution.decisions.shape[2]:
@@ -302,7 +316,11 @@ def _evaluate(
     pair: int,
     indices: range,
 ) -> None:
-    """Write a solved pair's results to `solution`, for the values of C at these `indices`."""
+    """Write a fitted binary SVM's decision values and rounding errors to `solution`.
+
+    `pair` is the index of its pair of classes. `indices` are those of the values of C that have
+    this solution.
+    """
     sums, variance, has_free = np.zeros((1, path.scored_kernel.shape[1])), 0.0, False
     for column, point in enumerate(points):
         coefficient = batch.coefficients[0, column]

@@ -54,7 +54,7 @@ class SVMSolver(ABC):
     """A solver for one kernel, which warm-starts each C from the nearest one solved so far."""
 
     def __init__(self, problem: SVMProblem) -> None:
-        """Start with no solution of `problem`."""
+        """Store the folds' labels and weights, `problem`, with no SVM fitted yet."""
         self._problem = problem
         self._unbounded: dict[range, SVMSolution] = {}
         self._deadline = inf
@@ -88,7 +88,7 @@ class SVMSolver(ABC):
         """Fit the SVM of each of `folds`, with C and results in the units of the scaled targets."""
 
     def _step_limit(self, n_points: int, C: float) -> int:
-        """Return how many SMO steps a problem of `n_points` may take before it counts as failed.
+        """Return how many SMO steps a fit to `n_points` may take before it counts as failed.
 
         The limit is lower if a smaller C, which is easier, has already failed.
         """

@@ -47,7 +47,7 @@ class WorkingSet(NamedTuple):
 
 @inline
 def empty_working_set(values: Float32Array, epsilon: float) -> WorkingSet:
-    """Allocate a zeroed working set around the square kernel matrix `values`."""
+    """Allocate zeroed SMO state for the rows of the square SVM kernel matrix `values`."""
     size = len(values)
     doubles = np.zeros((3, size))
     memory = np.zeros(3 * size + LANES, np.float32)
@@ -76,7 +76,10 @@ def reduce_argmax(best: Vector, offsets: Vector) -> tuple[float, int]:
 
 @inline_without_refcounts
 def _update_move_costs(block: WorkingSet, row: int) -> None:
-    """Update the costs of raising and lowering one coefficient, blocking moves past its bounds."""
+    """Update the costs of raising and of lowering the dual coefficient of one `row`.
+
+    A cost is plus or minus SVR's epsilon, or `BLOCKED` if the coefficient is at that bound.
+    """
     coefficient, epsilon = block.coefficients[row], block.epsilon
     rising = epsilon if coefficient >= 0 else -epsilon
     falling = epsilon if coefficient <= 0 else -epsilon
@@ -86,7 +89,9 @@ def _update_move_costs(block: WorkingSet, row: int) -> None:
 
 @inline_without_refcounts
 def _step_and_scan(block: WorkingSet, size: int, i: int, j: int, step: float) -> tuple[float, int]:
-    """Update the gradient for moving `step` from coefficient `j` to `i`, and select the next `i`.
+    """Update the gradient after an SMO step, and select the next coefficient to raise.
+
+    The step raised dual coefficient `i` and lowered `j`, both by `step`.
 
     Returns the highest gradient among the coefficients that can rise, and its row.
     """
@@ -103,7 +108,7 @@ def _step_and_scan(block: WorkingSet, size: int, i: int, j: int, step: float) ->
 
 @inline_without_refcounts
 def _find_partner(block: WorkingSet, size: int, i: int, top: float) -> tuple[float, int]:
-    """Select the coefficient to lower along with raising `i`, whose gradient is `top`.
+    """Select the dual coefficient for SMO to lower while it raises `i`, of gradient `top`.
 
     Returns the largest optimality violation, and the row with the greatest second-order gain.
     """
@@ -121,9 +126,10 @@ def _find_partner(block: WorkingSet, size: int, i: int, top: float) -> tuple[flo
 
 @kernel
 def run_smo(block: WorkingSet, tolerance: float, max_steps: int) -> int:
-    """Run SMO on a working set in place, and return the number of steps taken.
+    """Optimize the SVM dual coefficients in `block` by SMO, in place; return the step count.
 
-    It stops when no pair violates optimality by `tolerance`, or after `max_steps`.
+    Sequential minimal optimization (SMO) stops when no pair violates optimality by `tolerance`, or
+    after `max_steps`.
     """
     size = len(block.gradient)
     for row in range(size):
