@@ -36,7 +36,7 @@ _DEFAULT_RATE = Fraction(25)  # frames a second
 _MAX_PIXEL_ASPECT = 8  # a tag beyond this is a mistake
 _STREAM_PROBE_TIME = 500_000  # microseconds of a stream that are read before its first frame
 # These store only the order of decoding, so FFmpeg's guess at a B-frame's time is wrong.
-_FORMATS_WITHOUT_PTS = frozenset({"avi", "asf"})
+FORMATS_WITHOUT_PTS = frozenset({"avi", "asf"})
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own ignore WebM's alpha
 
 _thread_scalers = local()
@@ -108,13 +108,15 @@ def read_frames(path: Path, on_damage: OnError = raise_error) -> Iterator[Frame]
     if is_stream(path):  # not prefetched, since a thread that waits for input outlasts Ctrl-C
         try:
             with _open_stream(str(path)) as container:
-                yield from _decode(container, container.demux(), path, faults, is_live=True)
+                yield from decode_packets(container, container.demux(), path, faults, is_live=True)
         except (av.FFmpegError, IndexError) as error:
             name = "stdin" if str(path) == "-" else "a camera, and no file has that name"
             raise InputError(f"cannot read {path} as {name}: {error}") from error
     else:
         with open_container(path) as container:
-            yield from _prefetch(_decode(container, _demux_whole(container, path), path, faults))
+            yield from _prefetch(
+                decode_packets(container, _demux_whole(container, path), path, faults)
+            )
     if faults:
         where = f"{len(faults):,} places, first" if len(faults) > 1 else "one place,"
         on_damage(InputError(f"{path} is damaged in {where} near {float(faults[0]):.2f} s"))
@@ -170,7 +172,7 @@ def _demux_whole(container: InputContainer, path: Path) -> Iterator[Any]:
     check_not_truncated(container, path, float(end_time))
 
 
-def _decode(
+def decode_packets(
     container: InputContainer,
     packets: Iterable[Any],
     path: Path,
@@ -253,7 +255,7 @@ class _FrameClock:
 
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         """Read the stream's frame rate and time base, and choose which timestamps to trust."""
-        use_dts = container.format.name in _FORMATS_WITHOUT_PTS
+        use_dts = container.format.name in FORMATS_WITHOUT_PTS
         rate = stream.guessed_rate if use_dts else stream.average_rate or stream.guessed_rate
         self.rate = (rate or _DEFAULT_RATE).limit_denominator(10_000)
         self.first_dts: int | None = None

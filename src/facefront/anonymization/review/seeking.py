@@ -19,7 +19,7 @@ from av.container import InputContainer
 
 from facefront.base.errors import InputError
 from facefront.media.containers import demux, open_container, video_stream
-from facefront.media.video import _FORMATS_WITHOUT_PTS, Frame, _decode
+from facefront.media.video import FORMATS_WITHOUT_PTS, Frame, decode_packets
 
 _RECENT_PIXELS = 64_000_000  # of decoded frames that are kept, so that stepping back is quick
 _MIN_SEEK_DISTANCE = 12  # frames; a nearer one is reached sooner by decoding on
@@ -56,7 +56,7 @@ class KeyframeIndex:
     def _list_keyframes(self) -> list[Keyframe]:
         """Read the file's packets, and number each keyframe whose time is that of one frame."""
         with open_container(self.path) as container:
-            use_dts = container.format.name in _FORMATS_WITHOUT_PTS
+            use_dts = container.format.name in FORMATS_WITHOUT_PTS
             is_reordered = video_stream(container, self.path).codec_context.has_b_frames
             positions = {
                 ticks * packet.time_base: packet.pos
@@ -114,13 +114,13 @@ def _decode_from(path: Path, keyframe: Keyframe | None) -> Generator[Frame, None
     """Yield a video's frames from a keyframe on, or all for None. Only then are times reliable."""
     if keyframe is None:
         with open_container(path) as container:
-            yield from _decode(container, _video_packets(container, path), path, [])
+            yield from decode_packets(container, _video_packets(container, path), path, [])
         return
     for may_seek in (True, False):  # failing that, the packets before it are read and dropped
         with open_container(path) as container:
             if packets := _packets_from(container, path, keyframe, may_seek):
                 frames = dropwhile(
-                    lambda f: not f.stored.key_frame, _decode(container, packets, path, [])
+                    lambda f: not f.stored.key_frame, decode_packets(container, packets, path, [])
                 )
                 for number, frame in enumerate(frames, keyframe.number):
                     yield replace(frame, number=number)
