@@ -40,6 +40,18 @@ def test_a_jpeg_with_a_preview_is_one_image(run, portrait):
     assert run("detect", "a.jpg").out.splitlines()[0] == "file,x,y,width,height,score"
 
 
+@pytest.mark.parametrize("name", ["ink.png", "deep.tif"])
+def test_a_face_in_alpha_or_in_few_of_16_bits_is_found_and_drawn(run, portrait, name):
+    gray = np.array(Image.fromarray(portrait).convert("L"))
+    pixels = np.dstack([0 * gray, 255 - gray]) if name == "ink.png" else gray.astype(np.uint16)
+    pixels[0, 0] = np.iinfo(pixels.dtype).max
+    Image.fromarray(pixels).save(name)
+    assert [(result.frame, len(result.detections)) for result in detect(name)] == [(None, 1)]
+    assert run("detect", name, "--draw", "drawn").status == 0
+    (drawn,) = frames_of(next(Path("drawn").glob("*.png")))
+    assert np.corrcoef(drawn[:, :, 0].ravel(), gray.ravel())[0, 1] > 0.8
+
+
 def test_draw_shows_track_and_confidence_on_a_new_array():
     image, boxes = np.zeros((80, 200), np.uint8), np.array([[10.0, 30, 40, 40]])
     detections = Detections(boxes, np.array([2.0]), track_ids=np.array([7]))

@@ -22,7 +22,19 @@ from facefront.media.image_metadata import SaveOptions, copy_png_hdr_chunks, met
 from facefront.media.images import Edit, Orientation, Plane
 from facefront.media.visibility import merge_alpha, to_visible_uint8
 
-_FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM")
+WRITABLE_FORMATS = (
+    "JPEG",
+    "MPO",
+    "PNG",
+    "WEBP",
+    "AVIF",
+    "HEIF",
+    "GIF",
+    "TIFF",
+    "BMP",
+    "JPEG2000",
+    "PPM",
+)
 _ANIMATED_FORMATS = ("PNG", "WEBP", "AVIF", "GIF")
 _TIFF_COMPRESSIONS = ("raw", "tiff_lzw", "packbits", "jpeg", "group3", "group4", "lzma", "zstd")
 _MAX_DOCUMENT_PIXELS = 4 * MAX_PIXELS  # of all pages of a file
@@ -120,7 +132,7 @@ class ImageFile:
         self._path, self._keep_metadata = path, keep_metadata
         self._losses: set[str] = set()  # what `write` cannot keep, and warns of
         with images.open_image(path) as image:
-            if image.format not in _FORMATS:
+            if image.format not in WRITABLE_FORMATS:
                 raise InputError(f"{image.format} files are not written: convert it to PNG")
             content = path.read_bytes()
             self._format, self._save_options = image.format, _file_save_options(image, content)

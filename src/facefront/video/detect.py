@@ -16,7 +16,7 @@ from facefront.video.options import DetectOptions, check_full_scan_every
 from facefront.video.reader import (
     Clip,
     StillImage,
-    has_several_images,
+    needs_pages,
     open_detector,
     read_clip,
     scan_clip,
@@ -81,7 +81,7 @@ def _detect_in_file(
 ) -> Iterator[PendingResult]:
     """Yield the result for each frame or page of one source, with track IDs if it moves."""
     path, is_video = task.source.path, task.source.is_video
-    if is_video or has_several_images(path):
+    if is_video or needs_pages(path):
         clip = read_clip(task)
     else:
         clip = Clip([StillImage(path, search.model.color)], is_single=True)

@@ -14,6 +14,7 @@ from facefront.media.drawing import FORMATS, draw_boxes, numbered_key, write_ima
 from facefront.media.image_writer import ImageFile
 from facefront.media.images import ImageLike, read_rgb, to_rgb
 from facefront.video.options import DetectOptions
+from facefront.video.reader import needs_pages
 from facefront.video.results import FrameResult, PendingResult
 from facefront.video.runner import map_in_batches
 from facefront.video.sources import Source, check_destination, make_unique
@@ -100,7 +101,7 @@ class DrawingWriter:
     def _write_image(self, results: list[PendingResult]) -> list[PendingResult]:
         """Read an image file again, write it with the results for its frames, and return them."""
         path = results[0].result.path
-        file = None if results[0].result.frame is None else ImageFile(path)
+        file = ImageFile(path) if needs_pages(path) else None
         images = (page.rgb for page in file.pages) if file else [read_rgb(path)]
         drawn = [self._draw(rgb, p.result) for rgb, p in zip(images, results, strict=False)]
         write_image(self._paths[path], *drawn, rate=float((file and file.rate) or 1))

@@ -17,8 +17,8 @@ from facefront.detection.detections import Detections
 from facefront.detection.detector import Detector, as_detector, load_model
 from facefront.detection.search import Search
 from facefront.detection.tracker import VideoScanner
-from facefront.media.image_writer import ImageFile, Page
-from facefront.media.images import open_image, read_gray, read_rgb
+from facefront.media.image_writer import WRITABLE_FORMATS, ImageFile, Page
+from facefront.media.images import is_16_bit_color, open_image, read_gray, read_rgb
 from facefront.video.runner import FileTask
 
 if TYPE_CHECKING:
@@ -73,6 +73,14 @@ def has_several_images(path: Path) -> bool:
             return bool(getattr(image, "is_animated", False))
     except (InputError, OSError):
         return False
+
+
+def needs_pages(path: Path) -> bool:
+    """Tell whether an image file has what a `StillImage` lacks: frames, alpha or over 8 bits."""
+    with open_image(path) as image:
+        is_deep = image.mode.startswith(("I", "F")) or image.info.get("bit_depth", 8) > 8
+        has_more = is_deep or is_16_bit_color(image) or image.has_transparency_data
+        return (has_more and image.format in WRITABLE_FORMATS) or has_several_images(path)
 
 
 def read_clip(task: FileTask, keep_metadata: bool = False) -> Clip:
