@@ -7,7 +7,7 @@ from facefront import Detections
 from facefront.anonymization.masks import ConfidenceThreshold, hidden_boxes, select_masks
 from facefront.anonymization.tracks import FrameDetections, track_masks
 
-RATE, HOLD, SHAPE, THRESHOLD = 25, 13, (300, 600), ConfidenceThreshold(0.4, 0.41)
+RATE, HOLD, SHAPE, THRESHOLD = 25, 13, (200, 600), ConfidenceThreshold(0.4, 0.41)
 
 
 def detections_of(*objects):
@@ -16,11 +16,11 @@ def detections_of(*objects):
     return Detections(boxes, -np.log1p(-np.array([confidence for _, confidence in objects])))
 
 
-def tracked(frames, cuts=(), flashes=()):
+def tracked(frames, cuts=(), flashes=(), shape=SHAPE):
     """Return each frame's masks, from a list of (x, confidence) for each frame."""
     scans = [
         FrameDetections(
-            detections_of(*objects), SHAPE, 1 / RATE, k in cuts, dict(flashes).get(k, 0)
+            detections_of(*objects), shape, 1 / RATE, k in cuts, dict(flashes).get(k, 0)
         )
         for k, objects in enumerate(frames)
     ]
@@ -71,6 +71,12 @@ def test_a_track_needs_one_sure_detection_or_a_few_that_pass(confidence, frames)
 def test_detections_that_come_and_go_as_on_a_hand_are_only_listed():
     masks = tracked([[(50 + k, 0.6)] * (k % 3 == 0) for k in range(60)])
     assert {mask.hidden for frame in masks for mask in frame} == {"no"}
+
+
+@pytest.mark.parametrize(("shape", "is_hidden"), [((1080, 1920), True), (SHAPE, False)])
+def test_a_box_that_flickers_about_the_threshold_is_hidden_if_it_is_small(shape, is_hidden):
+    masks = tracked([[(50 + k, 0.42 if k % 5 < 2 else 0.3)] for k in range(50)], shape=shape)
+    assert list(map(covers, masks, range(50, 100))) == [is_hidden] * 50
 
 
 def test_no_mask_or_track_crosses_a_scene_cut():

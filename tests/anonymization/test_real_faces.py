@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from facefront import anonymize, detect, sample_photo
 from facefront.anonymization.corrections import Correction
@@ -46,6 +46,25 @@ def test_a_face_that_shows_for_four_frames_is_hidden(film):
         frames[k][40:190, 160 - 4 * k : 290 - 4 * k] = 128
     hidden = hidden_pixels(frames, film)
     assert all(hidden[k][view(4 * k)[1]].all() for k in range(4, 8))
+
+
+@pytest.mark.slow
+def test_small_blurred_faces_that_are_hidden_in_a_photo_are_hidden_in_a_pan_over_it(film):
+    crowd, centers = Image.new("RGB", (480, 270), "gray"), []
+    head = Image.fromarray(SCENE[30:210, 135:315])
+    for k in range(60):
+        x, y, side = 20 + 44 * (k % 10), 44 * (k // 10), 16 + k % 10 * 2
+        tile = head.resize((side, side)).filter(ImageFilter.GaussianBlur(0.6 + k // 10 * 0.4))
+        crowd.paste(tile, (x, y))
+        centers.append((y + side // 2, x + side // 2))
+    rows, columns = np.transpose(centers)
+    frames = [np.roll(crowd, k - 6, axis=1) for k in range(12)]
+    in_video = hidden_pixels(frames, film)[6][rows, columns]
+    Image.fromarray([frame.rgb for frame in read_frames(Path("a.mp4"))][6]).save("a.png")
+    anonymize("a.png", "photo", style="solid")
+    in_photo = np.array(Image.open("photo/a.png").convert("L"))[rows, columns] < 30
+    assert 10 < in_photo.sum() < 60
+    assert in_video[in_photo].mean() >= 0.95
 
 
 @pytest.mark.parametrize("turns", [1, 2])

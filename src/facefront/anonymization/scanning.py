@@ -26,10 +26,8 @@ from facefront.detection.search import Search, resolve_limits
 from facefront.detection.tracker import sample_for_cuts
 from facefront.video.reader import Clip
 
-# Chosen on the face model's held-out training images, and on clips made from them.
+# Chosen on the face model's held-out training images. A video's frames must pass it too.
 IMAGE_THRESHOLD = ConfidenceThreshold(0.04, 0.3, (0.04, 0.8), support=0.75, floor=0.005)
-# In video a face has many chances to be found, and a false box lasts.
-VIDEO_THRESHOLD = IMAGE_THRESHOLD._replace(small=0.06, floor=0.02)
 
 _THOROUGH_INTERVAL = 0.5  # seconds
 _QUICK_SIZE = 540  # pixels along the shorter side, below which a frame is not reduced
@@ -41,10 +39,12 @@ def detect_masks(
     clip: Clip, model: DetectorModel, options: AnonymizeOptions, threads: int
 ) -> Iterator[tuple[list[Mask], bool]]:
     """Yield the masks of each frame or page, and whether it starts a shot."""
-    threshold = VIDEO_THRESHOLD if clip.rate else IMAGE_THRESHOLD
+    threshold = IMAGE_THRESHOLD
     if (fixed := options.confidence) is not None:
         threshold = ConfidenceThreshold(fixed, fixed, floor=fixed)
     min_confidence = threshold.floor * (WEAK_FRACTION if clip.rate else DOUBTFUL_FRACTION)
+    if clip.rate and fixed is None:
+        min_confidence = threshold.floor  # fainter boxes are too many to track in time
     limits = resolve_limits(model, confidence=min_confidence, min_size=options.min_size)
     search = Search(model, limits, options.rotations)
     if clip.rate:

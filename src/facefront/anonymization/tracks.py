@@ -1,7 +1,8 @@
 """Turning a video's detections into masks that follow each object through its shot.
 
 Detections are linked into tracks, the weak ones last, as in ByteTrack. A track is hidden once it
-has a run of confident detections, which a moving hand seldom gives, and then in its weak ones too.
+has a run of confident detections, which a false box seldom gives, and then in its weak ones too.
+A small box needs a shorter run: small faces flicker, and a small false mask does little harm.
 A frame's masks are decided some seconds after it was scanned, so they rest on later frames as much
 as on earlier ones, and do not lag.
 """
@@ -36,6 +37,8 @@ _LOOKAHEAD = 3.0  # seconds
 _HOLD = 0.5  # seconds for which a track is hidden before its first box and after its last, at most
 _MIN_REACH = 0.1  # seconds that any track is held for; a gap may be twice as long
 _MIN_EVIDENCE = 0.3  # seconds of faint detections in a row; a sure one counts for many
+_MIN_SMALL_EVIDENCE = 0.05  # seconds, to which that falls with a box's area
+_LARGE_SIZE = 0.2  # of the frame's shorter side, below which it starts to fall
 _TRUSTED_EVIDENCE = 1.0  # seconds, from which a track is held longest and vouches for others
 _FIRST_IOU = 0.5  # what a first detection is weighed with, and the least for any
 _MIN_DOUBTFUL_TIME = 0.1  # seconds of near misses, from which a track is listed
@@ -81,13 +84,15 @@ class _Track:
     doubtful_time: float = 0  # seconds of those that nearly do, or better
     evidence: float = 0  # seconds
     peak_evidence: float = 0
+    min_evidence: float = _MIN_EVIDENCE  # from which it is hidden, by its smallest passing box
     is_vouched: bool = False  # whether it lies where a trusted track was just lost
     number: int = 0  # given when its first mask is
 
     @property
     def is_hidden(self) -> bool:
         """Whether the track has enough confident detections to be hidden."""
-        return self.is_vouched or self.peak_evidence >= min(_MIN_EVIDENCE, self.shot.duration / 2)
+        needed = min(self.min_evidence, self.shot.duration / 2)
+        return self.is_vouched or self.peak_evidence >= needed
 
     @property
     def reach(self) -> float:
@@ -234,10 +239,14 @@ class _TrackSet:
         is_eligible = ~is_weak | (frame.is_cut or shot.duration <= _MAX_JERK)
         keys = self._matcher.update(detections.boxes, detections.classes, frame.is_cut, is_weak)
         tracks = [self._tracks.setdefault(key, _Track(shot)) for key in keys.tolist()]
-        rows = zip(tracks, detections.xyxy, detections.confidences.tolist(), ratios, strict=True)
-        for track, corners, confidence, ratio in rows:
+        areas = detections.boxes[:, 2:].prod(axis=1) / (_LARGE_SIZE * min(frame.shape)) ** 2
+        needs = np.maximum(_MIN_EVIDENCE * areas, _MIN_SMALL_EVIDENCE).tolist()
+        columns = detections.xyxy, detections.confidences.tolist(), ratios.tolist(), needs
+        for track, corners, confidence, ratio, needed in zip(tracks, *columns, strict=True):
             track.add(number, corners, confidence)
             track.weigh(ratio, frame.duration, self.rate)
+            if ratio >= 1:
+                track.min_evidence = min(track.min_evidence, needed)
             if self._is_fixed and ratio >= 1:
                 track.peak_evidence = max(track.peak_evidence, _MIN_EVIDENCE)
         overlaps = pairwise_iou(detections.boxes, self._lost_boxes(number)).max(axis=1, initial=0)
