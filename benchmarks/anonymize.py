@@ -25,6 +25,7 @@ FACTORS = (8, 4, 2, 1, 0.5)  # on our default thresholds
 DEFACE_THRESHOLDS = (0.4, 0.3, 0.2, 0.15, 0.1, 0.05)
 DEFACE_DEFAULT = 0.2
 DEFACE_PADDING = 0.3  # its mask scale of 1.3 adds this share of a box on each side
+FIRST_IMAGE = 2  # of val: the fifth from index 0 was seen before the defaults were final
 CLIPS = ("speech.mp4", "again.mkv", "thanks.mkv")
 
 
@@ -109,7 +110,8 @@ def main():
         header = ["Clip", "Frames", "Tracks hidden", "facefront", "deface", "Ratio"]
         write_table("results/anonymize.md", "clips", header, rows)
     if arguments.only != "clips":
-        faces = list(read_faces(arguments.data / "wider" / "val.csv").items())[:: arguments.every]
+        faces = list(read_faces(arguments.data / "wider" / "val.csv").items())
+        faces = faces[FIRST_IMAGE % arguments.every :: arguments.every]
         rows = measure_curves(dict(faces), open_detector(arguments.model).model, centerface)
         header = ["Tool", "Threshold", "Images", "Medium faces", "Easy", "Medium", "Hard"]
         write_table("results/anonymize.md", "coverage", [*header, "Other pixels"], rows)
