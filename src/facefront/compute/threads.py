@@ -1,13 +1,14 @@
 """Sharing work between threads. Kernels release the GIL, so threads share one copy of the data."""
 
 import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -155,6 +156,12 @@ _blas_users: set[object] = set()
 _blas_before: dict[str, tuple[Any, int]] = {}  # each library, and the threads that it had
 
 
+@lru_cache(maxsize=1)
+def _blas_libraries(_module_count: int) -> list[Any]:
+    """List the loaded BLAS libraries. That takes 4 ms, so it is repeated only after an import."""
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS to one thread: tasks fill the cores, and BLAS rounds differently with more.
@@ -165,7 +172,7 @@ def single_threaded_blas() -> Iterator[None]:
     try:
         with _blas_lock:
             _blas_users.add(user)
-            for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+            for library in _blas_libraries(len(sys.modules)):
                 _blas_before.setdefault(library.filepath, (library, library.num_threads))
                 library.set_num_threads(1)
         yield
