@@ -17,7 +17,7 @@ PEERS = .venv-bench
 OPENCV5 = .venv-opencv5
 DEFACE = .venv-deface
 QUICK = svm gabor evolution evolution_cores detector faces video detect anonymize anonymize_video startup cluster lbfgs export_c
-LONG = objects svm_tables raw_tables classify detector_training svm_table1 small_models cortex_m patches overfitting paper_size
+LONG = objects svm_rows svm_tables raw_tables classify detector_training svm_table1 small_models cortex_m patches overfitting paper_size
 
 .PHONY: demo test test-quick test-checked test-lowest lint docs faces bench bench-long
 .NOTPARALLEL:

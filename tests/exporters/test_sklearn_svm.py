@@ -19,6 +19,8 @@ from sklearn.svm import SVC, SVR, LinearSVC, NuSVC
 
 from facefront import InputError, SVMRandomizedSearchCV, SVMSearchCV, export
 
+HAS_TEMPERATURE = "temperature" in CalibratedClassifierCV.__doc__  # from scikit-learn 1.8
+
 X, FOUR = make_classification(160, 6, n_informative=4, n_classes=4, flip_y=0.2, random_state=0)
 X = X.astype(np.float32).astype(np.float64)
 TWO = FOUR % 2
@@ -87,7 +89,9 @@ def test_onnx_follows_the_models_way_of_deciding(tmp_path, model):
     np.testing.assert_allclose(outputs["score"], model.decision_function(rows), atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
+@pytest.mark.parametrize(
+    "method", ["sigmoid", "isotonic", *(["temperature"] if HAS_TEMPERATURE else [])]
+)
 @pytest.mark.parametrize(("y", "ensemble"), [(TWO, False), (FOUR, True)], ids=["two", "four"])
 def test_calibrated_svms(tmp_path, method, y, ensemble):
     svm = make_pipeline(StandardScaler(), SVC())

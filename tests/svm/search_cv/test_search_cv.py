@@ -36,6 +36,8 @@ from facefront import SVMRandomizedSearchCV, SVMSearchCV
 from facefront.svm.search_cv import decisions, fold, interrupts
 from facefront.svm.solver import path
 
+HAS_TEMPERATURE = "temperature" in CalibratedClassifierCV.__doc__  # from scikit-learn 1.8
+
 pytestmark = pytest.mark.filterwarnings("error:.*handed to")
 
 KERNELS = [
@@ -256,7 +258,7 @@ def test_calibrated_svms(table, monkeypatch, classes, estimator, prefix, svm):
     monkeypatch.setattr(fold, "fit_interruptibly", None)
     grid = [
         {f"{prefix}{svm}__C": [0.01, 3], f"{prefix}ensemble": [True, False]},
-        {f"{prefix}method": ["isotonic", "temperature"]},
+        {f"{prefix}method": ["isotonic", *(["temperature"] if HAS_TEMPERATURE else [])]},
     ]
     options = {"scoring": ["accuracy", "neg_brier_score"], "refit": "accuracy", "cv": 2}
     X, y = table(rows=200, classes=classes)
