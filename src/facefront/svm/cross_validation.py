@@ -33,7 +33,7 @@ def build_problem(
     tolerance: float,
     epsilon: float,
 ) -> SVMProblem:
-    """Build the solver's problem for some folds, standardizing y if it is a regression.
+    """Build the SVM solvers' input for some folds, standardizing y if it is a regression.
 
     Parameters
     ----------
@@ -74,7 +74,10 @@ def build_problem(
 def open_solver(
     problem: SVMProblem, distances: LazyDistances, gamma: float, dense: bool = True
 ) -> Iterator[SVMSolver]:
-    """Yield a `DenseSolver` if `dense` is set and the kernel fits, else the large-scale solver."""
+    """Yield an SVM solver: a `DenseSolver` if `dense` and the kernel matrix is small enough.
+
+    Otherwise it is the large-scale solver, which holds only part of that matrix.
+    """
     with distances.open() as rows:
         if dense and isinstance(rows, DistanceMatrix) and kernel_bytes(problem) <= _DENSE_BYTES:
             yield DenseSolver(problem, rows.matrix, gamma)
@@ -146,7 +149,10 @@ class CrossValidation:
             yield validate
 
     def solve(self, task: tuple[float, float, range, int]) -> list[SVMSolution]:
-        """Fit the SVMs of a `task` of (C, gamma, folds, subsample); return each part's solution."""
+        """Fit the SVMs of a `task` of (C, gamma, folds, subsample), and return their solutions.
+
+        There is one solution for all folds, or one per fold if each has a learned metric.
+        """
         C, gamma, folds, subsample = task
         if not subsample and (C, gamma) in self._refitted:
             return self._refitted[C, gamma]
@@ -164,11 +170,14 @@ class CrossValidation:
     def _open_solvers(
         self, gamma: float
     ) -> Iterator[Callable[[float, range, float], list[SVMSolution]]]:
-        """Yield a function that fits SVMs under `gamma`, opening each part's solver when needed."""
+        """Yield a function that fits SVMs under `gamma`, creating each solver when first needed.
+
+        All folds share one solver, unless each has a learned metric of its own.
+        """
         solvers: dict[int, SVMSolver] = {}
 
         def solve(C: float, folds: range, deadline: float) -> list[SVMSolution]:
-            """Fit `folds` at this C before `deadline`, and return a solution for each part used."""
+            """Fit `folds` at this C before `deadline`, and return the solution of each solver."""
             folds_by_part = {0: folds} if len(self.parts) == 1 else dict.fromkeys(folds, range(1))
             solutions = []
             for part, part_folds in folds_by_part.items():

@@ -104,7 +104,7 @@ class SVMSearch:
     ) -> None:
         """Prepare to continue `state` on `pool`, calling `on_step` with each new state.
 
-        `baselines` has the score of guessing on each subsample, by its number of rows.
+        `baselines` has the score of guessing on each subsample of the data, by its number of rows.
         """
         self._baselines = baselines or {}
         self._settings, self._pool, self._clock, self._on_step = settings, pool, clock, on_step
@@ -123,7 +123,7 @@ class SVMSearch:
 
     @property
     def state(self) -> SearchState:
-        """The state after the latest finished sweep."""
+        """The search's state after the latest value of gamma was finished."""
         return self._state
 
     def run(self) -> SearchState:
@@ -138,7 +138,7 @@ class SVMSearch:
         return self._state
 
     def _run_nested(self) -> None:
-        """Evolve gamma, with an inner DE of C under each value, scoring every pair on all folds."""
+        """Search gamma by differential evolution, and C likewise under each, on all folds."""
         outer = DifferentialEvolution(_GAMMA_POPULATION, 1, self._rng)
         # A small budget still covers the range of gamma.
         count = max(1, min(C_POPULATION * _C_GENERATIONS, self._budget // _GAMMA_POPULATION))
@@ -147,7 +147,11 @@ class SVMSearch:
             outer.tell(points, self._evaluate(points[:, 0], [()] * len(points), count))
 
     def _run_raced(self) -> None:
-        """Try one likely pair, then find the plateau. Spend any budget of pairs left on DE."""
+        """Try one likely (C, gamma), then find the region of the best scores.
+
+        Differential evolution spends whatever is left of `max_evaluations`. Pairs that trail the
+        best are dropped before their last fold.
+        """
         C_range, gamma_range = self._state.C_range, self._state.gamma_range
         is_fixed = C_range[0] == C_range[1] and gamma_range[0] == gamma_range[1]
         self._subsample = next(iter(self._state.subsamples), 0)
@@ -159,7 +163,7 @@ class SVMSearch:
             self._evolve_raced()
 
     def _find_plateau(self) -> None:
-        """Cover the ranges on the fewest rows, then follow the best region as the rows grow."""
+        """Scan C and gamma on the smallest subsample, then follow the best region on more rows."""
         informative = False
         for size in self._state.subsamples:
             self._subsample = size
@@ -191,7 +195,7 @@ class SVMSearch:
         return trials.plateau.middle + drift
 
     def _current(self) -> Trials:
-        """Return the trials seen so far on the current number of rows."""
+        """Return the (C, gamma) pairs scored so far on the current subsample, with their scores."""
         return self._seen[np.flatnonzero(self._seen.subsample == self._subsample)]
 
     def _cover_ranges(self) -> None:
@@ -202,7 +206,10 @@ class SVMSearch:
         self._evaluate(points, [self._draw_C_values() for _ in points], leader=self._leader())
 
     def _explore_around(self, center: Float64Array) -> None:
-        """Try the position `center` and six neighbors, and move while one is clearly better."""
+        """Score `center`, a (log2 C, log2 gamma), and six neighbors; repeat around the best.
+
+        The search moves on only while some pair beats the center by more than noise.
+        """
         steps = [(C * _C_STEP + gamma * _RIDGE_SLOPE, gamma) for C, gamma in _HEXAGON]
         for _ in range(_MAX_MOVES):
             self._try(center + np.array(steps))
@@ -215,7 +222,7 @@ class SVMSearch:
             center = trials.positions[trials.best_index]
 
     def _try(self, positions: Iterable[Float64Array]) -> None:
-        """Score `positions`, clipped to the ranges, except those next to a finished trial."""
+        """Score each (log2 C, log2 gamma), clipped to the ranges, unless near a scored one."""
         trials, wanted = self._current(), defaultdict(list)
         low, high = np.transpose([self._state.C_range, self._state.gamma_range])
         tried = trials.positions[~trials.dropped]
@@ -230,11 +237,14 @@ class SVMSearch:
         self._run_sweeps([(gamma, tuple(Cs)) for gamma, Cs in wanted.items()], leader=leader)
 
     def _leader(self) -> Float64Array | None:
-        """Return the fold scores to race against; None on a subsample, where one fit scores all."""
+        """Return the best (C, gamma)'s fold scores, against which others are dropped early.
+
+        Returns None on a subsample, where one fit scores all folds.
+        """
         return None if self._subsample else self._seen.fold_scores[self._seen.best_index]
 
     def _evolve_raced(self) -> None:
-        """Evolve gamma, racing values of C under each, until the budget or the gains run out."""
+        """Evolve gamma until the budget or the gains run out, dropping poor values of C early."""
         outer = DifferentialEvolution(_GAMMA_POPULATION, 1, self._rng)
         has_budget = self._settings.max_time or self._settings.max_evaluations
         previous_score = -inf  # so that there are at least two generations
@@ -282,7 +292,9 @@ class SVMSearch:
         count: int = 0,
         leader: Float64Array | None = None,
     ) -> Float64Array:
-        """Run a sweep for each gamma in `points`, coded from 0 to 1, and return their best scores.
+        """Try values of C under each gamma in `points`, and return each gamma's best score.
+
+        The gammas are coded from 0 to 1. A *sweep* is the work under one gamma.
 
         `Cs` holds each sweep's values of C. Where it is empty, an inner DE tries `count` values.
         With `leader`, the best pair's fold scores, the values are raced. A sweep that did not run
@@ -301,7 +313,9 @@ class SVMSearch:
         count: int = 0,
         leader: Float64Array | None = None,
     ) -> dict[int, Trials]:
-        """Run or replay a sweep for each (gamma, values of C) in `wanted`, as the budget allows.
+        """Cross-validate each (gamma, values of C) in `wanted`, as far as the budget allows.
+
+        Each is called a *sweep*. One that a resumed search has already run is replayed.
 
         Returns the trials of each sweep by its index in `wanted`. `count` and `leader` are as in
         `_evaluate`.
@@ -348,7 +362,7 @@ class SVMSearch:
         return dict(sorted(finished.items()))
 
     def _deadline(self) -> float:
-        """Return when sweeps must end on the search's clock, to leave time for what follows."""
+        """Return the seconds on the search's clock at which fits must end, to leave time after."""
         max_time, trials = self._settings.max_time, self._state.trials
         if max_time is None or self._subsample:
             return _SUBSAMPLE_TIME * (max_time or inf)
@@ -365,7 +379,7 @@ class SVMSearch:
         return bool((trials.scores[trials.subsample == 0] >= self._target).any())
 
     def _record(self, trials: Trials, decisions: Float64Array | None) -> None:
-        """Add a sweep's trials to the state, and keep `decisions` if its best is now chosen."""
+        """Add one gamma's `trials` to the state, keeping `decisions` if their best is chosen."""
         before = self._state
         state = replace(
             before,

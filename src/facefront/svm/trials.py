@@ -88,12 +88,12 @@ class Trials:
 
     @property
     def subsample(self) -> Int64Array:
-        """`subsamples`, or 0 for every trial if there are none."""
+        """The number of rows that each trial was fitted on; 0 stands for all rows."""
         return np.zeros(self.C.shape, np.int64) if self.subsamples is None else self.subsamples
 
     @property
     def sizes(self) -> Float64Array:
-        """`subsample`, with infinity for all rows, so that it sorts by size."""
+        """The number of rows that each trial was fitted on; infinity stands for all rows."""
         return np.where(self.subsample, self.subsample, np.inf)
 
     @property
@@ -108,17 +108,17 @@ class Trials:
 
     @cached_property
     def plateau(self) -> Plateau:
-        """The plateau of these trials, which must all be on the same rows."""
+        """The region of trials that tie with the best within noise. All must share their rows."""
         return find_plateau(self.positions, self.scores, self.fold_scores, self.dropped)
 
     @property
     def _estimates(self) -> Float64Array:
-        """`estimates`, or NaN for every trial if there are none."""
+        """The estimated mean score of each trial that was stopped early; NaN if none is stored."""
         return np.full(self.C.shape, np.nan) if self.estimates is None else self.estimates
 
     @property
     def dropped(self) -> BoolArray:
-        """A mask of the trials that a race stopped before their last fold."""
+        """A mask of the trials that were stopped before their last fold, for trailing the best."""
         return ~np.isnan(self._estimates)
 
     @cached_property
@@ -189,7 +189,7 @@ class SearchState:
 
     @cached_property
     def best_index(self) -> int:
-        """The index of the chosen trial: that in the middle of the plateau, or else the best."""
+        """The index of the chosen trial: the middle of those tied for best, or else the best."""
         if not self.plateau:
             return self.trials.best_index
         indices = self.trials.on_most_rows

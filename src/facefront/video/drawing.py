@@ -76,6 +76,10 @@ class DrawingWriter:
         class_names: Sequence[str],
         label_names: Sequence[str],
     ) -> None:
+        """Choose each copy's path, refusing streams and paths that would replace a source.
+
+        Names that the font cannot show are drawn as numbers, and a file lists them.
+        """
         if any(source.is_stream for source in sources):
             raise InputError("`draw` makes copies of files: leave it out for stdin or a camera")
         folder, names = Path(options.draw or ""), make_unique(list(map(_drawing_name, sources)))

@@ -35,6 +35,7 @@ class StillImage:
     number, stretch = 0, np.ones(2)
 
     def __init__(self, path: Path, color: bool) -> None:
+        """Decode the file to RGB if `color`, else to gray. `rgb` and `gray` are both that array."""
         self.rgb = self.gray = read_rgb(path) if color else read_gray(path)  # only one is used
         self.shape = self.rgb.shape[0], self.rgb.shape[1]
 
@@ -91,6 +92,7 @@ def read_clip(task: FileTask, keep_metadata: bool = False) -> Clip:
     from facefront.media.video import read_frames  # PyAV is slow to import.
 
     def report_progress(frame: "Frame") -> "Frame":
+        """Report the fraction of the video that `frame` has reached, and return the frame."""
         if frame.video_duration:
             task.advance(min(1, float(frame.time) / frame.video_duration))
         return frame

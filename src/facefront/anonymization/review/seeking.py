@@ -39,6 +39,7 @@ class KeyframeIndex:
     """The keyframes of a video whose frames have these `times`. Threads may share it."""
 
     def __init__(self, path: Path, times: Sequence[float]) -> None:
+        """Decode the video's first frame. The keyframes are listed when first needed."""
         self.path, self._times = path, times
         with closing(_decode_from(path, None)) as frames:
             self.first_frame = next(frames)
@@ -79,6 +80,7 @@ class SeekingReader:
     """One decoder of a video. Reading the frames in order needs no seek."""
 
     def __init__(self, index: KeyframeIndex) -> None:
+        """Prepare to decode from the video's start, with a bounded cache of recent frames."""
         self._index, self._next_number = index, 0
         self._frames = _decode_from(index.path, None)
         height, width = index.first_frame.shape
