@@ -10,6 +10,7 @@ REFERENCE = runpy.run_path(str(Path(__file__).parents[1] / "docs/write_api.py"))
 
 
 @pytest.mark.parametrize("name", facefront.__all__)
+@pytest.mark.slow
 def test_a_public_name_has_examples_that_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     public = getattr(facefront, name)

@@ -119,6 +119,7 @@ def run_python(code, folder, environment=None):
     ],
     ids=["SVMSearchCV", "tune"],
 )
+@pytest.mark.slow
 def test_work_on_tables_loads_no_video_or_detection_library(code, tmp_path):
     loaded = run_python(f"{code}; import sys; print(*sys.modules)", tmp_path)
     faces = ("av", "onnx", "onnxruntime", "pillow_heif", "torch", "facefront.detection.detector")

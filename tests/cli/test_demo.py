@@ -1,7 +1,10 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
+
+pytestmark = pytest.mark.slow
 
 
 def test_both_searches_beat_guessing_and_the_demo_can_be_run_again(run, tmp_path):

@@ -229,6 +229,7 @@ def test_a_report_that_fails_costs_only_the_report(report, run, tmp_path, monkey
     assert report(*search, out="run").charts
 
 
+@pytest.mark.slow
 def test_using_a_model_imports_nothing_that_reports_need():
     code = "from facefront import Detector, evaluate, predict\nimport facefront.cli.main\n"
     code += "import sys; print({'jinja2', 'matplotlib'} & sys.modules.keys())"

@@ -17,6 +17,8 @@ from facefront.compute import cluster
 from facefront.compute.pool import open_pool
 from facefront.compute.threads import raise_if_cancelled, search_time
 
+pytestmark = pytest.mark.slow
+
 
 def loopback_cluster(n_workers):
     return LocalCluster(

@@ -91,6 +91,7 @@ def test_the_checked_mode_catches_a_vector_outside_its_array(monkeypatch):
             copy(array, source, target)
 
 
+@pytest.mark.slow
 def test_kernels_ignore_a_disabled_jit_and_leave_it_disabled(tmp_path):
     code = (
         "import numba, numpy as np\n"

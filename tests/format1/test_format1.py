@@ -81,6 +81,7 @@ def test_a_runs_model_answers_as_it_did(run, name):
 
 
 @pytest.mark.parametrize("command", SEARCHES)
+@pytest.mark.slow
 def test_a_killed_search_finishes_with_the_work_it_had_done(run, command, tmp_path):
     options, settled = SEARCHES[command]
     shutil.copy(f"checkpoints/{command}.safetensors", tmp_path / "checkpoint.safetensors")

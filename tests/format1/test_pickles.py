@@ -11,6 +11,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+import sklearn
 from sklearn.base import BaseEstimator, clone
 
 import facefront
@@ -70,6 +71,9 @@ def test_a_released_pickle_is_a_whole_model(file, expected, tmp_path):
         np.testing.assert_allclose(answers(name, each), expected, atol=1e-2)
 
 
+@pytest.mark.skipif(
+    not sklearn.__version__.startswith("1.9."), reason="its SVC is one of scikit-learn 1.9"
+)
 def test_a_released_search_keeps_its_results_and_fits_again():
     search = load_old_pickle(HERE / "second/pickles/search.pickle")
     np.testing.assert_array_equal(search.cv_results_["mean_test_score"], SECOND["search-scores"])

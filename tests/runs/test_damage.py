@@ -24,7 +24,7 @@ RUNS = {
 TRIALS = 80
 ODD_VALUES = [None, True, "", "x", [], {}, -1, 0, 1, 2, 7, 2**31, 2**70, -0.5, 1e300, np.nan]
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def status_of(arguments):

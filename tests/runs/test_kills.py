@@ -13,6 +13,8 @@ from facefront.runs.plain import from_plain
 from facefront.runs.records import read_record
 from facefront.svm.trials import SearchState
 
+pytestmark = pytest.mark.slow
+
 MOMENTS = [f"{CHECKPOINT_FILE}:{write}" for write in (1, 2, 4, 4)]
 MOMENTS += ["model.safetensors:1", "report.html:1", "summary.json:1"]
 
