@@ -85,28 +85,33 @@ def starts(data, jobs):
     write_table(PAGE, "starts", ["Data", "From nothing", "From the face network"], rows)
 
 
-def train_at_width(data, width, jobs):
+def train_at_width(data, name, width, jobs):
     """Train the hand-designed network at one width, with no search, if need be."""
-    out = RUNS / f"{SIGNS}-width-{width}"
+    out = RUNS / f"{name}-width-{width}"
     if not (out / "summary.json").exists():
         shutil.rmtree(out, ignore_errors=True)
-        minutes, unmirrored = SHORT / len(WIDTHS), Augmentation(mirror=False)
-        settings = TrainSettings(minutes, unmirrored, width=width, evolution_share=0)
-        train_convnet(read_boxes(data / SIGNS), out, settings, jobs=jobs)
+        minutes, augmentation = SHORT / len(WIDTHS), Augmentation(mirror=name != SIGNS)
+        settings = TrainSettings(minutes, augmentation, width=width, evolution_share=0)
+        train_convnet(read_boxes(data / name), out, settings, jobs=jobs)
     return out, json.loads((out / "summary.json").read_text())
 
 
-def fronts(data, jobs):
-    """Tabulate one run's front beside networks of a few widths that share the same minutes."""
-    runs = {"Pruned and evolved": run_command(data, SIGNS, SHORT, jobs, "nothing")}
-    runs |= {f"Width {width}": train_at_width(data, width, jobs) for width in WIDTHS}
-    rows = []
-    for name, (out, summary) in runs.items():
+def front_rows(data, name, jobs):
+    """Yield rows for one run's front, then for a few widths that share the same minutes."""
+    runs = {"Pruned and evolved": run_command(data, name, SHORT, jobs, "nothing")}
+    runs |= {f"Width {width}": train_at_width(data, name, width, jobs) for width in WIDTHS}
+    for method, (out, summary) in runs.items():
         for row in summary["front"][::-1]:
-            test = facefront.evaluate(out / row["file"], data / SIGNS, split="test", jobs=jobs)
+            test = facefront.evaluate(out / row["file"], data / name, split="test", jobs=jobs)
             scores = f"{row['map50']:.3f}", f"{test['map50']:.3f}"
-            rows.append([name, f"{row['macs'] / 1e6:.0f}", *scores])
-    write_table(PAGE, "fronts", ["Network", "Million multiply-adds", "Validation", "Test"], rows)
+            yield [name, method, f"{row['macs'] / 1e6:.1f}", *scores]
+
+
+def fronts(data, jobs):
+    """Tabulate evolution beside width scaling, on the road signs and BCCD."""
+    rows = [row for name in (SIGNS, "bccd") for row in front_rows(data, name, jobs)]
+    header = ["Data", "Network", "Million multiply-adds", "Validation", "Test"]
+    write_table(PAGE, "fronts", header, rows)
 
 
 def main():

@@ -16,7 +16,7 @@ FACE_VOTE = 0.6
 DOUBTFUL_VOTE = 0.25
 FALSE_BOX_CONFIDENCE = 0.25  # our own, from which a background box counts as a mistake
 # How many times each kind of image is listed. The photographs' faces are all easy ones.
-WIDER_COPIES = 3
+WIDER_COPIES = 4
 MISTAKE_COPIES = 3
 HAND_COPIES = 3
 BACKGROUND_STEP = 4  # one in so many images without a face or a mistake is kept

@@ -1,5 +1,7 @@
 """How much memory this process may still take."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -20,6 +22,10 @@ class _CgroupFiles(NamedTuple):
 
 _VERSION_1 = _CgroupFiles("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
 _VERSION_2 = _CgroupFiles("", "memory.max", "memory.current", "")
+
+# glibc's `mallopt` parameters, and their values in bytes.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_KEEP_HEAPS = {_M_TRIM_THRESHOLD: 2**29, _M_TOP_PAD: 2**26, _M_MMAP_THRESHOLD: 2**25}
 
 
 def available_memory(root: Path = Path("/")) -> int:
@@ -63,3 +69,14 @@ def keep_freed_memory() -> None:
     glibc hands freed memory back to the system beyond twice the largest block that it has freed.
     """
     np.empty(30 * 2**20, np.uint8)
+
+
+def keep_freed_heaps() -> None:
+    """Make glibc keep whole freed heaps, for the rest of the process.
+
+    A training step frees more than `keep_freed_memory` covers. Faulting it in again for the next
+    step would take a fifth of the time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in _KEEP_HEAPS.items():
+            ctypes.CDLL(None).mallopt(parameter, value)

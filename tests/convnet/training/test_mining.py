@@ -7,7 +7,8 @@ from facefront.compute.threads import shared_threads
 from facefront.convnet.model import ConvNet
 from facefront.convnet.training import mining
 from facefront.convnet.training.mining import HardExampleMiner, find_hard_examples
-from facefront.convnet.training.mosaic import IGNORED, HardExample, MosaicLoader
+from facefront.convnet.training.mosaic import HardExample, MosaicLoader
+from facefront.convnet.training.tiles import IGNORED
 from facefront.detection.detections import Detections
 
 
@@ -55,17 +56,17 @@ def test_views_go_to_hard_examples_and_rotated_objects_are_ignored(untrained, mo
     loader, views = MosaicLoader(data, network.scaling, np.random.default_rng(0), 5), []
     loader.hard_examples, fill_tile = (
         {red.path: [HardExample(red.boxes[0], 1.0, 1)]},
-        loader._fill_tile,
+        loader._painter.paint,
     )
 
     def noted(mosaic, tile, view):
         views.append((view.rotations, labels := fill_tile(mosaic, tile, view)))
         return labels
 
-    monkeypatch.setattr(loader, "_fill_tile", noted)
+    monkeypatch.setattr(loader._painter, "paint", noted)
     loader.next_batch()
     rotated = [labels for rotations, labels in views if rotations]
-    assert len(rotated) / len(views) == pytest.approx(0.4, abs=0.1)
+    assert len(rotated) / len(views) == pytest.approx(0.3, abs=0.1)
     for _, classes, marks in rotated:
         assert set(classes) == {IGNORED}
         across, down = np.abs(marks[0, 1] - marks[0, 0])

@@ -22,6 +22,7 @@ _VALIDATION_FRACTION = 0.15  # of the training images, where there is no validat
 _MAX_VALIDATION_IMAGES = 400
 _MIN_MIPMAP_SIDE = 32  # pixels
 _INITIAL_CACHE_PIXELS = 8e7  # training starts then, and more images are decoded at each step
+_TURNOVER = 0.3  # of a full cache: pixels decoded for each pixel trained on
 _cache_lock = threading.Lock()  # not an attribute, since caches are pickled for Dask workers
 
 
@@ -43,6 +44,8 @@ class Augmentation:
         The fraction of views whose object is partly painted over.
     rotated : float
         The fraction of images that are mined for false positives sideways or upside down.
+    tight_crops : float
+        The fraction of views that show nothing but the object and a narrow margin.
     """
 
     mirror: bool = True
@@ -51,6 +54,7 @@ class Augmentation:
     color: float = field(default=0.4, metadata={"stored_as": "colour"})
     occlusion: float = 0.1
     rotated: float = field(default=0.0, metadata={"stored_as": "turned"})
+    tight_crops: float = 0.0
 
 
 class Mipmap(NamedTuple):
@@ -74,15 +78,16 @@ class ImageCache:
         self._scaling, self._free_bytes = scaling, max_bytes
         self._waiting, self._pixel_credit = deque(images), 0.0
         self._cached: deque[Mipmap] = deque()
+        self._is_full = False
         self.load(_INITIAL_CACHE_PIXELS)
 
     def load(self, pixels: float) -> list[Mipmap]:
         """Decode about `pixels` more pixels of uncached images, and return all cached images.
 
-        When the cache is full, the oldest images are evicted and queued to be decoded again.
+        A full cache decodes fewer. It evicts its oldest images, and queues them to be read again.
         """
         with _cache_lock:
-            self._pixel_credit += pixels
+            self._pixel_credit += pixels * (_TURNOVER if self._is_full else 1)
             due = []
             while self._pixel_credit > 0 and self._waiting:
                 due.append(self._waiting.popleft())
@@ -95,6 +100,7 @@ class ImageCache:
             while self._free_bytes < 0 and len(self._cached) > 1:
                 self._free_bytes += (oldest := self._cached.popleft()).nbytes
                 self._waiting.append(oldest.labels)
+                self._is_full = True
             return list(self._cached)
 
     def frozen_copy(self) -> "ImageCache":

@@ -16,10 +16,12 @@ from torch.nn import functional
 from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.compute.jit import inline_without_refcounts, kernel
 from facefront.convnet.model import BOX_CHANNELS, MAX_LOG_SIZE
-from facefront.convnet.training.mosaic import IGNORED, MosaicBatch
+from facefront.convnet.training.mosaic import MosaicBatch
+from facefront.convnet.training.tiles import IGNORED
 
-_BOX_WEIGHT = 2.0
-_LANDMARK_WEIGHT = 1.5
+_BOX_WEIGHT = 1.25
+_LANDMARK_WEIGHT = 0.75
+_MIN_TAUGHT_CONFIDENCE = 0.15  # of a teacher's cell, for its box to be learned
 
 # In place of an object's index, for a cell.
 _BACKGROUND = -1
@@ -39,10 +41,7 @@ def detection_loss(head_outputs: Sequence[Tensor], batch: MosaicBatch) -> Tensor
     Each of `head_outputs` has the shape (mosaics, channels, grid, grid).
     """
     side = batch.images.shape[1]
-    strides = tuple(side // head.shape[-1] for head in head_outputs)
-    outputs = torch.cat(
-        [head.permute(0, 2, 3, 1).flatten(1, 2) for head in head_outputs], 1
-    ).float()
+    outputs, strides = _join_heads(head_outputs, side)
     centers, cell_strides = _grid_cells(side, strides)
     landmarks_start = outputs.shape[2] - 2 * batch.landmarks.shape[1]
     logits = outputs[..., BOX_CHANNELS:landmarks_start]
@@ -58,9 +57,8 @@ def detection_loss(head_outputs: Sequence[Tensor], batch: MosaicBatch) -> Tensor
     # A cell's confidence learns how well its box fits, so that the best box survives NMS.
     quality = torch.zeros_like(logits)
     quality[image, cell, batch.classes[objects]] = iou.detach()
-    entropy = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
     has_loss = torch.from_numpy(targets != _NO_LOSS)[..., None]
-    loss = (entropy * (logits.sigmoid() - quality).square() * has_loss).sum()
+    loss = (_quality_focal_loss(logits, quality) * has_loss).sum()
     loss = loss + _BOX_WEIGHT * (1 - giou).sum()
 
     if batch.landmarks.size:
@@ -70,6 +68,46 @@ def detection_loss(head_outputs: Sequence[Tensor], batch: MosaicBatch) -> Tensor
         errors = (centers[:, None] + offsets - true_points.nan_to_num()).abs() / sizes
         loss = loss + _LANDMARK_WEIGHT * (errors * true_points.isfinite()).sum(2).mean(1).sum()
     return loss / max(len(objects), len(outputs))
+
+
+def distillation_loss(
+    head_outputs: Sequence[Tensor], teacher_outputs: Sequence[Tensor], batch: MosaicBatch
+) -> Tensor:
+    """Compute a batch's scalar loss against a teacher's outputs, on `detection_loss`'s scale.
+
+    Every cell learns the teacher's confidences. Those where it sees an object learn its box and
+    landmarks too, in proportion to its confidence.
+    """
+    side = batch.images.shape[1]
+    (outputs, strides), (taught, _) = (
+        _join_heads(h, side) for h in (head_outputs, teacher_outputs)
+    )
+    landmarks_start = outputs.shape[2] - 2 * batch.landmarks.shape[1]
+    confidences = taught[..., BOX_CHANNELS:landmarks_start].sigmoid()
+    loss = _quality_focal_loss(outputs[..., BOX_CHANNELS:landmarks_start], confidences).sum()
+
+    best = confidences.amax(dim=2)
+    image, cell = torch.nonzero(best > _MIN_TAUGHT_CONFIDENCE, as_tuple=True)
+    outputs, taught, weights = outputs[image, cell], taught[image, cell], best[image, cell]
+    grid = [values[cell] for values in _grid_cells(side, strides)]
+    _, giou = _iou_and_giou(_decode_boxes(outputs, *grid), _decode_boxes(taught, *grid))
+    errors = _BOX_WEIGHT * (1 - giou)
+    if batch.landmarks.size:
+        offsets = (outputs - taught)[:, landmarks_start:].abs().mean(dim=1)
+        errors = errors + 2 * _LANDMARK_WEIGHT * offsets / taught[:, 2:BOX_CHANNELS].exp().mean(1)
+    return (loss + (weights * errors).sum()) / max(float(weights.sum()), len(batch.images))
+
+
+def _join_heads(head_outputs: Sequence[Tensor], side: int) -> tuple[Tensor, tuple[int, ...]]:
+    """Return the heads' outputs on mosaics of `side` as (mosaics, cells, channels), and strides."""
+    outputs = torch.cat([head.permute(0, 2, 3, 1).flatten(1, 2) for head in head_outputs], 1)
+    return outputs, tuple(side // head.shape[-1] for head in head_outputs)
+
+
+def _quality_focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Compute each logit's cross-entropy with a target from 0 to 1, times their squared gap."""
+    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return entropy * (logits.sigmoid() - targets).square()
 
 
 @cache

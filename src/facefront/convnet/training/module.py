@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from facefront.base.arrays import Float32Array
 from facefront.convnet.model import IMAGE, Layer, Weights
+from facefront.convnet.training.layers.functional import batch_norm_relu, conv2d
 
 _BATCH_NORM_MOMENTUM = 0.05
 
@@ -31,7 +32,7 @@ def activations(layers: Sequence[Layer], images: Float32Array) -> dict[int, Tens
     for index, layer in enumerate(layers):
         weights, biases = _to_tensor(layer.weights), _to_tensor(layer.biases)
         inputs = layer_input(layer, outputs)
-        output = functional.conv2d(inputs, weights, biases, layer.stride, layer.padding)
+        output = conv2d(inputs, weights, layer.stride, layer.padding).add_(biases[:, None, None])
         outputs[index] = output if layer.is_head else output.relu_()
     return outputs
 
@@ -48,7 +49,7 @@ class HeadBlock(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Predict the box, class logits and landmarks of each cell of a feature map."""
-        return functional.conv2d(inputs, self.weights, self.biases, padding=self.layer.padding)
+        return conv2d(inputs, self.weights, 1, self.layer.padding) + self.biases[:, None, None]
 
     def to_layer(self) -> Layer:
         """Return the layer with the current weights."""
@@ -92,6 +93,9 @@ class ConvBlock(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Apply the block to a (n, channels, height, width) feature map."""
+        if self.training:
+            shortcut = inputs if self.has_shortcut else None
+            return batch_norm_relu(self._convolve(inputs), self.norm, shortcut)
         output: Tensor = self.norm(self._convolve(inputs))
         return (output.add_(inputs) if self.has_shortcut else output).relu_()
 
@@ -106,7 +110,7 @@ class ConvBlock(nn.Module):
 
     def _convolve(self, inputs: Tensor) -> Tensor:
         """Apply the filters alone, without normalization or activation."""
-        return functional.conv2d(inputs, self.filters, None, self.layer.stride, self.layer.padding)
+        return conv2d(inputs, self.filters, self.layer.stride, self.layer.padding)
 
     def _identity_filters(self) -> Tensor:
         """Return filters of this layer's shape that copy their input, as the shortcut does."""

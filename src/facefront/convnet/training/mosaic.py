@@ -4,8 +4,11 @@ A CPU can afford few pixels, so most views are centered on an object or on a har
 """
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +16,20 @@ import numpy as np
 from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.convnet.model import Scaling
 from facefront.convnet.training.dataset import Mipmap, TrainingData
-from facefront.convnet.training.warp import Tile, warp_affine
-from facefront.data.mirroring import UNKNOWN
-from facefront.detection.boxes import box_centers, box_sizes
-
-# In place of a class.
-IGNORED = -1  # a region that is neither object nor background
-_TOO_LARGE = -2  # an object that belongs to a coarser level of the image pyramid
+from facefront.convnet.training.tiles import TilePainter, TileView, log_uniform
+from facefront.convnet.training.warp import Tile
+from facefront.detection.boxes import box_sizes
 
 _BATCH_PIXELS = 400_000
-_MAX_MOSAIC_SIDE = 320  # pixels
+_MAX_MOSAIC_SIDE = 384  # pixels; every stride's grid is then whole 4x4 Winograd tiles
 _BACKGROUND_FRACTION = 0.2  # of views, which are placed anywhere
-_HARD_EXAMPLE_FRACTION = 0.4  # of views, once some have been mined
+_HARD_EXAMPLE_FRACTION = 0.3  # of views, once some have been mined
 _HARD_EXAMPLE_CANDIDATES = 3  # for a tile; the one that best suits its size is shown
-_MIN_VISIBLE_FRACTION = 0.45  # of an object's box
-_LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114])
-_NOISE_TABLE_SIZE = 2**16
+_RESIZED_FRACTION = 0.55  # of object views, for a detector without a fixed input size
+_MAX_UPSCALING = 1.5  # of such a view
+_MAX_OBJECT_DRAWS = 8  # to find an object that is large enough for such a view
+_MIN_TIGHT_CROP = 20  # pixels; a smaller object cannot be known without its surroundings
+_IMAGES_PER_REFRESH = 300  # cached, for each batch between two listings of the cache
 
 
 class MosaicBatch(NamedTuple):
@@ -49,14 +50,11 @@ class HardExample(NamedTuple):
     rotations: int  # quarter turns
 
 
-class _TileView(NamedTuple):
-    """What a tile shows: the surroundings of `box` in an image."""
+class _Weights(NamedTuple):
+    """The relative chances of an image, and of its objects, to be the center of a view."""
 
-    mipmap: Mipmap
-    scale: float  # tile pixels per pixel of the original image
-    box: Float64Array  # x, y, width and height in the original image
-    object_index: int | None = None  # if the box is a labeled object
-    rotations: int = 0  # quarter turns
+    image: float
+    cumulative: list[float]  # over the objects
 
 
 class MosaicLoader:
@@ -73,66 +71,67 @@ class MosaicLoader:
 
         `batch_scale` multiplies the number of pixels in a batch.
         """
-        self._cache, self._augmentation = data.cache, data.augmentation
-        self._scaling, self._rng = scaling, rng
+        self._cache, self._tight_crops = data.cache, data.augmentation.tight_crops
+        self._scaling, self._rng = scaling, Random(rng.bytes(8))  # faster than NumPy's for scalars
         input_size = scaling.input_size or _MAX_MOSAIC_SIDE
         self._side = min(math.ceil(input_size / 32) * 32, _MAX_MOSAIC_SIDE)
+        self._painter = TilePainter(data.augmentation, scaling, self._side, self._rng)
         self._batch_size = max(1, round(batch_scale * _BATCH_PIXELS / self._side**2))
         self.batch_pixels = self._batch_size * self._side**2
         self._min_tile_side = int(max(56, 1.3 * data.median_size))
         self._class_weights = 1 / np.sqrt(np.maximum(data.class_counts, 1))  # favors rare classes
-        self._noise = rng.standard_normal(_NOISE_TABLE_SIZE + self._side, np.float32)
-        self._image_weights: dict[int, float] = {}
+        self._weights: dict[int, _Weights] = {}
+        self._batches_to_refresh = 0
+        self._images: list[Mipmap] = []
+        self._weight_sums: list[float] = []
+        self._hard_images: list[Mipmap] = []
         self.hard_examples: dict[Path, list[HardExample]] = {}
 
     def next_batch(self, single_view_fraction: float = 0.0) -> MosaicBatch:
         """Draw a batch in which about `single_view_fraction` of the mosaics have only one tile."""
-        rng, cached = self._rng, self._cache.load(self.batch_pixels)
-        weight_sums = np.cumsum([self._image_weight(mipmap) for mipmap in cached])
-        hard = [mipmap for mipmap in cached if self.hard_examples.get(mipmap.labels.path)]
-        images, labels = np.empty((self._batch_size, self._side, self._side, 3), np.float32), []
-        whole = 0, 0, self._side, self._side
+        self._refresh(self._cache.load(self.batch_pixels))
+        images = np.empty((self._batch_size, self._side, self._side, 3), np.float32)
+        whole, indices, labels = (0, 0, self._side, self._side), [], []
         for index, mosaic in enumerate(images):
-            for tile in [whole] if rng.random() < single_view_fraction else self._split(whole):
-                draw, tile_side = rng.random(), min(tile[2:])
-                if hard and rng.random() < _HARD_EXAMPLE_FRACTION:
-                    view = self._view_hard_example(hard, tile_side)
-                elif weight_sums[-1] > 0 and rng.random() >= _BACKGROUND_FRACTION:
-                    mipmap = cached[np.searchsorted(weight_sums, draw * weight_sums[-1], "right")]
-                    view = self._view_object(mipmap, tile_side)
-                else:
-                    view = self._view_anywhere(cached[int(draw * len(cached))])
-                boxes, classes, landmarks = self._fill_tile(mosaic, tile, view)
-                labels.append((np.full(len(boxes), index), boxes, classes, landmarks))
-        return MosaicBatch(images, *map(np.concatenate, zip(*labels, strict=True)))
+            is_single = self._rng.random() < single_view_fraction
+            for tile in [whole] if is_single else self._split(whole):
+                labels.append(self._painter.paint(mosaic, tile, self._choose_view(min(tile[2:]))))
+                indices += [index] * len(labels[-1][0])
+        arrays = map(np.concatenate, zip(*labels, strict=True))
+        return MosaicBatch(images, np.array(indices, np.int64), *arrays)
 
-    def _object_weights(self, mipmap: Mipmap) -> Float64Array:
-        """Return the relative chance of each object in an image to be the center of a view."""
+    def _refresh(self, cached: list[Mipmap]) -> None:
+        """List the `cached` images to sample from, less often the more of them there are."""
+        if self._batches_to_refresh > 0:
+            self._batches_to_refresh -= 1
+            return
+        self._batches_to_refresh = len(cached) // _IMAGES_PER_REFRESH
+        self._images = cached
+        self._weight_sums = list(accumulate(self._get_weights(image).image for image in cached))
+        self._hard_images = [image for image in cached if self.hard_examples.get(image.labels.path)]
+
+    def _get_weights(self, mipmap: Mipmap) -> _Weights:
+        """Return the sampling weights of an image and of its objects."""
         labels, scaling = mipmap.labels, self._scaling
-        weights: Float64Array = self._class_weights[labels.classes] * ~labels.ignored
-        if scaling.input_size is None:  # a large object can be shown at any size, a tiny one cannot
-            sizes = box_sizes(labels.boxes) * mipmap.scale
-            weights *= np.minimum(sizes / (3 * scaling.min_size), 1)
-        return weights
-
-    def _image_weight(self, mipmap: Mipmap) -> float:
-        """Return the relative chance of an image to be sampled for a view of an object."""
-        key = id(mipmap.labels)
-        if key not in self._image_weights:
-            weights = self._object_weights(mipmap)
+        if id(labels) not in self._weights:
+            weights = self._class_weights[labels.classes] * ~labels.ignored
+            if scaling.input_size is None:  # a large object can be shown at any size
+                sizes = box_sizes(labels.boxes) * mipmap.scale
+                weights *= np.minimum(sizes / (3 * scaling.min_size), 1)
             # One view of a crowd shows many objects, hence the square root.
-            self._image_weights[key] = weights.sum() / math.sqrt(np.count_nonzero(weights) or 1)
-        return self._image_weights[key]
+            total = float(weights.sum()) / math.sqrt(np.count_nonzero(weights) or 1)
+            self._weights[id(labels)] = _Weights(total, weights.cumsum().tolist())
+        return self._weights[id(labels)]
 
     def _split(self, tile: Tile) -> Iterator[Tile]:
         """Split an xywh tile at random places, recursively, and yield the tiles that result."""
         left, top, width, height = tile
         longer, min_side = max(width, height), self._min_tile_side
-        stops_early = longer < 0.7 * self._side and self._rng.random() < 0.4
+        stops_early = longer < 0.6 * self._side and self._rng.random() < 0.4
         if longer < 2 * min_side or stops_early:
             yield tile
             return
-        cut = int(self._rng.integers(min_side, longer - min_side + 1))
+        cut = self._rng.randint(min_side, longer - min_side)
         if width > height or (width == height and self._rng.random() < 0.5):
             yield from self._split((left, top, cut, height))
             yield from self._split((left + cut, top, width - cut, height))
@@ -140,147 +139,70 @@ class MosaicLoader:
             yield from self._split((left, top, width, cut))
             yield from self._split((left, top + cut, width, height - cut))
 
-    def _view_object(self, mipmap: Mipmap, tile_side: float) -> _TileView:
-        """Choose a random object in an image, and a random scale at which the network knows it."""
-        labels, scaling, rng = mipmap.labels, self._scaling, self._rng
-        weights = self._object_weights(mipmap)
-        index = int(np.searchsorted(weights.cumsum(), rng.random() * weights.sum(), "right"))
-        size = math.sqrt(labels.boxes[index, 2] * labels.boxes[index, 3])
-        scale = scaling.scale(labels.height, labels.width) * self._log_uniform(0.65, 1.5)
-        if scaling.input_size is None and (size * scale > tile_side or rng.random() < 0.5):
-            # A detector without a fixed input size meets any object at any size.
-            shown_size = self._log_uniform(tile_side / 7, min(0.9 * tile_side, scaling.max_size))
-            scale = min(shown_size / size, 1.6)
+    def _choose_view(self, tile_side: int) -> TileView:
+        """Choose what a tile shows: a hard example, an object, or any part of an image."""
+        is_hard = self._hard_images and self._rng.random() < _HARD_EXAMPLE_FRACTION
+        if is_hard and (view := self._view_hard_example(tile_side)):
+            return view
+        if self._weight_sums[-1] > 0 and self._rng.random() >= _BACKGROUND_FRACTION:
+            return self._view_object(tile_side)
+        return self._view_anywhere(self._rng.choice(self._images))
+
+    def _view_object(self, tile_side: float) -> TileView:
+        """Choose a random object, and a random scale at which the network knows it.
+
+        A detector without a fixed input size meets objects of every size. For most of its views
+        the size is drawn first, since small objects would otherwise crowd out the large ones.
+        """
+        scaling, rng = self._scaling, self._rng
+        is_resized = scaling.input_size is None and rng.random() < _RESIZED_FRACTION
+        shown_size = min(tile_side * log_uniform(rng, 0.15, 0.8), 1.1 * scaling.max_size)
+        for _ in range(_MAX_OBJECT_DRAWS if is_resized else 1):
+            mipmap = self._images[self._draw_index(self._weight_sums)]
+            labels, index = mipmap.labels, self._draw_index(self._get_weights(mipmap).cumulative)
+            size = math.sqrt(labels.boxes[index, 2] * labels.boxes[index, 3])
+            if size * _MAX_UPSCALING >= shown_size:
+                break
+        scale = scaling.scale(labels.height, labels.width) * log_uniform(rng, 0.65, 1.5)
+        if is_resized or (scaling.input_size is None and size * scale > 0.8 * tile_side):
+            scale = min(shown_size / size, _MAX_UPSCALING)
         scale = self._pyramid_scale(size, scale, 1.2 * scaling.max_size)
-        scale = max(scale, min(2 * scale, 0.7 * scaling.min_size / size))
-        return _TileView(mipmap, scale, labels.boxes[index], index)
+        scale = max(scale, min(2 * scale, 0.8 * scaling.min_size / size))
+        is_tight = size * scale >= _MIN_TIGHT_CROP and rng.random() < self._tight_crops
+        return TileView(mipmap, scale, labels.boxes[index], index, is_tight_crop=is_tight)
 
-    def _view_hard_example(self, mipmaps: list[Mipmap], tile_side: float) -> _TileView:
-        """Sample a few hard examples, and choose the one whose surroundings best fill the tile."""
-        views = []
-        for index in self._rng.integers(len(mipmaps), size=_HARD_EXAMPLE_CANDIDATES):
-            examples = self.hard_examples[mipmaps[index].labels.path]
-            box, scale, rotations = examples[self._rng.integers(len(examples))]
-            scale = self._pyramid_scale(math.sqrt(box[2] * box[3]), scale, self._scaling.max_size)
-            scale *= self._log_uniform(0.85, 1.15)
-            views.append(_TileView(mipmaps[index], scale, box, rotations=rotations))
-        best = min(views, key=lambda v: abs(math.log(2.5 * v.scale * v.box[2:].max() / tile_side)))
-        return best._replace(scale=min(best.scale, tile_side / best.box[2:].max()))
+    def _view_hard_example(self, tile_side: float) -> TileView | None:
+        """Sample a few hard examples, and choose the one whose surroundings best fill the tile.
 
-    def _view_anywhere(self, mipmap: Mipmap) -> _TileView:
+        Returns None if their images have since been scanned without an error.
+        """
+        rng, best, min_misfit = self._rng, None, math.inf
+        for mipmap in rng.choices(self._hard_images, k=_HARD_EXAMPLE_CANDIDATES):
+            if not (examples := self.hard_examples[mipmap.labels.path]):
+                continue
+            box, scale, rotations = rng.choice(examples)
+            width, height = box[2:].tolist()
+            scale = self._pyramid_scale(math.sqrt(width * height), scale, self._scaling.max_size)
+            scale, full_scale = scale * log_uniform(rng, 0.85, 1.15), tile_side / max(width, height)
+            if (misfit := abs(math.log(2.5 * scale / full_scale))) < min_misfit:
+                best = TileView(mipmap, min(scale, full_scale), box, rotations=rotations)
+                min_misfit = misfit
+        return best
+
+    def _view_anywhere(self, mipmap: Mipmap) -> TileView:
         """Choose a random position and scale in an image, which mostly shows background."""
-        labels = mipmap.labels
+        labels, rng = mipmap.labels, self._rng
         min_zoom = 0.65 if self._scaling.levels == 1 else 1 / self._scaling.step
-        scale = self._scaling.scale(labels.height, labels.width) * self._log_uniform(min_zoom, 1.5)
-        x, y = self._rng.random(2) * [labels.width, labels.height]
-        return _TileView(mipmap, scale, np.array([x, y, 0, 0]))
+        scale = self._scaling.scale(labels.height, labels.width) * log_uniform(rng, min_zoom, 1.5)
+        x, y = rng.random() * labels.width, rng.random() * labels.height
+        return TileView(mipmap, scale, np.array([x, y, 0, 0]))
+
+    def _draw_index(self, cumulative_weights: list[float]) -> int:
+        """Draw an index, with chances in proportion to the weights."""
+        return bisect(cumulative_weights, self._rng.random() * cumulative_weights[-1])
 
     def _pyramid_scale(self, size: float, scale: float, max_size: float) -> float:
         """Lower `scale` by whole pyramid levels, until an object of `size` is within `max_size`."""
         while self._scaling.levels > 1 and size * scale > max_size:
             scale /= self._scaling.step
         return scale
-
-    def _fill_tile(
-        self, mosaic: Float32Array, tile: Tile, view: _TileView
-    ) -> tuple[Float64Array, Int64Array, Float64Array]:
-        """Draw an augmented view into a tile, and return the boxes, classes and landmarks in it.
-
-        Boxes are xyxy, in the mosaic's pixels. Tiny, cut-off and rotated objects are `IGNORED`.
-        """
-        rng, labels, box = self._rng, view.mipmap.labels, view.box
-        left, top, width, height = tile
-        tile_size = np.array([width, height], float)
-        jitter = np.maximum(tile_size / view.scale - 0.8 * box[2:], 0.2 * box[2:])
-        center = box[:2] + box[2:] / 2 + rng.uniform(-0.5, 0.5, 2) * jitter
-        margin = 0.45 * tile_size / view.scale  # a little black may show, as at an image's edge
-        center = np.clip(center, *np.sort([margin, [labels.width, labels.height] - margin], axis=0))
-
-        matrix = self._random_affine(view.scale, view.rotations)
-        offset = tile_size / 2 - matrix @ center
-        self._render(mosaic, tile, view, matrix, offset)
-        boxes = _warp_boxes(labels.boxes, matrix, offset)
-        if view.object_index is not None and rng.random() < self._augmentation.occlusion:
-            self._occlude(mosaic[top : top + height, left : left + width], boxes[view.object_index])
-
-        clipped = boxes.clip(0, [*tile_size, *tile_size])
-        area, visible_area = ((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1) for xyxy in (boxes, clipped))
-        classes = np.where(area > (1.2 * self._scaling.max_size) ** 2, _TOO_LARGE, labels.classes)
-        is_tiny = area < (0.55 * self._scaling.min_size) ** 2
-        is_cut_off = (visible_area < _MIN_VISIBLE_FRACTION * area) & (classes != _TOO_LARGE)
-        classes[labels.ignored | is_tiny | is_cut_off | (view.rotations > 0)] = IGNORED
-        visible = visible_area > 0
-        landmarks = labels.landmarks[visible] @ matrix.T + offset
-        if matrix[0, 0] < 0:
-            partners = np.array(self._augmentation.mirrored_landmarks, np.int64)
-            landmarks = np.where((partners == UNKNOWN)[:, None], np.nan, landmarks[:, partners])
-        corner = np.array([left, top])
-        return clipped[visible] + np.tile(corner, 2), classes[visible], landmarks + corner
-
-    def _random_affine(self, scale: float, rotations: int) -> Float64Array:
-        """Draw a 2x2 matrix that scales and turns as given, with random tilt, stretch and flip."""
-        rng, augmentation = self._rng, self._augmentation
-        tilt = augmentation.tilt if rng.random() < 0.25 else min(5, augmentation.tilt)
-        angle, stretch = math.radians(rng.uniform(-tilt, tilt)), self._log_uniform(0.92, 1.08)
-        flip = -1 if augmentation.mirror and rng.random() < 0.5 else 1
-        angle -= flip * rotations * math.pi / 2
-        rotation = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
-        return np.multiply(rotation, [flip * scale * stretch, scale / stretch])
-
-    def _render(
-        self,
-        mosaic: Float32Array,
-        tile: Tile,
-        view: _TileView,
-        matrix: Float64Array,
-        offset: Float64Array,
-    ) -> None:
-        """Warp an image into a tile by `matrix` and `offset`, with random blur, color and noise."""
-        rng, mipmap = self._rng, view.mipmap
-        blur = rng.uniform(0.5, 1.5) if rng.random() < 0.1 else 0  # in mipmap levels
-        level = math.floor(math.log2(mipmap.scale / view.scale) + 0.3 + blur)
-        level = min(max(level, 0), len(mipmap.levels) - 1)
-        inverse = np.linalg.inv(matrix) * (mipmap.scale / 2**level)
-        inverse32 = np.column_stack([inverse, -inverse @ offset]).astype(np.float32)
-        noise_scale = np.float32(rng.uniform(0, 10) if rng.random() < 0.2 else 0.0)
-        color_matrix = self._random_color_matrix().astype(np.float32)
-        noise = self._noise, rng.integers(_NOISE_TABLE_SIZE, size=tile[3]), noise_scale
-        warp_affine(mipmap.levels[level], inverse32, color_matrix, *noise, mosaic, tile)
-
-    def _random_color_matrix(self) -> Float64Array:
-        """Draw a (3, 4) matrix on (r, g, b, 1) that jitters saturation, tint, gain and contrast."""
-        rng, strength = self._rng, self._augmentation.color
-        is_gray, is_dark = rng.random(2) < 0.25 * max(0, strength - 0.5)
-        saturation = 0 if is_gray else self._log_uniform(0.6, 1.4)
-        mixing = saturation * np.eye(3) + (1 - saturation) * _LUMA_WEIGHTS
-        tint = np.ones(3) if is_gray else np.exp(rng.normal(0, 0.1 * strength, 3))
-        gain = self._log_uniform(0.2, 0.6) if is_dark else self._log_uniform(0.7, 1.35)
-        contrast = self._log_uniform(0.7, 1.25)
-        offsets = np.full(3, 110 * (1 - contrast))
-        return np.column_stack([gain * contrast * tint[:, None] * mixing, gain * offsets])
-
-    def _occlude(self, image: Float32Array, box: Float64Array) -> None:
-        """Paint an oval over part of an xyxy box, in place: half of the time, its lower part."""
-        rng, size = self._rng, box[2:] - box[:2]
-        if rng.random() < 0.5:
-            center, radii = rng.normal([0.5, 0.8], 0.04), rng.uniform([0.4, 0.2], [0.55, 0.3])
-        else:
-            center, radii = rng.random(2), rng.uniform(0.15, 0.35, 2)
-        (x, y), (x_radius, y_radius) = box[:2] + center * size, radii * size
-        rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
-        covered = np.abs((columns - x) / x_radius) ** 3 + np.abs((rows - y) / y_radius) ** 3 < 1
-        image[covered] = np.clip(rng.uniform(0, 255) + rng.normal(0, 25, 3), 0, 255)
-
-    def _log_uniform(self, low: float, high: float) -> float:
-        """Draw a number between `low` and `high`, uniformly on a log scale."""
-        return float(low * (high / low) ** self._rng.random())
-
-
-def _warp_boxes(boxes: Float64Array, matrix: Float64Array, offset: Float64Array) -> Float64Array:
-    """Apply an affine map to xywh boxes, and return xyxy boxes around their inscribed ellipses.
-
-    A box around the rotated corners would be much looser.
-    """
-    centers = box_centers(boxes) @ matrix.T + offset
-    half_sizes = np.sqrt((boxes[:, 2:] / 2) ** 2 @ (matrix**2).T)
-    return np.hstack([centers - half_sizes, centers + half_sizes])

@@ -13,7 +13,12 @@ from torch import Tensor
 
 from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.convnet.model import ConvNet, Layer, Scaling
-from facefront.convnet.training.architecture import CHANNEL_STEP, random_filters, round_channels
+from facefront.convnet.training.architecture import (
+    CHANNEL_STEP,
+    MIN_OBJECT_SIZE,
+    random_filters,
+    round_channels,
+)
 from facefront.convnet.training.dataset import TrainingData
 from facefront.convnet.training.module import activations, layer_input
 from facefront.convnet.training.mosaic import MosaicLoader
@@ -40,11 +45,16 @@ def sample_genome(network: ConvNet, data: TrainingData, rng: np.random.Generator
     return ConvNetGenome(network.layers, network.scaling, sample)
 
 
-def prune(genome: ConvNetGenome, keep_fraction: float) -> ConvNetGenome:
-    """Prune every hidden layer to about `keep_fraction` of its channels."""
+def prune(
+    genome: ConvNetGenome, keep_fraction: float, original: Sequence[Layer] = ()
+) -> ConvNetGenome:
+    """Prune every hidden layer to about `keep_fraction` of its channels.
+
+    For a genome that is already pruned, the fraction can be of its `original` layers' channels.
+    """
     outputs, layers = activations(genome.layers, genome.sample), genome.layers
     for index in _hidden_indices(layers):
-        count = round_channels(keep_fraction * layers[index].channels)
+        count = round_channels(keep_fraction * (original or layers)[index].channels)
         layers = _prune_layer(layers, index, count, outputs[index])
     return replace(genome, layers=layers)
 
@@ -126,8 +136,15 @@ def resize_input(genome: ConvNetGenome, rng: np.random.Generator, factor: float)
     if scaling.input_size is None:
         return replace(genome, scaling=replace(scaling, zoom=min(scaling.zoom * factor, 2)))
     steps = max(1, round(scaling.input_size * abs(factor - 1) / 32))
-    size = max(_MIN_INPUT_SIZE, scaling.input_size + 32 * (steps if factor > 1 else -steps))
-    return replace(genome, scaling=replace(scaling, input_size=size))
+    return set_input_size(genome, scaling.input_size + 32 * (steps if factor > 1 else -steps))
+
+
+def set_input_size(genome: ConvNetGenome, size: float) -> ConvNetGenome:
+    """Give a genome that has a fixed input size another, rounded to a multiple of 32 pixels."""
+    scaling, size = genome.scaling, max(_MIN_INPUT_SIZE, 32 * round(size / 32))
+    factor = min(1, size / (scaling.input_size or size))
+    min_size = max(min(scaling.min_size, MIN_OBJECT_SIZE), scaling.min_size * factor)
+    return replace(genome, scaling=replace(scaling, input_size=size, min_size=min_size))
 
 
 OPERATORS: tuple[Operator[ConvNetGenome], ...] = (

@@ -39,7 +39,7 @@ class TrainSettings:
     scaling: Scaling | None = None  # overrides the one that the box sizes suggest
     nms_iou: float = ConvNet.nms_iou
     width: float = 1.0  # multiplies the channels of a network that is trained from scratch
-    evolution_share: float = 0.18  # of the time, for the architecture search
+    evolution_share: float = 0.35  # of the time, for the architecture search
     cache_bytes: int = 3 * 2**29  # for decoded images; at most half of the free memory is used
 
     def __post_init__(self) -> None:

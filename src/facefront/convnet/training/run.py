@@ -22,13 +22,8 @@ from facefront.convnet.training.module import activations
 from facefront.convnet.training.mosaic import MosaicLoader
 from facefront.convnet.training.operators import OPERATORS
 from facefront.convnet.training.search import search_architectures
-from facefront.convnet.training.trainer import (
-    ConvNetTrainState,
-    TrainingSession,
-    TrainingSnapshot,
-    one_torch_thread,
-    train_base_model,
-)
+from facefront.convnet.training.session import ConvNetTrainState, TrainingSession, TrainingSnapshot
+from facefront.convnet.training.trainer import one_torch_thread, train_base_model
 from facefront.convnet.training.validation import ConvNetIndividual
 from facefront.data.boxes import BoxDataset
 from facefront.detection.detector import Detector, load_model
@@ -94,7 +89,7 @@ def train_convnet(
         data={"`data`": dataset},
         resume=resume,
         may_grow=["minutes"],
-        may_change=["max_cost", "int8"],
+        may_change=["max_cost", "int8", "evolution_share"],
     ) as run:
         progress("Decoding the images")
         if state := run.saved_state(ConvNetTrainState):

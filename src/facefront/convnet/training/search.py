@@ -1,7 +1,8 @@
 """The architecture search, which trades accuracy against multiply-adds.
 
-Pruned copies of the trained base model form the first population. NSGA-II then evolves it in the
-time that is left. Every child inherits its parent's weights, and is fine-tuned briefly.
+The trained base model is shrunk step by step, and those networks form the first population. NSGA-II
+then evolves it in the time that is left. Every child inherits its parent's weights, and is
+distilled from its parent, as in LEMONADE (Elsken, Metzen and Hutter 2019).
 """
 
 import math
@@ -14,44 +15,50 @@ from typing import Any
 import numpy as np
 
 from facefront.compute.pool import Pool, open_pool
-from facefront.compute.threads import shared_threads
+from facefront.compute.threads import open_threads
 from facefront.convnet.model import ConvNet
 from facefront.convnet.training.dataset import TrainingData
-from facefront.convnet.training.mosaic import MosaicLoader
-from facefront.convnet.training.operators import OPERATORS, ConvNetGenome, prune, sample_genome
-from facefront.convnet.training.trainer import (
-    Trainer,
-    TrainingSession,
-    TrainingSnapshot,
-    one_torch_thread,
+from facefront.convnet.training.operators import (
+    OPERATORS,
+    ConvNetGenome,
+    prune,
+    sample_genome,
+    set_input_size,
 )
+from facefront.convnet.training.session import TrainingSession, TrainingSnapshot
+from facefront.convnet.training.trainer import Trainer, create_loaders, one_torch_thread
 from facefront.convnet.training.validation import ConvNetIndividual
 from facefront.evolution.loop import Evolution, OffspringPlan
 
 _MIN_POPULATION = 4
 _MAX_POPULATION = 16
-_KEEP_FRACTIONS = (0.75, 0.5, 0.35, 0.2)  # of the base model's channels, in the first population
-_PRUNING_TIME_FRACTION = 0.55  # of the search
-_MAX_PRUNED_SECONDS = 600.0  # of fine-tuning, for each pruned copy
+# The fractions of the base model's channels and input size in the first population. Each step about
+# halves the cost, so each member is nearly sure of a place on the front.
+_SHRINK_STEPS = ((0.75, 0.9), (0.6, 0.8), (0.5, 0.65), (0.35, 0.55))
+_MIN_MEDIAN_OBJECT = 20  # input pixels; no step shrinks the input further
+_SHRINKING_TIME_FRACTION = 0.8  # of the search
+_MAX_SHRUNK_SECONDS = 600.0  # of fine-tuning, for each step
 _MAX_CHILD_SECONDS = 60.0  # and for each mutated child
-_PRUNED_LEARNING_RATE = 0.012
+_SHRUNK_LEARNING_RATE = 0.02
 _CHILD_LEARNING_RATE = 0.003
+_BATCH_SCALE = 0.5
 _SETUP_SECONDS = 0.5  # for each network
 
 
 def search_architectures(session: TrainingSession, jobs: int | None, scheduler: Any) -> None:
     """Evolve networks from the trained base model until the deadline, updating `session.state`.
 
-    The networks are fine-tuned on `jobs` threads, or on the Dask cluster `scheduler`.
+    Networks are fine-tuned on `jobs` threads; mutated ones on the Dask `scheduler`, if given.
     """
+    founders = [] if session.state.evolution else _shrink_step_by_step(session, jobs)
     data = session.data
     if scheduler is not None:  # the workers may not see the image files
         data = replace(data, cache=data.cache.frozen_copy())
     with open_pool(data, jobs=jobs, scheduler=scheduler) as pool:
         size = max(_MIN_POPULATION, min(pool.workers, _MAX_POPULATION))
         evolution: Evolution[ConvNetIndividual] = Evolution(OPERATORS, size)
-        if session.state.evolution is None:
-            _start_population(session, evolution, pool)
+        if founders:
+            session.update(evolution=evolution.start(founders, session.seed))
         max_seconds = min(_MAX_CHILD_SECONDS, max(1.0, (session.deadline - session.elapsed()) / 4))
         batch_seconds = max_seconds + session.validation_seconds + _SETUP_SECONDS
         while state := session.state.evolution:
@@ -68,59 +75,55 @@ def search_architectures(session: TrainingSession, jobs: int | None, scheduler: 
 
 
 @one_torch_thread()
-def prune_and_finetune(
-    data: TrainingData, task: tuple[float, np.random.Generator], network: ConvNet, seconds: float
-) -> ConvNetIndividual:
-    """Remove the weakest channels of `network`, train it for `seconds`, and score it.
-
-    `task` is the fraction of the channels to keep, and a random generator.
-    """
-    keep_fraction, rng = task
-    genome = prune(sample_genome(network, data, rng), keep_fraction)
-    return _finetune(data, network, genome, rng, _PRUNED_LEARNING_RATE, seconds)
-
-
-@one_torch_thread()
 def mutate_and_finetune(
     data: TrainingData, plan: OffspringPlan[ConvNetIndividual], seconds: float
 ) -> ConvNetIndividual:
-    """Mutate the parent in `plan`, train the child for `seconds`, and score it."""
+    """Mutate the parent in `plan`, train the child for `seconds` on one thread, and score it."""
     parent = plan.parent.network
     genome = plan.mutate(sample_genome(parent, data, plan.rng), OPERATORS)
-    return _finetune(data, parent, genome, plan.rng, _CHILD_LEARNING_RATE, seconds)
+    return _distill(data, parent, genome, plan.rng, _CHILD_LEARNING_RATE, seconds, jobs=1)
 
 
-def _finetune(
+def _shrink_step_by_step(session: TrainingSession, jobs: int | None) -> list[ConvNetIndividual]:
+    """Return the base model and ever smaller networks, each pruned from the one before.
+
+    Returns nothing if there is no time to train them.
+    """
+    base_model, data, count = session.state.scored_base_model, session.data, len(_SHRINK_STEPS)
+    assert base_model is not None
+    seconds = _seconds_per_network(session, count, 1, _SHRINKING_TIME_FRACTION)
+    if seconds <= 0:
+        return []
+    seconds, min_zoom = min(seconds, _MAX_SHRUNK_SECONDS), _MIN_MEDIAN_OBJECT / data.median_size
+    individuals, input_size = [base_model], base_model.network.scaling.input_size
+    for keep_fraction, zoom in _SHRINK_STEPS:
+        parent, rng = individuals[-1].network, session.rng
+        genome = prune(sample_genome(parent, data, rng), keep_fraction, base_model.network.layers)
+        if input_size is not None and min_zoom < 1:
+            genome = set_input_size(genome, input_size * max(zoom, min_zoom))
+        individuals.append(
+            _distill(data, parent, genome, rng, _SHRUNK_LEARNING_RATE, seconds, jobs)
+        )
+        session.report_progress("Pruning and evolving")
+    return individuals
+
+
+def _distill(
     data: TrainingData,
     parent: ConvNet,
     genome: ConvNetGenome,
     rng: np.random.Generator,
     learning_rate: float,
     seconds: float,
+    jobs: int | None,
 ) -> ConvNetIndividual:
-    """Train `parent`'s child `genome` for `seconds` on one thread, and score it on validation."""
+    """Train the child `genome` for `seconds` on the labels and `parent`'s outputs, and score it."""
     until = time.monotonic() + seconds
     child = replace(parent, layers=genome.layers, scaling=genome.scaling)
-    loader = MosaicLoader(data, child.scaling, rng, batch_scale=0.5)
-    trainer = Trainer(TrainingSnapshot(child), [loader], shared_threads(1))
-    return data.validation.evaluate(trainer.finetune(learning_rate, until), shared_threads(1))
-
-
-def _start_population(
-    session: TrainingSession, evolution: Evolution[ConvNetIndividual], pool: Pool[TrainingData]
-) -> None:
-    """Start the evolution from the base model and pruned copies of it, if there is time."""
-    base_model, count = session.state.scored_base_model, len(_KEEP_FRACTIONS)
-    assert base_model is not None
-    if _seconds_per_network(session, count, pool.workers) <= 0:
-        return
-    seconds = _seconds_per_network(session, count, pool.workers, _PRUNING_TIME_FRACTION)
-    function = partial(
-        prune_and_finetune, network=base_model.network, seconds=min(_MAX_PRUNED_SECONDS, seconds)
-    )
-    tasks = list(zip(_KEEP_FRACTIONS, session.rng.spawn(count), strict=True))
-    pruned = _map(session, pool, function, tasks)
-    session.update(evolution=evolution.start([base_model, *pruned], session.seed))
+    loaders = create_loaders(data, child, rng, jobs, _BATCH_SCALE)
+    with open_threads(len(loaders)) as threads:
+        trainer = Trainer(TrainingSnapshot(child), loaders, threads, teacher=parent)
+        return data.validation.evaluate(trainer.finetune(learning_rate, until), threads)
 
 
 def _map(

@@ -1,4 +1,4 @@
-"""The training loop of a convolutional detector, and the state that a run checkpoints.
+"""The training loop of a convolutional detector.
 
 Training runs for a length of time, not for a number of epochs. A CPU gets through few samples, so
 most of a run goes to one network, the base model. `search` then derives cheaper ones from it.
@@ -7,35 +7,32 @@ most of a run goes to one network, the base model. `search` then derives cheaper
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from facefront.base.progress import Progress
-from facefront.compute.memory import keep_freed_memory
+from facefront.compute.memory import keep_freed_heaps
 from facefront.compute.threads import ThreadGroup, effective_n_jobs, open_threads
 from facefront.convnet.model import ConvNet, output_strides
 from facefront.convnet.training.dataset import TrainingData
-from facefront.convnet.training.loss import detection_loss
+from facefront.convnet.training.loss import detection_loss, distillation_loss
 from facefront.convnet.training.mining import HardExampleMiner
-from facefront.convnet.training.module import ConvBlock, TrainableNetwork
+from facefront.convnet.training.module import ConvBlock, TrainableNetwork, activations
 from facefront.convnet.training.mosaic import MosaicLoader
+from facefront.convnet.training.muon import muon_step
+from facefront.convnet.training.session import TrainingSession, TrainingSnapshot
 from facefront.convnet.training.validation import ConvNetIndividual
 from facefront.detection.results import LearningCurvePoint
-from facefront.evolution.state import EvolutionState
 
 _PEAK_LEARNING_RATE_RANGE = (0.003, 0.03)  # radians by which a step rotates the filters
 _WARMUP_STEPS = 20
 _DECAY_FRACTION = 0.8  # of the training time
 _ADAM_RATE_FACTOR = 0.4  # times Muon's learning rate
-_MUON_MOMENTUM = 0.9
-_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _MAX_EMA_STEPS = 200
 _STEM_UPDATE_INTERVAL = 4  # steps, for a network that already knows the classes
 
@@ -47,74 +44,12 @@ _MINING_FRACTION = 0.1  # of the time from then on
 _MAX_EPOCHS_FOR_MINING = 8  # a longer run meets every hard example anyway
 
 _MAX_THREADS = 8  # more would only enlarge the batches
-_LONG_RUN_SECONDS = 1800.0  # such a run has steps to spare, and large batches cost less per pixel
+# A long run has steps to spare, and large batches cost less per pixel.
+_SECONDS_PER_BATCH_SCALE = 900.0
+_MAX_BATCH_SCALE = 6.0
 _CHECKPOINT_SECONDS = 10.0
 _CURVE_POINTS = 8
 _MIN_TRAINING_PER_VALIDATION = 30  # a ratio of times
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingSnapshot:
-    """A network, and how much training it has had in this run."""
-
-    network: ConvNet
-    knows_classes: bool = field(default=False, metadata={"stored_as": "is_refining"})  # at start
-    seconds: float = 0.0
-    steps: int = 0
-    pixels: int = 0
-
-
-@dataclass(frozen=True, eq=False)
-class ConvNetTrainState:
-    """The checkpoint of a run. `scored_base_model` is None until the base model is trained."""
-
-    base_model: TrainingSnapshot = field(metadata={"stored_as": "trunk"})
-    seconds: float = 0.0  # including those before a resumption
-    curve: tuple[LearningCurvePoint, ...] = ()
-    scored_base_model: ConvNetIndividual | None = field(
-        default=None, metadata={"stored_as": "rated_trunk"}
-    )
-    evolution: EvolutionState[ConvNetIndividual] | None = None
-
-    @property
-    def front(self) -> tuple[ConvNetIndividual, ...]:
-        """The Pareto front of cost and accuracy, cheapest first; empty while training goes on."""
-        if self.evolution is not None:
-            return self.evolution.archive
-        return () if self.scored_base_model is None else (self.scored_base_model,)
-
-
-@dataclass(eq=False)
-class TrainingSession:
-    """The state, data and clock that a run's training and its architecture search share."""
-
-    state: ConvNetTrainState
-    data: TrainingData
-    seed: int
-    start_time: float  # by `time.monotonic`, moved back by the seconds before a resumption
-    deadline: float  # seconds from `start_time`, for training and search together
-    save_checkpoint: Callable[[ConvNetTrainState], None]
-    progress: Progress
-    validation_seconds: float = 0.0  # to validate the base model on one thread
-
-    def __post_init__(self) -> None:
-        """Seed the generator by the steps so far too, so that a resumed run sees new batches."""
-        self.rng = np.random.default_rng([self.seed, self.state.base_model.steps])
-
-    def elapsed(self) -> float:
-        """Return the seconds that the run has used."""
-        return time.monotonic() - self.start_time
-
-    def update(self, **changes: Any) -> None:
-        """Replace the named fields of the state, and save a checkpoint."""
-        self.state = replace(self.state, seconds=self.elapsed(), **changes)
-        self.save_checkpoint(self.state)
-
-    def report_progress(self, stage: str) -> None:
-        """Pass the time used and the best validation mAP50 to the progress callback."""
-        scores = [scored.map50 for scored in self.state.front or self.state.curve[-1:]]
-        note = f"mAP50 {max(scores):.3f}" if scores else ""
-        self.progress(stage, min(self.elapsed(), self.deadline), self.deadline, note)
 
 
 class Trainer:
@@ -132,27 +67,34 @@ class Trainer:
     loaders : list of MosaicLoader
         One for each thread.
     threads : ThreadGroup
+    teacher : ConvNet, optional
+        An uncalibrated network with the same heads, whose outputs are learned beside the labels.
     """
 
     def __init__(
-        self, start: TrainingSnapshot, loaders: list[MosaicLoader], threads: ThreadGroup
+        self,
+        start: TrainingSnapshot,
+        loaders: list[MosaicLoader],
+        threads: ThreadGroup,
+        teacher: ConvNet | None = None,
     ) -> None:
         """Build the PyTorch module of `start`, its averaged (EMA) copy and the optimizers.
 
         Each step takes one batch from each of the `loaders`, in parallel on `threads`.
         """
-        keep_freed_memory()
+        keep_freed_heaps()
         self._start, self._loaders, self._threads = start, loaders, threads
+        self._teacher = teacher
         layers = start.network.layers
         self._module = TrainableNetwork(layers, loaders[0].next_batch().images)
         self._ema_module = copy.deepcopy(self._module)
         blocks, strides = self._module.blocks, output_strides(layers)
         head_stride = min(strides[head] for head in start.network.heads)
         self._all_parameters: list[Tensor] = list(self._module.parameters())
-        self._every_step_parameters: list[Tensor] = [
+        self._stem_parameters: list[Tensor] = [
             parameter
             for block, stride in zip(blocks, strides, strict=True)
-            if stride >= head_stride or not start.knows_classes
+            if stride < head_stride and start.knows_classes
             for parameter in block.parameters()
         ]
         filters: list[Tensor] = [block.filters for block in blocks if isinstance(block, ConvBlock)]
@@ -161,8 +103,6 @@ class Trainer:
         self._adam = torch.optim.Adam(others, betas=(0.9, 0.98), fused=True)
         ema_state, state = self._ema_module.state_dict(), self._module.state_dict()
         self._ema_pairs = [(ema_state[k], v) for k, v in state.items() if v.is_floating_point()]
-        # Emulated bfloat16 is slower than float32.
-        self._use_bfloat16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
         self._steps, self._pixels, self._seconds = 0, start.pixels, start.seconds
 
     def fit(self, session: TrainingSession, until: float, miner: HardExampleMiner) -> None:
@@ -218,8 +158,9 @@ class Trainer:
         self._steps += 1
         self._pixels += sum(loader.batch_pixels for loader in self._loaders)
         learning_rate *= min(1, self._steps / _WARMUP_STEPS)
-        skips_stem = self._steps % _STEM_UPDATE_INTERVAL
-        parameters = self._every_step_parameters if skips_stem else self._all_parameters
+        for parameter in self._stem_parameters:
+            parameter.requires_grad_(self._steps % _STEM_UPDATE_INTERVAL == 0)
+        parameters = [parameter for parameter in self._all_parameters if parameter.requires_grad]
         compute = partial(self._compute_gradients, parameters, single_view_fraction)
         losses, gradients = zip(*self._threads.map(compute, self._loaders), strict=True)
         muon_inputs = []
@@ -232,7 +173,7 @@ class Trainer:
                 parameter.grad = gradient.contiguous()
         self._adam.param_groups[0]["lr"] = learning_rate * _ADAM_RATE_FACTOR
         self._adam.step()
-        self._threads.map(lambda inputs: _muon_step(*inputs, learning_rate), muon_inputs)
+        self._threads.map(lambda inputs: muon_step(*inputs, learning_rate), muon_inputs)
         for average, latest in self._ema_pairs:
             average.lerp_(latest, max(1 / _MAX_EMA_STEPS, min(1, 10 / self._steps)))
         return sum(losses) / len(losses)
@@ -249,9 +190,12 @@ class Trainer:
     ) -> tuple[float, tuple[Tensor, ...]]:
         """Return the loss on the loader's next batch, and its gradient for each of `parameters`."""
         batch = loader.next_batch(single_view_fraction)
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._use_bfloat16):
-            head_outputs = self._module(batch.images)
+        head_outputs = self._module(batch.images)
         loss = detection_loss(head_outputs, batch)
+        if self._teacher is not None:
+            taught = activations(self._teacher.layers, batch.images)
+            targets = [taught[head] for head in self._teacher.heads]
+            loss = loss + distillation_loss(head_outputs, targets, batch)
         return loss.item(), torch.autograd.grad(loss, parameters)
 
     def _peak_rate(self, done: float) -> float:
@@ -293,16 +237,26 @@ def train_base_model(session: TrainingSession, until: float, jobs: int | None) -
     state, data = session.state, session.data
     if state.scored_base_model is not None and state.seconds >= until - _CHECKPOINT_SECONDS:
         return
-    thread_count = min(effective_n_jobs(jobs), _MAX_THREADS)
-    batch_scale = (2 if until > _LONG_RUN_SECONDS else 1) / min(thread_count, 4)
-    *loader_rngs, mining_rng = session.rng.spawn(thread_count + 1)
-    scaling = state.base_model.network.scaling
-    loaders = [MosaicLoader(data, scaling, rng, batch_scale) for rng in loader_rngs]
-    miner = HardExampleMiner(data, mining_rng)
+    batch_scale = float(np.clip(until / _SECONDS_PER_BATCH_SCALE, 1, _MAX_BATCH_SCALE))
+    loaders = create_loaders(data, state.base_model.network, session.rng, jobs, batch_scale)
+    miner = HardExampleMiner(data, session.rng.spawn(1)[0])
     for loader in loaders:
         loader.hard_examples = miner.hard_examples
-    with open_threads(thread_count) as threads:
+    with open_threads(len(loaders)) as threads:
         Trainer(state.base_model, loaders, threads).fit(session, until, miner)
+
+
+def create_loaders(
+    data: TrainingData,
+    network: ConvNet,
+    rng: np.random.Generator,
+    jobs: int | None,
+    batch_scale: float = 1.0,
+) -> list[MosaicLoader]:
+    """Create a loader for each training thread. Up to four threads share one step's batch."""
+    count = min(effective_n_jobs(jobs), _MAX_THREADS)
+    share = batch_scale / min(count, 4)
+    return [MosaicLoader(data, network.scaling, child, share) for child in rng.spawn(count)]
 
 
 def decay_rate(peak_rate: float, done: float) -> float:
@@ -319,29 +273,3 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous)
-
-
-@torch.no_grad()
-def _muon_step(filters: Tensor, gradient: Tensor, momentum: Tensor, learning_rate: float) -> None:
-    """Update `filters` and `momentum` in place by Muon (Jordan et al. 2024).
-
-    Muon is Nesterov momentum, with the update orthogonalized.
-    """
-    momentum.lerp_(gradient, 1 - _MUON_MOMENTUM)
-    direction = gradient.lerp(momentum, _MUON_MOMENTUM).permute(0, 2, 3, 1)
-    update = _orthogonalize(direction.flatten(1)).reshape(direction.shape).permute(0, 3, 1, 2)
-    filters.sub_(update, alpha=learning_rate)
-    # Batch normalization cancels the filters' norm. Fixing it keeps the learning rate an angle.
-    filters.mul_(math.sqrt(len(filters)) / filters.norm())
-
-
-def _orthogonalize(matrix: Tensor) -> Tensor:
-    """Return `matrix` with its singular values brought near 1 by Newton-Schulz iterations."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalize(matrix.T).T
-    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(4):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix

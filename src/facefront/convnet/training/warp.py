@@ -16,6 +16,7 @@ Tile: TypeAlias = tuple[int, int, int, int]  # left, top, width and height in a 
 def warp_affine(
     source: PackedPixels,
     inverse: Float32Array,
+    border_gain: np.float32,
     color_matrix: Float32Array,
     noise: Float32Array,
     noise_starts: Int64Array,
@@ -26,8 +27,9 @@ def warp_affine(
     """Fill a tile of a (height, width, 3) `mosaic` with a warped, recolored and noisy `source`.
 
     The (2, 3) matrix `inverse` maps the tile's (x, y, 1) to a position in `source`; outside it the
-    tile is black. The (3, 4) `color_matrix` maps (r, g, b, 1) to the new color. Each row adds
-    `noise_scale` times the values of `noise` from that row's index in `noise_starts`.
+    tile repeats the edge times `border_gain`, so 0 is black. The (3, 4) `color_matrix` maps
+    (r, g, b, 1) to the new color. Each row adds `noise_scale` times the values of `noise` from that
+    row's index in `noise_starts`.
     """
     left, top, width, height = tile
     samples, inside = np.empty(width, np.uint32), np.empty(width, np.float32)
@@ -39,9 +41,10 @@ def warp_affine(
         for x in range(width):
             red, green = np.float32(samples[x] & 255), np.float32(samples[x] >> 8 & 255)
             blue, grain = np.float32(samples[x] >> 16), noise_scale * row_noise[x]
-            values[3 * x] = inside[x] * _clip(rr * red + rg * green + rb * blue + r1 + grain)
-            values[3 * x + 1] = inside[x] * _clip(gr * red + gg * green + gb * blue + g1 + grain)
-            values[3 * x + 2] = inside[x] * _clip(br * red + bg * green + bb * blue + b1 + grain)
+            gain = max(inside[x], border_gain)
+            values[3 * x] = gain * _clip(rr * red + rg * green + rb * blue + r1 + grain)
+            values[3 * x + 1] = gain * _clip(gr * red + gg * green + gb * blue + g1 + grain)
+            values[3 * x + 2] = gain * _clip(br * red + bg * green + bb * blue + b1 + grain)
 
 
 @inline_without_refcounts
