@@ -53,7 +53,7 @@ docs: $(VENV)/.installed
 faces: $(VENV)/.installed-dev
 	$(BIN)/python $(INSTALL) --no-deps deface==1.5.0
 	$(BIN)/python -m recipes.teacher --data $(DATA)
-	$(BIN)/python -m recipes.faces --data $(DATA) $(OPTIONS)
+	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/python -m recipes.faces --data $(DATA) $(OPTIONS)
 
 bench: $(QUICK:%=bench-%)
 bench-long: $(LONG:%=bench-%)

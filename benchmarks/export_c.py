@@ -19,6 +19,7 @@ from facefront.media.images import read_rgb
 
 BUILDS = ("gcc -O3 -march=native", "gcc -O2", "clang -O3 -march=native", "clang -O2")
 SIZES = ((1024, 768), (640, 480))  # width and height
+SINGLE_SCAN = {"max_rescored": 0, "second_stride": None, "crowd_weight": 0, "size_weight": 0}
 TIMED_IMAGES = 12
 REPEATS = 3
 MAX_BOXES = 20_000
@@ -99,7 +100,7 @@ def main():
     header = ["CPU time an image", *(f"{width}x{height}" for width, height in SIZES)]
     write_table("guide/export.md", "c-speed", header, list(zip(entrants, *columns, strict=True)))
 
-    single_scan = Detector(replace(detector.model, max_rescored=0, second_stride=None))
+    single_scan = Detector(replace(detector.model, **SINGLE_SCAN))
     row = measure_agreement(entrants[f"C in int8, `{builds[0]}`"], single_scan, held_out)
     header = ["Images", "Boxes in Python", "In C", "In both", "Largest gap in pixels"]
     write_table("guide/export.md", "c-agreement", [*header, "In confidence"], [row])

@@ -3,15 +3,19 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from benchmarks.face_entrants import all_candidates
 from benchmarks.wider import is_held_out
 from facefront.data.boxes import read_boxes
 from facefront.data.reading import read_data
+from facefront.detection.boxes import pairwise_iou
 from facefront.detection.detections import Detections
 from facefront.detection.metrics import AREAS, match_detections
 from facefront.media.images import read_rgb, to_rgb
+from recipes.face_data import DOUBTFUL_VOTE
+from recipes.teacher import LABELS_FOLDER
 
 WIDTHS = (0, 10, 16, 32, 64, 128, 256)  # the lower ends of the ranges, in pixels
 WIDER_LABELS = {
@@ -63,6 +67,23 @@ def held_out_rows(entrants, path):
         groups |= {name: counted & (cells == value) for value, name in names.items()}
     last = [f"False detections in {len(images):,} images", "", *false]
     return [*recall_rows(groups, np.array(is_found)), last]
+
+
+def hands_row(entrants, root):
+    """Count false boxes in the held-out images of hands: those that no outside teacher supports."""
+    votes = pd.read_csv(LABELS_FOLDER / "hands.csv.gz")
+    votes = votes[votes.file.map(is_held_out)]
+    faces = votes[votes[["yunet", "centerface"]].mean(axis=1) >= DOUBTFUL_VOTE]
+    files = sorted(set(votes.file))
+    boxes = [faces[faces.file == file][["x", "y", "width", "height"]].to_numpy() for file in files]
+    counts = [
+        sum(
+            (pairwise_iou(rows[:, :4], known).max(axis=1, initial=0) < 0.3).sum()
+            for rows, known in zip(found, boxes, strict=True)
+        )
+        for found in accepted(entrants, {file: partial(read_rgb, root / file) for file in files})
+    ]
+    return [f"False detections in {len(files)} images of hands", "", *counts]
 
 
 def fairface_rows(entrants, path):

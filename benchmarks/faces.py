@@ -19,7 +19,7 @@ from PIL import Image
 
 from benchmarks import cmu, wider
 from benchmarks.face_entrants import all_candidates, ours, peer
-from benchmarks.face_recall import fairface_rows, held_out_rows
+from benchmarks.face_recall import fairface_rows, hands_row, held_out_rows
 from benchmarks.harness import DOCS, parser, seconds, write_table
 from benchmarks.paper_size import FACEFRONT
 from facefront import save
@@ -149,7 +149,8 @@ def measure_cmu(entrants, data):
 
 def measure_recall(entrants, data):
     header = ["Faces", "Number", *(entrant.name for entrant in entrants)]
-    write_table(PAGE, "held-out", header, held_out_rows(entrants, data / "wider" / "train.csv"))
+    rows = held_out_rows(entrants, data / "wider" / "train.csv")
+    write_table(PAGE, "held-out", header, [*rows, hands_row(entrants, data / "wider")])
     subgroups, changed = fairface_rows(entrants, data / "fairface" / "test.csv")
     write_table(PAGE, "subgroups", header, subgroups)
     write_table(PAGE, "poses", header, changed)

@@ -6,19 +6,26 @@ Finished runs are kept in runs/objects/, so a stopped benchmark goes on where it
 import json
 import shutil
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from subprocess import DEVNULL
+from unittest.mock import patch
 
 import numpy as np
+from torch.nn import functional
 
 import facefront
 from benchmarks.face_entrants import YUNET_THRESHOLD
 from benchmarks.harness import parser, write_table
 from benchmarks.paper_size import FACEFRONT, run_measured
 from benchmarks.yunet import InOpenCV
+from facefront.compute.threads import shared_threads
+from facefront.convnet.training import module, plan
 from facefront.convnet.training.dataset import Augmentation
 from facefront.convnet.training.plan import TrainSettings
 from facefront.convnet.training.run import train_convnet
+from facefront.convnet.training.session import TrainingSnapshot
+from facefront.convnet.training.trainer import Trainer, create_loaders, one_torch_thread
 from facefront.data.boxes import read_boxes
 from facefront.media.images import read_rgb
 
@@ -27,6 +34,7 @@ MINUTES = {"bccd": 10, "road-signs-2": 20, "raccoon": 3, "aerial": 3}
 SIGNS, SHORT = "road-signs-2", 3  # the minutes of each side of a comparison
 WIDTHS = (1.0, 0.6, 0.3)
 TIMED_IMAGES = 7
+TIMED_STEPS = 20
 
 
 def run_command(data, name, minutes, jobs, start=None):
@@ -114,8 +122,45 @@ def fronts(data, jobs):
     write_table(PAGE, "fronts", header, rows)
 
 
+def pytorch_layers():
+    """Return a context in which the trainable network runs in PyTorch's own kernels."""
+
+    def conv2d(inputs, filters, stride, padding):
+        return functional.conv2d(inputs, filters, None, stride, padding)
+
+    def batch_norm_relu(inputs, norm, shortcut):
+        return (norm(inputs) if shortcut is None else norm(inputs).add_(shortcut)).relu_()
+
+    return patch.multiple(module, conv2d=conv2d, batch_norm_relu=batch_norm_relu)
+
+
+@one_torch_thread()
+def kernels(data, jobs):
+    """Tabulate the CPU time of a whole training step in our kernels and in PyTorch's, in turns."""
+    dataset, rng, rows = read_boxes(data / "bccd"), np.random.default_rng(0), []
+    scaling = plan.choose_scaling(dataset, TrainSettings(), None)
+    images = plan.load_training_data(dataset, scaling, TrainSettings(), rng)
+    for name, pretrained, width in (
+        ("The face network", facefront.Detector.default().model, 1),
+        ("The hand-designed network at width 0.35", None, 0.35),
+    ):
+        settings = TrainSettings(width=width)
+        network = plan.build_initial_network(dataset, scaling, settings, pretrained, images, rng)
+        loaders = create_loaders(images, network, rng, 1)
+        trainer, times = Trainer(TrainingSnapshot(network), loaders, shared_threads(1)), []
+        for layers in [pytorch_layers, nullcontext] * TIMED_STEPS:
+            with layers():
+                start = time.process_time()
+                trainer.step(0.001)
+                times.append(1000 * (time.process_time() - start))
+        theirs, ours = np.median(times[::2]), np.median(times[1::2])
+        rows.append([name, f"{theirs:.0f}", f"{ours:.0f}", f"{theirs / ours:.1f}x"])
+    write_table(PAGE, "kernels", ["Network", "PyTorch's kernels, ms", "Ours, ms", "Speed"], rows)
+
+
 def main():
-    parts, options = {part.__name__: part for part in (defaults, starts, fronts)}, parser(__doc__)
+    parts = {part.__name__: part for part in (defaults, starts, fronts, kernels)}
+    options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     options.add_argument("--jobs", type=int, default=2)
     chosen = options.parse_args()

@@ -1,5 +1,6 @@
 """Framing by a convolutional detector, here a handmade one that finds red dots."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import facefront
 from facefront import Detector, InputError
 from facefront.classify.reframing import Reframer
 from facefront.convnet.model import IMAGE, ConvNet, Layer, Scaling
+from facefront.detection import registry
 
 FORMAT1 = Path(__file__).parents[1] / "format1"
 OFFSETS = {"eye1": (-8, -8), "eye2": (8, -8), "nose": (0, 0), "mouth1": (-6, 9), "mouth2": (6, 9)}
@@ -83,6 +85,27 @@ def test_the_detector_is_stored_and_cannot_change_on_resuming(run, rows, tmp_pat
     assert "detector was" in other.err
     (tmp_path / "dots.safetensors").unlink()
     assert facefront.evaluate(out, data)["accuracy"] == 1
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+def test_a_run_resumes_with_its_detector_after_the_shipped_one_changed(
+    tmp_path, monkeypatch, has_copy
+):
+    first = registry.load_first_release_model("default")
+    data, options = FORMAT1 / "data/portraits/faces.csv", QUICK | {"crop_faces": True}
+    began_with = replace(first, nms_iou=0.3, activation_ranges=()) if has_copy else first
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(
+            "facefront.detection.detector.load_shipped_model", lambda _: began_with
+        )
+        facefront.tune(data, tmp_path, **options)
+    if not has_copy:  # as in release 0.1
+        (tmp_path / "detector-default.safetensors").unlink()
+    with pytest.raises(InputError, match="detector was"):
+        facefront.tune(data, tmp_path, resume=True, detector="cascade", **options)
+    facefront.tune(data, tmp_path, resume=True, **options | {"max_evaluations": 6})
+    resumed = Detector(facefront.load(tmp_path).inputs.framing.detector)
+    assert resumed.fingerprint == Detector(began_with).fingerprint != Detector.default().fingerprint
 
 
 @pytest.mark.parametrize("model", ["tune-cropped", "tune-aligned"])

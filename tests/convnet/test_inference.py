@@ -82,7 +82,14 @@ def test_with_rotations_a_rotated_image_gives_the_rotated_boxes(network, image, 
     assert turned.landmarks[0, 0] == pytest.approx([mark_y, 136 - mark_x], abs=1e-3)
 
 
-@pytest.mark.parametrize("views", [{"max_rescored": 20}, {"max_rescored": 20, "second_stride": 3}])
+@pytest.mark.parametrize(
+    "views",
+    [
+        {"max_rescored": 20},
+        {"max_rescored": 20, "second_stride": 3},
+        {"crowd_weight": 0.8, "size_weight": 0.4},
+    ],
+)
 def test_with_votes_a_threshold_still_only_drops_boxes(network, image, views):
     detector = Detector(replace(network, nms_iou=0.4, **views))
     every = detector.detect(image, threshold=0)

@@ -120,7 +120,8 @@ def test_c_finds_the_same_boxes(in_int8, scaling, tmp_path):
 
 @needs_gcc
 def test_c_of_the_face_detector_matches_a_single_scan(tmp_path):
-    network = replace(Detector.default().model, max_rescored=0, threshold=0.02)
+    single_scan = {"max_rescored": 0, "crowd_weight": 0, "size_weight": 0}
+    network = replace(Detector.default().model, threshold=0.02, **single_scan)
     image = PHOTO[:301, 50:383]
     expected = Detector(network).detect(image)
     count, actual = detect_in_c(compiled(network, tmp_path), image, network)

@@ -27,7 +27,7 @@ from facefront.detection.tracker import sample_for_cuts
 from facefront.video.reader import Clip
 
 # Chosen on the face model's held-out training images. A video's frames must pass it too.
-IMAGE_THRESHOLD = ConfidenceThreshold(0.04, 0.3, (0.04, 0.8), support=0.75, floor=0.005)
+IMAGE_THRESHOLD = ConfidenceThreshold(0.03, 0.5, (0.04, 0.8), support=0.4, floor=0.005)
 
 _THOROUGH_INTERVAL = 0.5  # seconds
 _QUICK_SIZE = 540  # pixels along the shorter side, below which a frame is not reduced

@@ -74,8 +74,8 @@ def keep_freed_memory() -> None:
 def keep_freed_heaps() -> None:
     """Make glibc keep whole freed heaps, for the rest of the process.
 
-    A training step frees more than `keep_freed_memory` covers. Faulting it in again for the next
-    step would take a fifth of the time.
+    A training step frees more than `keep_freed_memory` covers, and would otherwise fault it in
+    again at the next step.
     """
     if platform.libc_ver()[0] == "glibc":
         for parameter, value in _KEEP_HEAPS.items():

@@ -13,7 +13,9 @@ import numpy as np
 import onnxruntime
 
 from facefront.base.arrays import Array, Float32Array, UInt8Array
+from facefront.compute.memory import keep_freed_memory
 from facefront.compute.threads import effective_n_jobs
+from facefront.convnet.context import apply_context, min_score_before_context
 from facefront.convnet.model import BOX_CHANNELS, MAX_LOG_SIZE, ConvNet, Layer, output_strides
 from facefront.convnet.onnx_layers import build_runtime_model
 from facefront.convnet.pyramid import PyramidLevel, build_pyramid
@@ -62,6 +64,7 @@ class ConvNetFinder:
 
     def __init__(self, network: ConvNet) -> None:
         """Create a scanner for the network, and a second one if it has a `second_stride`."""
+        keep_freed_memory()
         self.network = network
         strides = filter(None, [network.layers[0].stride, network.second_stride])
         self._scanners = [TileScanner(network, stride) for stride in strides]
@@ -85,15 +88,19 @@ class ConvNetFinder:
             images = [image, *(resized for level, resized in pyramid if level.scale < 1)]
             detections = rescore_on_crops(detections, network.max_rescored, images, scans[0])
             detections = suppress_duplicates(detections, network.nms_iou)
+        if network.crowd_weight or network.size_weight:
+            detections = apply_context(detections, network.crowd_weight, network.size_weight)
         return detections
 
     def _min_candidate_score(self, threshold: float) -> float:
         """Return the lowest score to keep from a scan, for a final score `threshold`.
 
-        A second scan or rescoring can still raise a box's score, so it may be below `threshold`.
+        A second scan, rescoring or its peers can still raise a box's score, so it may be lower.
         """
         if self.network.second_stride:
             return MIN_VOTE_SCORE
+        if self.network.crowd_weight:
+            threshold = min_score_before_context(threshold, self.network.crowd_weight)
         min_score = min(threshold, MIN_RESCORED_SCORE) if self.network.max_rescored else threshold
         return max(min_score, confidence_to_score(self.network.min_confidence))
 

@@ -153,6 +153,9 @@ class ConvNet:
         scans' boxes are merged by box voting.
     max_rescored : int
         The maximum number of uncertain detections that are rescored in a second pass on crops.
+    crowd_weight, size_weight : float
+        How much a detection's odds rise with sure boxes around it, and fall if it is small. With 0,
+        they do not; see `apply_context`.
     """
 
     layers: tuple[Layer, ...]
@@ -165,6 +168,8 @@ class ConvNet:
     activation_ranges: tuple[Weights, ...] = field(default=(), metadata={"stored_as": "ranges"})
     second_stride: int | None = None
     max_rescored: int = field(default=0, metadata={"stored_as": "close_ups"})
+    crowd_weight: float = 0.0
+    size_weight: float = 0.0
 
     color = True
     default_min_size = 1.0
@@ -183,6 +188,8 @@ class ConvNet:
             or self.max_rescored < 0
         ):
             raise InputError("a detector's second scan or rescoring is out of range")
+        if not (0 <= self.crowd_weight <= 4 and 0 <= self.size_weight <= 4):
+            raise InputError("a detector's weights for context are out of range")
         if self.activation_ranges:
             _check_activation_ranges(self.layers, self.activation_ranges)
 

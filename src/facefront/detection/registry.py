@@ -29,7 +29,17 @@ _MODELS_FOLDER = Path(__file__).parent / "models"
 @cache
 def load_shipped_model(name: str) -> StoredModel:
     """Load the face model that has one of the `SHIPPED` names."""
-    file = "cascade" if name == "cascade" else "faces"
+    return _load_preset(name, "faces")
+
+
+def load_first_release_model(name: str) -> StoredModel:
+    """Load the model that had this name in release 0.1, whose checkpoints need it to resume."""
+    return _load_preset(name, "faces-0.1")
+
+
+def _load_preset(name: str, network_file: str) -> StoredModel:
+    """Load the cascade, or the network in one of the package's files with the settings `name`."""
+    file = "cascade" if name == "cascade" else network_file
     model: StoredModel = load(_MODELS_FOLDER / f"{file}.safetensors").model
     settings: dict[str, Any] = _FACE_PRESETS.get(name, {"class_name": "face"})
     return replace(model, **settings)

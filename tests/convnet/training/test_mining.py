@@ -29,9 +29,10 @@ def test_hard_examples_are_false_positives_and_upright_misses(untrained, monkeyp
     network, data = untrained
     network = replace(network, scaling=replace(network.scaling, min_size=8))
     monkeypatch.setattr(ConvNet, "predict", red_things)
-    red, blue = red_and_blue(network, data.cache.load(0)[0].labels)
-    assert find_hard_examples(network, red, rotations) == []
-    examples = find_hard_examples(network, blue, rotations)
+    mipmap = data.cache.load(0)[0]
+    red, blue = red_and_blue(network, mipmap.labels)
+    assert find_hard_examples(network, mipmap._replace(labels=red), rotations) == []
+    examples = find_hard_examples(network, mipmap._replace(labels=blue), rotations)
     expected = red.boxes if rotations else [*red.boxes, *blue.boxes]
     np.testing.assert_array_equal([example.box for example in examples], expected)
     assert {example.rotations for example in examples} == {rotations}
@@ -42,7 +43,7 @@ def test_every_image_is_scanned_before_any_is_again(untrained, monkeypatch):
     scanned = []
     monkeypatch.setattr(mining, "_IMAGES_PER_SCAN", 1)
     monkeypatch.setattr(
-        mining, "find_hard_examples", lambda _, image, __: scanned.append(image.path)
+        mining, "find_hard_examples", lambda _, image, __: scanned.append(image.labels.path)
     )
     miner = HardExampleMiner(data, np.random.default_rng(0))
     for _ in data.cache.load(0) * 2:
@@ -66,7 +67,7 @@ def test_views_go_to_hard_examples_and_rotated_objects_are_ignored(untrained, mo
     monkeypatch.setattr(loader._painter, "paint", noted)
     loader.next_batch()
     rotated = [labels for rotations, labels in views if rotations]
-    assert len(rotated) / len(views) == pytest.approx(0.3, abs=0.1)
+    assert len(rotated) / len(views) == pytest.approx(0.4, abs=0.1)
     for _, classes, marks in rotated:
         assert set(classes) == {IGNORED}
         across, down = np.abs(marks[0, 1] - marks[0, 0])

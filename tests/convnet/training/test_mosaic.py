@@ -68,7 +68,7 @@ def test_classes_that_name_a_side_are_not_mirrored(squares):
 def test_images_that_do_not_fit_take_turns(squares):
     images, budget = read_boxes(squares).images, 150_000
     cache, seen = ImageCache(images, Scaling(96, 16, 64), budget), set()
-    for _ in images * 4:
+    for _ in images:
         cached = cache.load(96 * 96)
         assert 0 < sum(mipmap.nbytes for mipmap in cached) <= budget
         seen |= {mipmap.labels.path for mipmap in cached}

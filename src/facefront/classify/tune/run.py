@@ -33,8 +33,8 @@ from facefront.classify.holdout import (
 )
 from facefront.classify.metrics import true_labels
 from facefront.classify.options import TuneOptions
-from facefront.classify.predict import load_if_path
 from facefront.classify.results import TuneResult
+from facefront.classify.tune.detector import load_framing_detector, save_shipped_detector
 from facefront.classify.tune.page import render_tune_page
 from facefront.classify.tune.progress import report_search
 from facefront.classify.tune.summary import LabeledFeatures, summarize
@@ -42,9 +42,8 @@ from facefront.data.dataset import Dataset, Roles, require_readable
 from facefront.data.options import ColumnOptions
 from facefront.data.reading import handle_missing_labels, read_data
 from facefront.detection.model import weights_digest
-from facefront.detection.registry import StoredModel, load_shipped_model
 from facefront.reports.writing import REPORT_FILE, write_report
-from facefront.runs.folder import SUMMARY_FILE, Run, open_run, stored_settings
+from facefront.runs.folder import SUMMARY_FILE, Run, open_run
 from facefront.runs.models import save
 from facefront.runs.plain import from_plain
 from facefront.svm.estimators import NestedDESVC, NestedDESVR
@@ -114,6 +113,8 @@ def tune(options: TuneOptions) -> TuneResult:
     ) as run:
         if options.holdout is not None:
             write_split(run.folder, dataset, split)
+        if inputs.framing and inputs.framing.detector:
+            save_shipped_detector(inputs.framing.detector, options)
         # A table is encoded whole, so that one warning counts its blanks.
         table = None if dataset.has_images else inputs.prepare(dataset)[1]
         # The test data comes first, so that a fault in it shows before a long search.
@@ -210,28 +211,8 @@ def _learn_inputs(training: Dataset, options: TuneOptions, positive: str | None)
     framing: Framing = BoxFraming(shape)
     if options.align or options.crop_faces:
         learn = learn_alignment if options.align else learn_face_framing
-        framing = learn(training, shape, _framing_detector(options))
+        framing = learn(training, shape, load_framing_detector(options))
     return InputSchema(training.roles, framing=framing, positive=positive)
-
-
-def _framing_detector(options: TuneOptions) -> StoredModel:
-    """Load the detector model that `options` name for framing faces, by default "default".
-
-    A resumed run that began with the cascade keeps it. The first release's runs all did, and
-    recorded no detector.
-    """
-    if options.detector is None and options.resume:
-        settings, cascade = (
-            stored_settings(Path(options.out), "tune"),
-            load_shipped_model("cascade"),
-        )
-        if settings is not None and settings.get("detector") in (None, weights_digest(cascade)):
-            return cascade
-    from facefront.detection.detector import Detector  # which a table does not need
-
-    if not isinstance(detector := load_if_path(options.detector or "default"), Detector):
-        raise InputError("`detector` must be a detector that ships, or one from train-detector")
-    return detector.model
 
 
 def _make_scorer(name: str, classes: Array | None, positive: str | None) -> Any:

@@ -21,7 +21,6 @@ _PRIOR_BOX_CELLS = 3.0  # across an object, at the stride that suits it
 _MAX_CLASS_FILTER_NORM = 3.0  # in a head, as training leaves it
 
 # In the network's input pixels.
-MIN_OBJECT_SIZE = 6
 _MIN_SMALL_OBJECT = 16  # at the 5th percentile
 _MIN_MEDIAN_OBJECT = 36
 _MAX_OBJECT = 192
@@ -48,7 +47,7 @@ def plan_scaling(images: Sequence[LabeledImage], input_size: int | None = None) 
     native_size = np.median([max(image.width, image.height) for image in images])
     needed = min(max(_MIN_SMALL_OBJECT / small, _MIN_MEDIAN_OBJECT / median), native_size)
     input_size = input_size or 32 * round(max(needed, _MIN_INPUT_SIZE) / 32)
-    smallest = float(np.clip(small * input_size, MIN_OBJECT_SIZE, _MIN_SMALL_OBJECT))
+    smallest = float(np.clip(small * input_size, 6, _MIN_SMALL_OBJECT))
     largest = float(np.clip(1.25 * large * input_size, 4 * smallest, _MAX_OBJECT))
     levels = 1 + max(0, math.ceil(math.log(large * input_size / largest, Scaling.step)))
     return Scaling(input_size, smallest, largest, levels=levels)

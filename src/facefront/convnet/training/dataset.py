@@ -22,7 +22,6 @@ _VALIDATION_FRACTION = 0.15  # of the training images, where there is no validat
 _MAX_VALIDATION_IMAGES = 400
 _MIN_MIPMAP_SIDE = 32  # pixels
 _INITIAL_CACHE_PIXELS = 8e7  # training starts then, and more images are decoded at each step
-_TURNOVER = 0.3  # of a full cache: pixels decoded for each pixel trained on
 _cache_lock = threading.Lock()  # not an attribute, since caches are pickled for Dask workers
 
 
@@ -69,6 +68,12 @@ class Mipmap(NamedTuple):
         """The memory that the pixels of all levels take."""
         return sum(level.nbytes for level in self.levels)
 
+    def to_image(self) -> Image.Image:
+        """Return the first level as an RGB image."""
+        return Image.frombytes(
+            "RGB", self.levels[0].shape[::-1], self.levels[0].data, "raw", "RGBX"
+        )
+
 
 class ImageCache:
     """Up to `max_bytes` of decoded images, first in, first out. Threads may share it."""
@@ -78,16 +83,15 @@ class ImageCache:
         self._scaling, self._free_bytes = scaling, max_bytes
         self._waiting, self._pixel_credit = deque(images), 0.0
         self._cached: deque[Mipmap] = deque()
-        self._is_full = False
         self.load(_INITIAL_CACHE_PIXELS)
 
     def load(self, pixels: float) -> list[Mipmap]:
         """Decode about `pixels` more pixels of uncached images, and return all cached images.
 
-        A full cache decodes fewer. It evicts its oldest images, and queues them to be read again.
+        When the cache is full, the oldest images are evicted and queued to be decoded again.
         """
         with _cache_lock:
-            self._pixel_credit += pixels * (_TURNOVER if self._is_full else 1)
+            self._pixel_credit += pixels
             due = []
             while self._pixel_credit > 0 and self._waiting:
                 due.append(self._waiting.popleft())
@@ -100,7 +104,6 @@ class ImageCache:
             while self._free_bytes < 0 and len(self._cached) > 1:
                 self._free_bytes += (oldest := self._cached.popleft()).nbytes
                 self._waiting.append(oldest.labels)
-                self._is_full = True
             return list(self._cached)
 
     def frozen_copy(self) -> "ImageCache":

@@ -23,7 +23,7 @@ from facefront.detection.boxes import box_sizes
 _BATCH_PIXELS = 400_000
 _MAX_MOSAIC_SIDE = 384  # pixels; every stride's grid is then whole 4x4 Winograd tiles
 _BACKGROUND_FRACTION = 0.2  # of views, which are placed anywhere
-_HARD_EXAMPLE_FRACTION = 0.3  # of views, once some have been mined
+_HARD_EXAMPLE_FRACTION = 0.4  # of views, once some have been mined
 _HARD_EXAMPLE_CANDIDATES = 3  # for a tile; the one that best suits its size is shown
 _RESIZED_FRACTION = 0.55  # of object views, for a detector without a fixed input size
 _MAX_UPSCALING = 1.5  # of such a view

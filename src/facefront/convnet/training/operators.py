@@ -15,7 +15,6 @@ from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.convnet.model import ConvNet, Layer, Scaling
 from facefront.convnet.training.architecture import (
     CHANNEL_STEP,
-    MIN_OBJECT_SIZE,
     random_filters,
     round_channels,
 )
@@ -45,17 +44,11 @@ def sample_genome(network: ConvNet, data: TrainingData, rng: np.random.Generator
     return ConvNetGenome(network.layers, network.scaling, sample)
 
 
-def prune(
-    genome: ConvNetGenome, keep_fraction: float, original: Sequence[Layer] = ()
-) -> ConvNetGenome:
-    """Prune every hidden layer to about `keep_fraction` of its channels.
-
-    For a genome that is already pruned, the fraction can be of its `original` layers' channels.
-    """
+def prune(genome: ConvNetGenome, channels: Sequence[float]) -> ConvNetGenome:
+    """Prune each hidden layer to about its number of `channels`, which has one for every layer."""
     outputs, layers = activations(genome.layers, genome.sample), genome.layers
     for index in _hidden_indices(layers):
-        count = round_channels(keep_fraction * (original or layers)[index].channels)
-        layers = _prune_layer(layers, index, count, outputs[index])
+        layers = _prune_layer(layers, index, round_channels(channels[index]), outputs[index])
     return replace(genome, layers=layers)
 
 
@@ -97,11 +90,16 @@ def add_layer(genome: ConvNetGenome, rng: np.random.Generator) -> ConvNetGenome:
 
 
 def remove_layer(genome: ConvNetGenome, rng: np.random.Generator) -> ConvNetGenome:
-    """Remove a random hidden layer of stride 1, and refit the layers that read it to its input."""
+    """Remove a random hidden layer of stride 1."""
     layers, hidden = genome.layers, _hidden_indices(genome.layers)
     if not (choices := [i for i in hidden if layers[i].stride == len(layers[i].sources) == 1]):
         return genome
-    index = int(rng.choice(choices))
+    return drop_layer(genome, int(rng.choice(choices)))
+
+
+def drop_layer(genome: ConvNetGenome, index: int) -> ConvNetGenome:
+    """Remove hidden layer `index`, of stride 1 and one source, and refit those that read it."""
+    layers = genome.layers
     outputs, (source,) = activations(layers[: index + 1], genome.sample), layers[index].sources
     fit = _fit_ridge(_sample_cells(outputs[source]), _sample_cells(outputs[index]))
     new_indices = [*range(index), source, *range(index, len(layers))]
@@ -136,15 +134,8 @@ def resize_input(genome: ConvNetGenome, rng: np.random.Generator, factor: float)
     if scaling.input_size is None:
         return replace(genome, scaling=replace(scaling, zoom=min(scaling.zoom * factor, 2)))
     steps = max(1, round(scaling.input_size * abs(factor - 1) / 32))
-    return set_input_size(genome, scaling.input_size + 32 * (steps if factor > 1 else -steps))
-
-
-def set_input_size(genome: ConvNetGenome, size: float) -> ConvNetGenome:
-    """Give a genome that has a fixed input size another, rounded to a multiple of 32 pixels."""
-    scaling, size = genome.scaling, max(_MIN_INPUT_SIZE, 32 * round(size / 32))
-    factor = min(1, size / (scaling.input_size or size))
-    min_size = max(min(scaling.min_size, MIN_OBJECT_SIZE), scaling.min_size * factor)
-    return replace(genome, scaling=replace(scaling, input_size=size, min_size=min_size))
+    size = max(_MIN_INPUT_SIZE, scaling.input_size + 32 * (steps if factor > 1 else -steps))
+    return replace(genome, scaling=replace(scaling, input_size=size))
 
 
 OPERATORS: tuple[Operator[ConvNetGenome], ...] = (

@@ -23,6 +23,8 @@ from facefront.data.mirroring import depends_on_side
 
 _VALIDATION_PIXELS_PER_MINUTE = 2e6  # of the run
 _MAX_VALIDATION_PIXELS = 6e7
+_MIN_SEARCH_MINUTES = 1.5  # in less, pruned networks lose to narrow ones trained from scratch
+_SEARCH_SHARE_RANGE = (0.25, 0.5)
 _WIDTH_MULTIPLIERS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)  # tried in turn, for `max_cost`
 
 
@@ -39,7 +41,7 @@ class TrainSettings:
     scaling: Scaling | None = None  # overrides the one that the box sizes suggest
     nms_iou: float = ConvNet.nms_iou
     width: float = 1.0  # multiplies the channels of a network that is trained from scratch
-    evolution_share: float = 0.35  # of the time, for the architecture search
+    evolution_share: float | None = None  # overrides `search_share`
     cache_bytes: int = 3 * 2**29  # for decoded images; at most half of the free memory is used
 
     def __post_init__(self) -> None:
@@ -50,6 +52,13 @@ class TrainSettings:
             raise InputError(f"`max_cost` counts multiply-adds, and cannot be {self.max_cost}")
         if self.input_size is not None and not 64 <= self.input_size <= 8192:
             raise InputError(f"`input_size` runs from 64 to 8,192 pixels, not {self.input_size}")
+
+    @property
+    def search_share(self) -> float:
+        """The fraction of the time that the architecture search gets: more of a shorter run."""
+        if self.evolution_share is not None:
+            return self.evolution_share
+        return float(np.clip(_MIN_SEARCH_MINUTES / self.minutes, *_SEARCH_SHARE_RANGE))
 
 
 def has_fine_enough_heads(network: ConvNet, dataset: BoxDataset, settings: TrainSettings) -> bool:
@@ -118,7 +127,8 @@ def build_initial_network(
             outputs = len(dataset.class_names), len(dataset.landmark_names)
             layers = architecture.build_layers(strides, outputs, rng, width * settings.width)
         else:
-            genome = prune(sample_genome(replace(pretrained, scaling=scaling), data, rng), width)
+            genome = sample_genome(replace(pretrained, scaling=scaling), data, rng)
+            genome = prune(genome, [width * layer.channels for layer in genome.layers])
             layers = architecture.replace_heads(replace(pretrained, layers=genome.layers), *names)
         network = ConvNet(layers, scaling, *names, nms_iou=settings.nms_iou)
         if (cost := data.validation.cost(network)) <= (settings.max_cost or math.inf):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
 
 from facefront.base.arrays import UInt8Array
 from facefront.base.errors import InputError
@@ -18,9 +17,9 @@ from facefront.compute.threads import effective_n_jobs, open_threads
 from facefront.convnet.model import ConvNet
 from facefront.convnet.training import plan, report
 from facefront.convnet.training.dataset import Augmentation, ensure_validation_split, shuffle_images
-from facefront.convnet.training.module import activations
 from facefront.convnet.training.mosaic import MosaicLoader
 from facefront.convnet.training.operators import OPERATORS
+from facefront.convnet.training.quantization import calibrate_int8
 from facefront.convnet.training.search import search_architectures
 from facefront.convnet.training.session import ConvNetTrainState, TrainingSession, TrainingSnapshot
 from facefront.convnet.training.trainer import one_torch_thread, train_base_model
@@ -41,9 +40,6 @@ _MAX_WEIGHTS = 485_000  # of the chosen model, which then stays under 1 MB
 _REPORT_SECONDS = 3.0
 _MAX_TEST_FRACTION = 0.15  # of the run's time
 _MIN_TEST_IMAGES = 20
-_RANGE_BATCHES = 16  # on which int8 activation ranges are measured
-_RANGE_HEADROOM = 1.5  # a clipped value costs far more accuracy than a coarser step
-_MIN_RANGE_FRACTION = 0.02  # of the layer's widest range, for a channel that is rarely active
 
 
 def train_from_options(
@@ -123,15 +119,15 @@ def train_convnet(
         session = TrainingSession(
             state, data, settings.seed, start_time, deadline, save_checkpoint, progress
         )
-        train_base_model(session, deadline * (1 - settings.evolution_share), jobs)
-        if settings.evolution_share:
+        train_base_model(session, deadline * (1 - settings.search_share), jobs)
+        if settings.search_share:
             search_architectures(session, jobs, scheduler)
 
         progress("Testing")
         state, evolution = session.state, session.state.evolution
         networks = [individual.calibrated_network() for individual in state.front]
         if settings.int8:
-            networks = [_calibrate_int8(n, MosaicLoader(data, n.scaling, rng)) for n in networks]
+            networks = [calibrate_int8(n, MosaicLoader(data, n.scaling, rng)) for n in networks]
         chosen = _choose_model(state.front, settings)
         detector = Detector(networks[chosen])
         save(detector, run.model_path)
@@ -181,20 +177,6 @@ def _choose_model(front: Sequence[ConvNetIndividual], settings: plan.TrainSettin
         sizes = [sum(layer.weights.size for layer in each.network.layers) for each in front]
         fits = [size <= _MAX_WEIGHTS for size in sizes]
     return int(np.argmax(np.where(fits, [individual.map50 for individual in front], -1)))
-
-
-def _calibrate_int8(network: ConvNet, loader: MosaicLoader) -> ConvNet:
-    """Return `network` with the activation range of each channel, which makes it run in int8.
-
-    A range is the channel's mean peak over several training batches, with some headroom.
-    """
-    peaks: list[list[torch.Tensor]] = []
-    for _ in range(_RANGE_BATCHES):
-        outputs = activations(network.layers, loader.next_batch().images)
-        peaks.append([outputs[index].abs().amax((0, 2, 3)) for index in range(len(network.layers))])
-    ranges = [_RANGE_HEADROOM * torch.stack(p).mean(0).numpy() for p in zip(*peaks, strict=True)]
-    floors = [max(_MIN_RANGE_FRACTION * layer_ranges.max(), 1e-6) for layer_ranges in ranges]
-    return replace(network, activation_ranges=tuple(map(np.maximum, ranges, floors)))
 
 
 def _time_detection(detector: Detector, image: UInt8Array) -> float:

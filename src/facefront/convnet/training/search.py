@@ -23,7 +23,6 @@ from facefront.convnet.training.operators import (
     ConvNetGenome,
     prune,
     sample_genome,
-    set_input_size,
 )
 from facefront.convnet.training.session import TrainingSession, TrainingSnapshot
 from facefront.convnet.training.trainer import Trainer, create_loaders, one_torch_thread
@@ -32,14 +31,13 @@ from facefront.evolution.loop import Evolution, OffspringPlan
 
 _MIN_POPULATION = 4
 _MAX_POPULATION = 16
-# The fractions of the base model's channels and input size in the first population. Each step about
-# halves the cost, so each member is nearly sure of a place on the front.
-_SHRINK_STEPS = ((0.75, 0.9), (0.6, 0.8), (0.5, 0.65), (0.35, 0.55))
-_MIN_MEDIAN_OBJECT = 20  # input pixels; no step shrinks the input further
-_SHRINKING_TIME_FRACTION = 0.8  # of the search
-_MAX_SHRUNK_SECONDS = 600.0  # of fine-tuning, for each step
+# Of the base model's channels, in the first population. Each step about halves the cost, so each
+# member is nearly sure of a place on the front. A smaller input would lose small objects.
+_KEEP_FRACTIONS = (0.6, 0.42, 0.3)
+_SHRINKING_TIME_FRACTION = 0.9  # of the search
+_MAX_SHRUNK_SECONDS = 120.0  # of fine-tuning, for each step
 _MAX_CHILD_SECONDS = 60.0  # and for each mutated child
-_SHRUNK_LEARNING_RATE = 0.02
+_SHRUNK_LEARNING_RATE = 0.025
 _CHILD_LEARNING_RATE = 0.003
 _BATCH_SCALE = 0.5
 _SETUP_SECONDS = 0.5  # for each network
@@ -89,18 +87,16 @@ def _shrink_step_by_step(session: TrainingSession, jobs: int | None) -> list[Con
 
     Returns nothing if there is no time to train them.
     """
-    base_model, data, count = session.state.scored_base_model, session.data, len(_SHRINK_STEPS)
+    base_model, data, count = session.state.scored_base_model, session.data, len(_KEEP_FRACTIONS)
     assert base_model is not None
     seconds = _seconds_per_network(session, count, 1, _SHRINKING_TIME_FRACTION)
     if seconds <= 0:
         return []
-    seconds, min_zoom = min(seconds, _MAX_SHRUNK_SECONDS), _MIN_MEDIAN_OBJECT / data.median_size
-    individuals, input_size = [base_model], base_model.network.scaling.input_size
-    for keep_fraction, zoom in _SHRINK_STEPS:
+    seconds, individuals = min(seconds, _MAX_SHRUNK_SECONDS), [base_model]
+    for keep_fraction in _KEEP_FRACTIONS:
         parent, rng = individuals[-1].network, session.rng
-        genome = prune(sample_genome(parent, data, rng), keep_fraction, base_model.network.layers)
-        if input_size is not None and min_zoom < 1:
-            genome = set_input_size(genome, input_size * max(zoom, min_zoom))
+        channels = [keep_fraction * layer.channels for layer in base_model.network.layers]
+        genome = prune(sample_genome(parent, data, rng), channels)
         individuals.append(
             _distill(data, parent, genome, rng, _SHRUNK_LEARNING_RATE, seconds, jobs)
         )

@@ -87,7 +87,7 @@ class TilePainter:
         box_x, box_y, box_width, box_height = view.box.tolist()
         x = self._random_center(box_x, box_width, width / view.scale, labels.width)
         y = self._random_center(box_y, box_height, height / view.scale, labels.height)
-        tilt = augmentation.tilt if rng.random() < 0.2 else min(5, augmentation.tilt)
+        tilt = augmentation.tilt if rng.random() < 0.15 else min(5, augmentation.tilt)
         angle, stretch = math.radians(rng.uniform(-tilt, tilt)), log_uniform(rng, 0.92, 1.08)
         flip = -1 if augmentation.mirror and rng.random() < 0.5 else 1
         angle -= flip * view.rotations * math.pi / 2
