@@ -52,9 +52,11 @@ def fit_platt_scaling(found, images):
             scaled = replace(detections, scores=np.logaddexp(0, logits))
             rescored.append(apply_context(scaled, CROWD_WEIGHT, SIZE_WEIGHT))
         truth = np.concatenate([detections.classes for detections in rescored])
-        return log_loss(truth, np.concatenate([detections.confidences for detections in rescored]))
+        confidences = np.concatenate([detections.confidences for detections in rescored])
+        return log_loss(truth, confidences, labels=[0, 1])
 
-    return minimize(loss, [3.0, -0.5], method="Nelder-Mead", options={"xatol": 0.02}).x.tolist()
+    options = {"bounds": [(0.5, 5), (-5, 5)], "options": {"xatol": 0.02}}
+    return minimize(loss, [3.0, -0.5], method="Nelder-Mead", **options).x.tolist()
 
 
 def held_out_precisions(detector, images):

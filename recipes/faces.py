@@ -9,7 +9,7 @@ import numpy as np
 from facefront import Detector, save
 from facefront.cli.progress import show_progress
 from facefront.convnet.model import Scaling
-from facefront.convnet.training.dataset import Augmentation
+from facefront.convnet.training.dataset import Augmentation, ensure_validation_split
 from facefront.convnet.training.plan import TrainSettings, load_training_data
 from facefront.convnet.training.run import train_convnet
 from facefront.convnet.training.session import ConvNetTrainState
@@ -48,11 +48,12 @@ def main():
     parser.add_argument("--from", dest="source", default="default", help="a model, or nothing")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
-    dataset, file = read_faces(options.data), options.out / "faces.safetensors"
+    rng, file = np.random.default_rng(0), options.out / "faces.safetensors"
+    dataset = ensure_validation_split(read_faces(options.data), rng)
     start = None if options.source == "nothing" else load_model(options.source).model
     network = train(dataset, options.out, options.minutes, start, options.jobs)
 
-    data = load_training_data(dataset, SETTINGS.scaling, SETTINGS, np.random.default_rng(0))
+    data = load_training_data(dataset, SETTINGS.scaling, SETTINGS, rng)
     detector = Detector(calibrate(network, dataset.splits["val"], data, options.jobs))
     save(detector, file)
     precisions = held_out_precisions(detector, dataset.splits["val"])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import facefront
 from facefront import sample_photo
 
 ROOT = Path(__file__).parents[1]
@@ -97,4 +98,6 @@ def test_the_face_recipe_trains_on_both_kinds_of_label(run_script, tmp_path, mon
     assert not {image.path for image in splits["val"]} & {image.path for image in splits["train"]}
     assert splits["train"][-1].ignored.tolist() == [False, True]  # our own box is background
     run_script("recipes.faces", "--minutes", 0.05, "--jobs", 1)
-    assert (tmp_path / "runs/face-network/model.safetensors").exists()
+    network = facefront.load(tmp_path / "runs/face-network/faces.safetensors").model
+    assert network.activation_ranges
+    assert network.crowd_weight > 0

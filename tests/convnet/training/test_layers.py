@@ -27,7 +27,8 @@ def assert_same_with_gradients(actual, expected, leaves, expected_leaves=None):
     ("size", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (1, 1, 0), (6, 4, 1), (5, 1, 2)]
 )
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "height", "width"), [(32, 48, 28, 32), (8, 15, 10, 7), (40, 8, 5, 13)]
+    ("inputs", "outputs", "height", "width"),
+    [(32, 48, 28, 32), (16, 16, 10, 7), (48, 32, 5, 13), (24, 16, 6, 6)],
 )
 def test_convolution_and_its_gradients(size, stride, padding, inputs, outputs, height, width):
     image, filters = random_tensors((2, inputs, height, width), (outputs, inputs, size, size))
@@ -37,12 +38,12 @@ def test_convolution_and_its_gradients(size, stride, padding, inputs, outputs, h
 
 @pytest.mark.parametrize(("size", "stride"), [(6, 4), (3, 1)])
 def test_first_layer_reads_three_channels_that_need_no_gradient(size, stride):
-    image, filters = random_tensors((2, 3, 32, 24), (24, 3, size, size))
+    image, filters = random_tensors((2, 3, 32, 24), (16, 3, size, size))
     expected = functional.conv2d(image.double(), filters.double(), None, stride, 1)
     assert_same_with_gradients(conv2d(image.detach(), filters, stride, 1), expected, [filters])
 
 
-@pytest.mark.parametrize("channels", [8, 32, 40])
+@pytest.mark.parametrize("channels", [16, 24, 48])
 @pytest.mark.parametrize("has_shortcut", [False, True])
 def test_batch_normalization_and_its_gradients(channels, has_shortcut):
     shape = 3, channels, 9, 11

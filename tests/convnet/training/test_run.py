@@ -40,8 +40,8 @@ def clock(monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_keeps_to_its_minutes_and_leaves_a_front(squares, tmp_path, clock, monkeypatch):
-    # The squares are too easy to tell networks apart, so the first five get these scores.
-    scores, evaluated = iter([0.7, 0.8, 0.4, 0.5, 0.2]), {}
+    # The squares are too easy to tell networks apart, so the first four get these scores.
+    scores, evaluated = iter([0.7, 0.8, 0.5, 0.2]), {}
 
     def evaluate(validation, network, _):
         evaluated[cost] = evaluated.get(cost := validation.cost(network)) or next(scores, 0.1)
@@ -115,7 +115,7 @@ def test_training_starts_from_the_face_network_unless_objects_are_too_small(squa
     specks.write_text("\n".join(["file,x,y,width,height", *rows]))
     shipped = facefront.Detector.default().model.layers[0].weights.ravel()
     assert np.corrcoef(shipped, first_filters(squares, "squares"))[0, 1] > 0.8
-    assert abs(np.corrcoef(shipped, first_filters(specks, "specks"))[0, 1]) < 0.2
+    assert abs(np.corrcoef(shipped, first_filters(specks, "specks")[: len(shipped)])[0, 1]) < 0.2
 
 
 @pytest.mark.slow

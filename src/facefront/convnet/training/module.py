@@ -93,11 +93,8 @@ class ConvBlock(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Apply the block to a (n, channels, height, width) feature map."""
-        if self.training:
-            shortcut = inputs if self.has_shortcut else None
-            return batch_norm_relu(self._convolve(inputs), self.norm, shortcut)
-        output: Tensor = self.norm(self._convolve(inputs))
-        return (output.add_(inputs) if self.has_shortcut else output).relu_()
+        shortcut = inputs if self.has_shortcut else None
+        return batch_norm_relu(self._convolve(inputs), self.norm, shortcut)
 
     def to_layer(self) -> Layer:
         """Fold the normalization and the shortcut into the filters, and return a plain layer."""

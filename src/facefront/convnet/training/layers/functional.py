@@ -1,4 +1,7 @@
-"""The kernels as differentiable functions of (n, channels, height, width) tensors."""
+"""The kernels as differentiable functions of (n, channels, height, width) tensors.
+
+A layer whose channels do not fill whole vectors runs in PyTorch's kernels, which beat padding it.
+"""
 
 from typing import Any
 
@@ -15,31 +18,36 @@ _FILTER_TRANSFORM = torch.from_numpy(winograd.FILTER_TRANSFORM)
 
 def conv2d(inputs: Tensor, filters: Tensor, stride: int, padding: int) -> Tensor:
     """Convolve as `torch.nn.functional.conv2d` does, with square filters and no bias."""
-    channels, _, size, _ = filters.shape
-    inputs, filters = inputs.permute(0, 2, 3, 1), _pad_channels(filters.permute(2, 3, 1, 0))
+    channels, input_channels, size, _ = filters.shape
     is_winograd = (size, stride, padding) == (3, 1, 1)
-    if is_winograd or inputs.requires_grad:  # their channels are then handled as vectors
-        inputs, filters = _pad_channels(inputs), _pad_channels(filters.mT).mT
+    if channels % LANES or (input_channels % LANES and (is_winograd or inputs.requires_grad)):
+        return functional.conv2d(inputs, filters, None, stride, padding)
+    inputs, filters = inputs.permute(0, 2, 3, 1), filters.permute(2, 3, 1, 0)
+    outputs: Tensor
     if is_winograd:
         points = (_FILTER_TRANSFORM @ filters.reshape(9, -1)).view(-1, *filters.shape[2:])
-        outputs = _WinogradConvolution.apply(inputs, points)
+        outputs = _WinogradConvolution.apply(inputs, points)  # type: ignore[no-untyped-call]
     else:
-        outputs = _DirectConvolution.apply(inputs, filters.flatten(1, 2), stride, padding)
-    return _to_channels_first(outputs, channels)
+        arguments = inputs, filters.flatten(1, 2), stride, padding
+        outputs = _DirectConvolution.apply(*arguments)  # type: ignore[no-untyped-call]
+    return outputs.permute(0, 3, 1, 2)
 
 
 def batch_norm_relu(inputs: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | None) -> Tensor:
-    """Return ``relu(norm(inputs) + shortcut)`` in training mode, updating `norm`'s statistics."""
-    channels, values = inputs.shape[1], _pad_channels(inputs.permute(0, 2, 3, 1))
-    shortcut = None if shortcut is None else _pad_channels(shortcut.permute(0, 2, 3, 1))
+    """Return ``relu(norm(inputs) + shortcut)``. In training, this updates `norm`'s statistics."""
+    outputs: Tensor
+    if inputs.shape[1] % LANES or not norm.training:
+        outputs = norm(inputs)
+        return (outputs if shortcut is None else outputs.add_(shortcut)).relu_()
+    values = inputs.permute(0, 2, 3, 1).contiguous()
+    shortcut = None if shortcut is None else shortcut.permute(0, 2, 3, 1)
     means, squares = torch.from_numpy(normalization.moments(_to_cells(values)))
     means, variances = means.float(), (squares - means**2).clamp(min=0).float()
     for running, latest in zip(norm.buffers(), (means, variances), strict=False):
-        running.lerp_(latest[:channels], norm.momentum or 1.0)
-    weight, bias = _pad_channels(norm.weight), _pad_channels(norm.bias)
-    precisions = (variances + norm.eps).rsqrt()
-    outputs = _BatchNormRelu.apply(values, weight, bias, shortcut, means, precisions)
-    return _to_channels_first(outputs, channels)
+        running.lerp_(latest, norm.momentum or 1.0)
+    arguments = values, norm.weight, norm.bias, shortcut, means, (variances + norm.eps).rsqrt()
+    outputs = _BatchNormRelu.apply(*arguments)  # type: ignore[no-untyped-call]
+    return outputs.permute(0, 3, 1, 2)
 
 
 class _DirectConvolution(torch.autograd.Function):
@@ -123,17 +131,6 @@ class _BatchNormRelu(torch.autograd.Function):
         )
         of_bias, of_weight = torch.from_numpy(sums)
         return of_values, of_weight, of_bias, of_shortcut, None, None
-
-
-def _pad_channels(tensor: Tensor) -> Tensor:
-    """Pad a tensor's last axis with zeros to a whole number of vectors."""
-    missing = -tensor.shape[-1] % LANES
-    return functional.pad(tensor, (0, missing)) if missing else tensor
-
-
-def _to_channels_first(tensor: Tensor, channels: int) -> Tensor:
-    """View the first `channels` of a channels-last tensor as (n, channels, height, width)."""
-    return (tensor if tensor.shape[3] == channels else tensor[..., :channels]).permute(0, 3, 1, 2)
 
 
 def _to_array(tensor: Tensor) -> Float32Array:
