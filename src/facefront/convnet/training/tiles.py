@@ -118,10 +118,10 @@ class TilePainter:
         factor = scale / (xx * yy - xy * yx)
         x_row = factor * yy, -factor * xy, factor * (xy * y0 - yy * x0) - left
         y_row = -factor * yx, factor * xx, factor * (yx * x0 - xx * y0) - top
-        geometry = np.array([x_row, y_row], np.float32), np.float32(border_gain)
+        inverse, color_matrix = np.array([x_row, y_row], np.float32), self._random_color_matrix()
         noise_scale = np.float32(rng.uniform(0, 10) if rng.random() < 0.2 else 0.0)
         noise = self._noise, self._noise_starts[rng.randrange(_NOISE_TABLE_SIZE) :], noise_scale
-        warp_affine(source, *geometry, self._random_color_matrix(), *noise, mosaic, tile)
+        warp_affine(source, inverse, np.float32(border_gain), color_matrix, *noise, mosaic, tile)
 
     def _crop_around(
         self, image: PackedPixels, x: float, y: float, width: float, height: float

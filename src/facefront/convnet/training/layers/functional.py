@@ -37,8 +37,8 @@ def batch_norm_relu(inputs: Tensor, norm: nn.BatchNorm2d, shortcut: Tensor | Non
     """Return ``relu(norm(inputs) + shortcut)``. In training, this updates `norm`'s statistics."""
     outputs: Tensor
     if inputs.shape[1] % LANES or not norm.training:
-        outputs = norm(inputs)
-        return (outputs if shortcut is None else outputs.add_(shortcut)).relu_()
+        outputs = norm(inputs) if shortcut is None else norm(inputs).add_(shortcut)
+        return torch.relu_(outputs)
     values = inputs.permute(0, 2, 3, 1).contiguous()
     shortcut = None if shortcut is None else shortcut.permute(0, 2, 3, 1)
     means, squares = torch.from_numpy(normalization.moments(_to_cells(values)))

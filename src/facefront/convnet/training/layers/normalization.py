@@ -23,7 +23,8 @@ def moments(values: Float32Array) -> Float64Array:
             store(sums, channel, load(sums, channel) + convert(total, np.float64))
             index = channels + channel
             store(sums, index, load(sums, index) + convert(squares, np.float64))
-    return sums / cells
+    sums /= cells
+    return sums
 
 
 @kernel
