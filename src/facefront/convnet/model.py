@@ -216,7 +216,7 @@ class ConvNet:
         """Return a `predict` for consecutive frames. With None or 1 it scans every frame whole.
 
         With a larger number, the frames between whole scans are scanned only where they have
-        changed and around known objects. That saves 10 to 18% of the time, and loses 2 to 3% of
+        changed and around known objects. That saves up to 22% of the time, and loses 3 to 4% of
         faces. A network with an `input_size` would enlarge a part, so it always scans whole.
         """
         if full_scan_every in (None, 1) or self.scaling.input_size is not None:

@@ -18,12 +18,7 @@ from facefront.compute.pool import Pool, open_pool
 from facefront.compute.threads import open_threads
 from facefront.convnet.model import ConvNet
 from facefront.convnet.training.dataset import TrainingData
-from facefront.convnet.training.operators import (
-    OPERATORS,
-    ConvNetGenome,
-    prune,
-    sample_genome,
-)
+from facefront.convnet.training.operators import OPERATORS, ConvNetGenome, prune, sample_genome
 from facefront.convnet.training.session import TrainingSession, TrainingSnapshot
 from facefront.convnet.training.trainer import Trainer, create_loaders, one_torch_thread
 from facefront.convnet.training.validation import ConvNetIndividual
