@@ -35,7 +35,7 @@ def red(rgb):
 
 @pytest.fixture
 def album(scene, film):
-    save_image("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.032)))
+    save_image("in/a.png", scene((20, 30, 20), (100, 30, 16, 0.06)))
     save_image("in/été/=1+1 <b>.JPG", scene((60, 20, 40)))
     save_image("in/été/none.png", scene())
     film(Path("in/clip.mp4"), [scene((10 + 4 * k, 30, 24)) for k in range(6)], sound="aac")

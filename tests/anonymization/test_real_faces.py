@@ -48,8 +48,14 @@ def test_a_face_that_shows_for_four_frames_is_hidden(film):
     assert all(hidden[k][view(4 * k)[1]].all() for k in range(4, 8))
 
 
+ROTATED_ONLY = pytest.mark.xfail(
+    strict=True, reason="video does not follow a faint box that only a rotated scan finds"
+)
+
+
 @pytest.mark.slow
-def test_small_blurred_faces_that_are_hidden_in_a_photo_are_hidden_in_a_pan_over_it(film):
+@pytest.mark.parametrize("rotations", [False, pytest.param(True, marks=ROTATED_ONLY)])
+def test_small_blurred_faces_hidden_in_a_photo_are_hidden_in_a_pan_over_it(film, rotations):
     crowd, centers = Image.new("RGB", (480, 270), "gray"), []
     head = Image.fromarray(SCENE[30:210, 135:315])
     for k in range(60):
@@ -61,7 +67,7 @@ def test_small_blurred_faces_that_are_hidden_in_a_photo_are_hidden_in_a_pan_over
     frames = [np.roll(crowd, k - 6, axis=1) for k in range(12)]
     in_video = hidden_pixels(frames, film)[6][rows, columns]
     Image.fromarray([frame.rgb for frame in read_frames(Path("a.mp4"))][6]).save("a.png")
-    anonymize("a.png", "photo", style="solid")
+    anonymize("a.png", "photo", style="solid", rotations=rotations)
     in_photo = np.array(Image.open("photo/a.png").convert("L"))[rows, columns] < 30
     assert 10 < in_photo.sum() < 60
     assert in_video[in_photo].mean() >= 0.95

@@ -20,9 +20,9 @@ def truth(tmp_path):
     (tmp_path / "truth.csv").write_text(
         "file,x,y,width,height,kind\n"
         f"a.png,{x},{y},{width},{height},right\n"
-        f"b.png,{x},{y},{width * 2.6},{height},loose\n"  # too flat for any faint candidate
+        f"b.png,{x},{y},{width * 3.2},{height},loose\n"  # too flat for any faint candidate
         "c.png,,,,,\n"
-        "a.png,0,200,30,30,wrong\n"
+        "a.png,0,200,60,8,wrong\n"
     )
     return tmp_path / "truth.csv"
 

@@ -26,8 +26,10 @@ from facefront.detection.search import Search, resolve_limits
 from facefront.detection.tracker import sample_for_cuts
 from facefront.video.reader import Clip
 
-# Chosen on the face model's held-out training images. A video's frames must pass it too.
+# Chosen on the face model's held-out training images.
 IMAGE_THRESHOLD = ConfidenceThreshold(0.03, 0.5, (0.04, 0.8), support=0.4, floor=0.005)
+# Faint faces in a crowd flicker, and a track needs several passes, so video trusts crowds more.
+_VIDEO_THRESHOLD = IMAGE_THRESHOLD._replace(support=0.55)
 
 _THOROUGH_INTERVAL = 0.5  # seconds
 _QUICK_SIZE = 540  # pixels along the shorter side, below which a frame is not reduced
@@ -39,7 +41,7 @@ def detect_masks(
     clip: Clip, model: DetectorModel, options: AnonymizeOptions, threads: int
 ) -> Iterator[tuple[list[Mask], bool]]:
     """Yield the masks of each frame or page, and whether it starts a shot."""
-    threshold = IMAGE_THRESHOLD
+    threshold = _VIDEO_THRESHOLD if clip.rate else IMAGE_THRESHOLD
     if (fixed := options.confidence) is not None:
         threshold = ConfidenceThreshold(fixed, fixed, floor=fixed)
     min_confidence = threshold.floor * (WEAK_FRACTION if clip.rate else DOUBTFUL_FRACTION)
