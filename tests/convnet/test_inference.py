@@ -14,9 +14,9 @@ from skimage import data
 from torch.nn import functional
 
 from facefront import Detector
-from facefront.convnet import inference
-from facefront.convnet.inference import change_stem_stride
+from facefront.convnet import scanner
 from facefront.convnet.model import IMAGE, ConvNet, Layer, Scaling
+from facefront.convnet.scanner import change_stem_stride
 from facefront.detection.model import Limits
 
 
@@ -68,7 +68,7 @@ def test_a_bgr_view_and_tiles_change_nothing(network, image, monkeypatch, second
     detector = Detector(replace(network, second_stride=second_stride))
     expected = detector.detect(image, threshold=0)
     assert_same(detector.detect(image[..., ::-1].copy()[..., ::-1], threshold=0), expected)
-    monkeypatch.setattr(inference, "_TILE_SIZE", 64)
+    monkeypatch.setattr(scanner, "_TILE_SIZE", 64)
     assert_same(detector.detect(image, threshold=0), expected)
 
 
@@ -162,9 +162,9 @@ signal.alarm(20)  # ends the child if it hangs
 
 @pytest.mark.parametrize(("full_scan_every", "is_skipped"), [(None, False), (1, False), (9, True)])
 def test_video_frames_are_scanned_whole_unless_asked(network, full_scan_every, is_skipped):
-    scanner = network.video_scanner(full_scan_every)
+    predict = network.video_scanner(full_scan_every)
     scan, frame = Mock(wraps=network._finder.find), np.zeros((256, 256, 3), np.uint8)
     network._finder.find = scan
     for _ in range(2):
-        scanner(frame, Limits(50), 1)
+        predict(frame, Limits(50), 1)
     assert (scan.call_args.args[0].shape != frame.shape) == is_skipped

@@ -36,8 +36,8 @@ def test_int8_gives_nearly_what_pytorch_computes_in_floats(size, stride):
     exact = activations(layers, image.astype(np.float32))
     ranges = [exact[index].amax((0, 2, 3)).clamp(min=1e-3).numpy() for index in range(len(layers))]
     session = onnxruntime.InferenceSession(build_runtime_model(layers, ranges))
-    (head,) = session.run(None, {"image": image.reshape(1, 1, 64, -1)})
-    assert np.abs(head - exact[3].numpy()).max() < 0.04 * exact[3].abs().max()
+    (cells,) = session.run(None, {"images": image.reshape(1, 64, -1)})
+    assert np.abs(cells - exact[3].flatten(2).mT.numpy()).max() < 0.04 * exact[3].abs().max()
 
 
 def test_rounded_filters_keep_their_sums_and_cannot_overflow_sixteen_bits():

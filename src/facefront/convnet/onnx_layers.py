@@ -20,17 +20,20 @@ _IDENTITY_QUANTIZATION = (np.float32(1), np.uint8(0))  # a tensor's scale and ze
 def build_runtime_model(layers: Sequence[Layer], activation_ranges: Sequence[Weights]) -> bytes:
     """Serialize the ONNX model that `detect` runs: in int8 given `activation_ranges`, else float.
 
-    Its input "image" is uint8 of shape (1, 1, height, 3 * width), the pixels as they lie in memory.
-    It outputs float32 of shape (1, channels, rows, columns) for each head.
+    Its input "images" is uint8 of shape (n, height, 3 * width), the pixels as they lie in memory.
+    Its output is float32 of shape (n, cells, channels), with the cells of each head in turn.
     """
     op = OnnxGraph()
-    image = op.add_input("image", [1, 1, "height", "row_bytes"], np.uint8)
+    image = op.add_input("images", ["n", "height", "row_bytes"], np.uint8)
     if activation_ranges:
         heads = _add_int8_layers(op, layers, activation_ranges, image)
     else:
-        heads = add_float_layers(op, layers, op.cast(image, np.float32), interleaved=True)
-    for index, head in enumerate(heads):
-        op.add_output(f"head{index}", head, [1, "channels", f"rows{index}", f"columns{index}"])
+        image = op.cast(op("Unsqueeze", image, [1]), np.float32)
+        heads = add_float_layers(op, layers, image, interleaved=True)
+        heads = [op("Transpose", head, perm=[0, 2, 3, 1]) for head in heads]
+    channels = next(layer.channels for layer in layers if layer.is_head)
+    cells = op("Concat", *(op("Reshape", head, [0, -1, channels]) for head in heads), axis=1)
+    op.add_output("cells", cells, ["n", "cells", channels])
     return op.serialize()
 
 
@@ -60,7 +63,7 @@ def add_float_layers(
 def _add_int8_layers(
     op: OnnxGraph, layers: Sequence[Layer], activation_ranges: Sequence[Weights], image: str
 ) -> list[str]:
-    """Append a quantized forward pass, and return the name of each head's float32 NCHW output.
+    """Append a quantized forward pass, and return the name of each head's float32 NHWC output.
 
     Hidden activations are uint8 in NHWC layout, and are clipped to their `activation_ranges`.
     """
@@ -76,10 +79,8 @@ def _add_int8_layers(
             inputs, filters = _fold_width_into_channels(op, image, layer, filters)
             steps[1], pads[1::2] = 1, (0, 0)
         if layer.is_head:  # its sums are not requantized, which would tie many scores
-            sums = op("MatMulInteger", inputs, filters[:, :, 0, 0].T)
-            sums = op.cast(op("Transpose", sums, perm=[0, 3, 1, 2]), np.float32)
-            sums = op("Mul", sums, filter_scales[:, None, None])
-            outputs[index] = op("Add", sums, layer.biases[:, None, None])
+            operands = inputs, filters[:, :, 0, 0].T, np.float32(1), filter_scales, "", ""
+            outputs[index] = op("com.microsoft.MatMulIntegerToFloat", *operands, layer.biases)
             continue
         outputs[index] = op(  # saturating to uint8 is also the ReLU
             "com.microsoft.QLinearConv",
@@ -118,8 +119,8 @@ def _fold_width_into_channels(
     """
     cells, channels = -(-stem.size // stem.stride), 3 * stem.stride
     before = 3 * stem.padding
-    padded = op("Pad", image, [0, 0, 0, before, 0, 0, 0, (cells - 1) * channels - before])
-    folded = op("Reshape", op("Squeeze", padded, [0]), [0, 0, -1, channels])
+    padded = op("Pad", image, [0, 0, before, 0, 0, (cells - 1) * channels - before])
+    folded = op("Reshape", padded, [0, 0, -1, channels])
     wide = np.pad(filters, [(0, 0)] * 3 + [(0, cells * stem.stride - stem.size)])
     rows = wide.transpose(0, 2, 3, 1).reshape(stem.channels, stem.size, cells, channels)
     return folded, rows.transpose(0, 3, 1, 2)

@@ -69,7 +69,8 @@ class Detections(PortablePickle):
         for name, array in self._arrays().items():
             if len(array) != count:
                 raise InputError(f"there are {count} scores, but {len(array)} {name}")
-            object.__setattr__(self, name, np.asarray(array))
+            if type(array) is not np.ndarray:
+                object.__setattr__(self, name, np.asarray(array))
 
     @property
     def confidences(self) -> Float64Array:
@@ -128,6 +129,8 @@ def empty_detections(landmark_count: int = 0) -> Detections:
 
 def concatenate(parts: Sequence[Detections]) -> Detections:
     """Join one or more results of the same detector, in the order given."""
+    if len(parts) == 1:
+        return parts[0]
     names = parts[0]._arrays()
     return Detections(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
