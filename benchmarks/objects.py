@@ -141,7 +141,7 @@ def kernels(data, jobs):
     scaling = plan.choose_scaling(dataset, TrainSettings(), None)
     images = plan.load_training_data(dataset, scaling, TrainSettings(), rng)
     for name, pretrained, width in (
-        ("The face network", facefront.Detector.default().model, 1),
+        ("The face network", facefront.Detector.named("accurate").model, 1),
         ("The hand-designed network at width 0.35", None, 0.35),
     ):
         settings = TrainSettings(width=width)

@@ -4,6 +4,7 @@ import gzip
 import importlib
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from PIL import Image
 
 import facefront
 from facefront import sample_photo
+from facefront.convnet.training.session import TrainingSnapshot
+from facefront.runs.records import read_record, record_digest, write_record
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = [
@@ -97,7 +100,46 @@ def test_the_face_recipe_trains_on_both_kinds_of_label(run_script, tmp_path, mon
     splits = face_data.read_faces(tmp_path / "data").splits
     assert not {image.path for image in splits["val"]} & {image.path for image in splits["train"]}
     assert splits["train"][-1].ignored.tolist() == [False, True]  # our own box is background
-    run_script("recipes.faces", "--minutes", 0.05, "--jobs", 1)
-    network = facefront.load(tmp_path / "runs/face-network/faces.safetensors").model
-    assert network.activation_ranges
-    assert network.crowd_weight > 0
+
+    out = tmp_path / "runs/face-networks"
+    run_script("recipes.faces", "--minutes", 0.02, "--jobs", 1)
+    for name in ("fast", "default", "accurate"):
+        network = facefront.load(out / f"{name}.safetensors").model
+        shipped = facefront.Detector.named(name).model
+        for ours, theirs in [(network, shipped), (network.refiner, shipped.refiner)]:
+            shapes = [[layer.weights.shape for layer in each.layers] for each in (ours, theirs)]
+            assert shapes[0] == shapes[1]
+            assert ours.activation_ranges
+        assert (out / f"{name}.safetensors").stat().st_size < 1e6
+
+
+def test_a_stage_of_the_face_recipe_goes_on_from_its_checkpoint(tmp_path):
+    from recipes.face_candidates import Candidates
+    from recipes.face_refiner import CropLoader, refiner_loss, start_refiner
+    from recipes.face_training import train_stage
+
+    rng, errors, boxes = np.random.default_rng(0), np.zeros(2), np.tile([10.0, 10, 20, 20], (2, 1))
+    pixels, ones = np.repeat(np.uint32([0xFFFFFF, 0]), 40 * 40), np.ones(2)
+    candidates = Candidates(pixels, np.full(2, 40), boxes, boxes * [[1], [0]], ones, ones, ones)
+    options = {"loaders": [CropLoader(candidates, errors, rng, 8)], "peak_rate": 0.01}
+    options |= {"file": tmp_path / "stage", "loss": partial(refiner_loss, errors)}
+    start = partial(start_refiner, facefront.Detector.default().model, rng)
+    first = train_stage(start=start, minutes=1e-3, **options)
+    assert errors.all()
+    assert record_digest(train_stage(start=None, minutes=1e-3, **options)) == record_digest(first)
+    used = read_record(tmp_path / "stage", "checkpoint", TrainingSnapshot).seconds
+    longer = train_stage(start=None, minutes=used / 60 + 1e-3, **options)
+    assert record_digest(longer) != record_digest(first)
+
+
+def test_rounded_filters_are_stored_in_a_byte_each_and_come_back_exactly(tmp_path):
+    from recipes.face_calibration import round_filters
+
+    weights = np.random.default_rng(0).normal(size=(32, 32, 3, 3))
+    weights *= np.geomspace(1e-6, 100, 32)[:, None, None, None]
+    rounded = round_filters(weights)
+    assert (np.abs(rounded - weights) <= np.abs(weights).max((1, 2, 3), keepdims=True) / 200).all()
+    for array, bytes_each in [(rounded, 1), (weights.astype(np.float32), 4)]:
+        write_record(tmp_path / "file", "model", array)
+        np.testing.assert_array_equal(read_record(tmp_path / "file", "model", np.ndarray), array)
+        assert 0 < (tmp_path / "file").stat().st_size - bytes_each * array.size < 1000

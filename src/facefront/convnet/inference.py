@@ -11,6 +11,7 @@ from facefront.compute.threads import effective_n_jobs
 from facefront.convnet.context import apply_context, min_score_before_context
 from facefront.convnet.model import ConvNet
 from facefront.convnet.pyramid import PyramidLevel, build_pyramid
+from facefront.convnet.refiner import refine
 from facefront.convnet.rescoring import (
     MIN_RESCORED_SCORE,
     MIN_VOTE_SCORE,
@@ -19,6 +20,7 @@ from facefront.convnet.rescoring import (
     rescore_on_crops,
     suppress_duplicates,
 )
+from facefront.convnet.runtime import ForwardPass
 from facefront.convnet.scanner import TileScanner
 from facefront.detection.boxes import box_sizes
 from facefront.detection.detections import Detections, concatenate, confidence_to_score, rescale
@@ -34,6 +36,8 @@ class ConvNetFinder:
         self.network = network
         strides = filter(None, [network.layers[0].stride, network.second_stride])
         self._scanners = [TileScanner(network, stride) for stride in strides]
+        refiner = network.refiner
+        self._refiner = refiner and ForwardPass(refiner.layers, refiner.activation_ranges)
 
     def find(self, image: UInt8Array, limits: Limits, jobs: int | None = 1) -> Detections:
         """Find the objects in an RGB image of shape (height, width, 3), best first.
@@ -52,7 +56,11 @@ class ConvNetFinder:
             detections = merge_by_voting(detections, second[0], network.nms_iou)
         if network.max_rescored:
             images = [image, *(resized for level, resized in pyramid if level.scale < 1)]
-            detections = rescore_on_crops(detections, network.max_rescored, images, scans[0])
+            if self._refiner:
+                forward = partial(self._refiner, threads=threads, is_bgr=is_bgr)
+                detections = refine(detections, network, images, forward)
+            else:
+                detections = rescore_on_crops(detections, network.max_rescored, images, scans[0])
             detections = suppress_duplicates(detections, network.nms_iou)
         if network.crowd_weight or network.size_weight:
             detections = apply_context(detections, network.crowd_weight, network.size_weight)
@@ -67,8 +75,10 @@ class ConvNetFinder:
             return MIN_VOTE_SCORE
         if self.network.crowd_weight:
             threshold = min_score_before_context(threshold, self.network.crowd_weight)
-        min_score = min(threshold, MIN_RESCORED_SCORE) if self.network.max_rescored else threshold
-        return max(min_score, confidence_to_score(self.network.min_confidence))
+        if self.network.max_rescored:
+            min_refined = confidence_to_score(self.network.min_refined_confidence)
+            threshold = min(threshold, min_refined if self._refiner else MIN_RESCORED_SCORE)
+        return max(threshold, confidence_to_score(self.network.min_confidence))
 
     def _scan_pyramid(
         self,

@@ -153,6 +153,13 @@ class ConvNet:
         scans' boxes are merged by box voting.
     max_rescored : int
         The maximum number of uncertain detections that are rescored in a second pass on crops.
+    refiner : ConvNet or None
+        The network of that pass. Its one head has one cell for a whole crop, in which the object
+        is `scaling.max_size` pixels large. Without one, this network scans the crops itself.
+    min_refined_confidence : float
+        The confidence from which a large box goes to the refiner.
+    scan_weight : float
+        A refined detection's logit is this times its logit in the scan, plus the refiner's.
     crowd_weight, size_weight : float
         How much a detection's odds rise with sure boxes around it, and fall if it is small. With 0,
         they do not; see `apply_context`.
@@ -170,6 +177,9 @@ class ConvNet:
     max_rescored: int = field(default=0, metadata={"stored_as": "close_ups"})
     crowd_weight: float = 0.0
     size_weight: float = 0.0
+    refiner: "ConvNet | None" = None
+    min_refined_confidence: float = 0.01
+    scan_weight: float = 0.5
 
     color = True
     default_min_size = 1.0
@@ -192,13 +202,15 @@ class ConvNet:
             raise InputError("a detector's weights for context are out of range")
         if self.activation_ranges:
             _check_activation_ranges(self.layers, self.activation_ranges)
+        if self.refiner is not None:
+            _check_refiner(self, self.refiner)
 
     @property
     def heads(self) -> list[int]:
         """The indices of the layers that are detection heads."""
         return [index for index, layer in enumerate(self.layers) if layer.is_head]
 
-    @property
+    @cached_property
     def coarsest_stride(self) -> int:
         """The largest cumulative stride, in pixels. Inputs are padded to multiples of this."""
         return max(output_strides(self.layers))
@@ -244,6 +256,17 @@ class ConvNet:
         from facefront.convnet.inference import ConvNetFinder  # imports ONNX Runtime
 
         return ConvNetFinder(self)
+
+
+def _check_refiner(network: ConvNet, refiner: ConvNet) -> None:
+    """Raise `InputError` unless `refiner` gives one box and one logit for a crop of `network`'s."""
+    strides = output_strides(refiner.layers)
+    if [strides[head] for head in refiner.heads] != [max(strides)]:
+        raise InputError("a detector's refiner needs one head, at its coarsest stride")
+    if len(network.class_names) != 1 or refiner.class_names != network.class_names:
+        raise InputError("a detector and its refiner need the same single class")
+    if not (0 < network.scan_weight <= 4 and 0 < network.min_refined_confidence < 1):
+        raise InputError("a detector's settings for its refiner are out of range")
 
 
 def _check_activation_ranges(layers: Sequence[Layer], ranges: Sequence[Weights]) -> None:

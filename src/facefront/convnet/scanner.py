@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate, product
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from facefront.base.arrays import Array, Float32Array, UInt8Array
+from facefront.base.arrays import Array, BoolArray, Float32Array, UInt8Array
 from facefront.convnet.model import BOX_CHANNELS, MAX_LOG_SIZE, ConvNet, Layer, output_strides
 from facefront.convnet.rescoring import suppress_duplicates
 from facefront.convnet.runtime import ForwardPass
@@ -20,6 +22,15 @@ _CROWDED = 5000  # candidates from one tile, above which they are suppressed in 
 _NMS_BATCH_SIZE = 1000  # candidates
 
 
+class _Span(NamedTuple):
+    """Along one axis of the image: the pixels that a tile reads, and those within its margins."""
+
+    start: int
+    stop: int
+    own_start: int
+    own_stop: int
+
+
 class TileScanner:
     """Forward passes over an image at one scale, tile by tile. Threads may share it."""
 
@@ -29,7 +40,7 @@ class TileScanner:
         layers = [change_stem_stride(network.layers[0], stem_stride), *network.layers[1:]]
         self._forward = ForwardPass(layers, network.activation_ranges)
         strides = output_strides(layers)
-        self._head_strides = np.array([strides[head] for head in network.heads])
+        self._head_strides = tuple(strides[head] for head in network.heads)
         self._coarsest_stride = max(strides)
 
     def scan(
@@ -39,40 +50,28 @@ class TileScanner:
 
         Non-maximum suppression is applied only if there are very many, so duplicates may remain.
         """
-        min_logit, size, parts = float(score_to_logit(min_score)), self._round_up(_TILE_SIZE), []
-        for (top, rows), (left, columns) in product(*map(self._tile_spans, image.shape[:2])):
-            tile = self._pad(image[rows, columns])
+        min_logit, parts = float(score_to_logit(min_score)), []
+        for rows, columns in product(*map(self._tile_spans, image.shape[:2])):
+            tile = self._pad(image[rows.start : rows.stop, columns.start : columns.stop])
             (outputs,) = self._forward(tile[None], threads=threads, is_bgr=is_bgr)
-            cells, classes = self._select_cells(outputs, min_logit)
-            corners, strides = self._locate_cells(cells, *tile.shape[:2])
-            corners += columns.start, rows.start
-            stop = min(left + size, image.shape[1]), min(top + size, len(image))
-            own = ((corners >= (left, top)) & (corners < stop)).all(axis=1)  # not margin or padding
-            candidates = self._decode(outputs[cells[own]], classes[own], corners[own], strides[own])
-            parts += self._thin_out(candidates)
+            grid, is_own = _list_cells(self._head_strides, tile.shape[:2], rows, columns)
+            cells, classes = self._select_cells(outputs, is_own, min_logit)
+            parts += self._thin_out(self._decode(outputs[cells], classes, grid[cells]))
         return concatenate(parts)
 
-    def _select_cells(self, outputs: Float32Array, min_logit: float) -> tuple[Array, Array]:
+    def _select_cells(
+        self, outputs: Float32Array, is_own: BoolArray, min_logit: float
+    ) -> tuple[Array, ...]:
         """Return the cell and class of each logit in (cells, channels) `outputs` that passes."""
-        class_count = len(self._network.class_names)
-        logits = outputs[:, BOX_CHANNELS : BOX_CHANNELS + class_count].ravel()
-        (selected,) = (logits >= min_logit).nonzero()
+        logits = outputs[:, BOX_CHANNELS : BOX_CHANNELS + len(self._network.class_names)]
+        (selected,) = ((logits >= min_logit) & is_own).ravel().nonzero()
         if len(selected) > (limit := _MAX_CANDIDATES_PER_CELL * len(outputs)):
-            selected = np.sort(selected[np.argpartition(-logits[selected], limit)[:limit]])
-        return np.divmod(selected, class_count)
+            selected = np.sort(selected[np.argpartition(-logits.ravel()[selected], limit)[:limit]])
+        return np.divmod(selected, logits.shape[1])
 
-    def _locate_cells(self, cells: Array, height: int, width: int) -> tuple[Array, Array]:
-        """Return the (n, 2) top left corners and (n, 1) strides of a tile's cells, in pixels."""
-        counts = (height * width // stride**2 for stride in self._head_strides.tolist())
-        starts = np.array([0, *accumulate(counts)])
-        heads = starts.searchsorted(cells, "right") - 1
-        strides = self._head_strides[heads, None]
-        rows, columns = np.divmod((cells - starts[heads])[:, None], width // strides)
-        return np.concatenate([columns, rows], axis=1) * strides, strides
-
-    def _decode(self, outputs: Array, classes: Array, corners: Array, strides: Array) -> Detections:
-        """Convert the raw (n, channels) `outputs` of cells from `_locate_cells` to detections."""
-        outputs, centers = outputs.astype(np.float64), corners + strides / 2
+    def _decode(self, outputs: Array, classes: Array, grid: Array) -> Detections:
+        """Convert the raw (n, channels) `outputs` of cells to detections; see `_list_cells`."""
+        outputs, centers, strides = outputs.astype(np.float64), grid[:, :2], grid[:, 2:]
         sizes = np.exp(np.minimum(outputs[:, 2:4], MAX_LOG_SIZE)) * strides
         boxes = boxes_from_centers(centers + outputs[:, :2] * strides, sizes)
         landmarks = None
@@ -91,11 +90,13 @@ class TileScanner:
         batches = (candidates[start : start + _NMS_BATCH_SIZE] for start in starts)
         return [suppress_duplicates(batch, self._network.nms_iou) for batch in batches]
 
-    def _tile_spans(self, length: int) -> Iterator[tuple[int, slice]]:
-        """Yield each tile's first pixel along one axis, and its pixels with a margin around."""
+    def _tile_spans(self, length: int) -> Iterator[_Span]:
+        """Yield the span of each tile along an axis of `length` pixels."""
         size, margin = self._round_up(_TILE_SIZE), self._round_up(self._network.scaling.max_size)
         for start in range(0, length, size):
-            yield start, slice(max(0, start - margin), start + size + margin)
+            yield _Span(
+                max(0, start - margin), start + size + margin, start, min(start + size, length)
+            )
 
     def _round_up(self, length: float) -> int:
         """Round a length in pixels up to a multiple of the network's coarsest stride."""
@@ -110,6 +111,28 @@ class TileScanner:
         padded = np.zeros(shape, np.uint8)
         padded[:height, :width] = image
         return padded
+
+
+@lru_cache(maxsize=32)
+def _list_cells(
+    strides: tuple[int, ...], shape: tuple[int, int], rows: _Span, columns: _Span
+) -> tuple[Float32Array, BoolArray]:
+    """Describe the cells of a padded tile of `shape`, in the order of the network's outputs.
+
+    Returns the (cells, 3) x and y of their centers in the image and their strides, and (cells, 1)
+    flags for those that are neither margin nor padding.
+    """
+    grids, flags = [], []
+    for stride in strides:
+        tops = np.arange(rows.start, rows.start + shape[0], stride)[:, None]
+        lefts = np.arange(columns.start, columns.start + shape[1], stride)
+        grid = np.full((len(tops), len(lefts), 3), stride, np.float32)
+        grid[..., 0], grid[..., 1] = lefts + stride / 2, tops + stride / 2
+        grids.append(grid.reshape(-1, 3))
+        own_rows = (rows.own_start <= tops) & (tops < rows.own_stop)
+        own_columns = (columns.own_start <= lefts) & (lefts < columns.own_stop)
+        flags.append((own_rows & own_columns).reshape(-1, 1))
+    return np.concatenate(grids), np.concatenate(flags)
 
 
 def change_stem_stride(stem: Layer, stride: int) -> Layer:

@@ -5,6 +5,7 @@ import numpy as np
 from facefront.base.arrays import BoolArray, Float64Array, Int64Array
 
 _CHUNK_PAIRS = 2**16  # pairs of boxes that are compared at once, which bounds the memory
+_MAX_DENSE_BOXES = 32  # for so few, comparing all pairs is quicker than finding the near ones
 
 
 def box_centers(boxes: Float64Array) -> Float64Array:
@@ -19,7 +20,7 @@ def box_sizes(boxes: Float64Array) -> Float64Array:
 
 def boxes_from_centers(centers: Float64Array, sizes: Float64Array) -> Float64Array:
     """Build (n, 4) xywh boxes from (n, 2) centers and (n, 2) widths and heights."""
-    return np.hstack([centers - sizes / 2, sizes])
+    return np.concatenate([centers - sizes / 2, sizes], axis=1)
 
 
 def set_aspect_ratio(boxes: Float64Array, window: tuple[int, int]) -> Float64Array:
@@ -88,7 +89,7 @@ def non_max_suppression(
 def overlapping_pairs(
     boxes: Float64Array, iou_threshold: float, classes: Int64Array | None = None
 ) -> Int64Array:
-    """Find all pairs of xywh boxes with an IoU above the threshold, without the whole matrix.
+    """Find all pairs of xywh boxes with an IoU above the threshold.
 
     Returns the lower and the higher index of each pair, with shape (2, pairs). With `classes`, only
     boxes of the same class are paired.
@@ -96,6 +97,13 @@ def overlapping_pairs(
     boxes = boxes.astype(np.float64)
     if classes is not None:  # set the classes side by side, so that none meets another
         boxes[:, 0] += classes * 4 * np.ceil(np.abs(boxes).max(initial=0))
+    if len(boxes) <= _MAX_DENSE_BOXES:
+        areas = boxes[:, 2] * boxes[:, 3]
+        shared = intersection_areas(boxes[:, None], boxes)
+        pairs_twice = np.array(
+            np.nonzero(shared > iou_threshold * (areas[:, None] + areas - shared))
+        )
+        return pairs_twice[:, pairs_twice[0] < pairs_twice[1]]
     by_left = np.argsort(boxes[:, 0])
     left, top, width, height = boxes[by_left].T.copy()
     right, bottom, area = left + width, top + height, width * height

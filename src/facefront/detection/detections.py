@@ -138,7 +138,7 @@ def concatenate(parts: Sequence[Detections]) -> Detections:
 def rescale(detections: Detections, factors: Float64Array) -> Detections:
     """Multiply the coordinates of boxes and landmarks by the (x, y) `factors`."""
     landmarks = None if detections.landmarks is None else detections.landmarks * factors
-    return replace(detections, boxes=detections.boxes * np.tile(factors, 2), landmarks=landmarks)
+    return replace(detections, boxes=detections.boxes * factors[[0, 1, 0, 1]], landmarks=landmarks)
 
 
 def rotate_clockwise(detections: Detections, image_height: int) -> Detections:

@@ -41,7 +41,7 @@ class TrainDetectorOptions(RunOptions):
         "PathLike | Detector | None",
         Option(
             'A convolutional detector to fine-tune, also to other classes, or "nothing". By '
-            "default the face detector, unless the objects are too small for its strides.",
+            "default the largest face detector, unless the objects are too small for its strides.",
             "MODEL",
             flag="--from",
             cli_type=Path | None,

@@ -15,34 +15,31 @@ from facefront.runs.models import load
 
 StoredModel: TypeAlias = Cascade | SingleNetwork | ConvNet  # the schema of a model file
 
-# One network, from recipes/faces.py, with three settings that were chosen on its held-out images.
-_FACE_SCALING = Scaling(None, min_size=10, max_size=96, levels=7, step=3)
-_FACE_PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"scaling": _FACE_SCALING, "max_rescored": 96},
-    "fast": {"scaling": replace(_FACE_SCALING, zoom=0.5), "max_rescored": 12},
-    "accurate": {"scaling": _FACE_SCALING, "max_rescored": 256, "second_stride": 3},
-}
-SHIPPED = (*_FACE_PRESETS, "cascade")
+SHIPPED = ("default", "fast", "accurate", "cascade")  # recipes/faces.py trains the first three
 _MODELS_FOLDER = Path(__file__).parent / "models"
+
+# Release 0.1 had one network, with three settings.
+_FIRST_SCALING = Scaling(None, min_size=10, max_size=96, levels=7, step=3)
+_FIRST_PRESETS: dict[str, dict[str, Any]] = {
+    "default": {"scaling": _FIRST_SCALING, "max_rescored": 96},
+    "fast": {"scaling": replace(_FIRST_SCALING, zoom=0.5), "max_rescored": 12},
+    "accurate": {"scaling": _FIRST_SCALING, "max_rescored": 256, "second_stride": 3},
+}
 
 
 @cache
 def load_shipped_model(name: str) -> StoredModel:
     """Load the face model that has one of the `SHIPPED` names."""
-    return _load_preset(name, "faces")
+    model: StoredModel = load(_MODELS_FOLDER / f"{name}.safetensors").model
+    return replace(model, class_name="face") if isinstance(model, Cascade) else model
 
 
 def load_first_release_model(name: str) -> StoredModel:
     """Load the model that had this name in release 0.1, whose checkpoints need it to resume."""
-    return _load_preset(name, "faces-0.1")
-
-
-def _load_preset(name: str, network_file: str) -> StoredModel:
-    """Load the cascade, or the network in one of the package's files with the settings `name`."""
-    file = "cascade" if name == "cascade" else network_file
-    model: StoredModel = load(_MODELS_FOLDER / f"{file}.safetensors").model
-    settings: dict[str, Any] = _FACE_PRESETS.get(name, {"class_name": "face"})
-    return replace(model, **settings)
+    if name not in _FIRST_PRESETS:
+        return load_shipped_model(name)
+    network: ConvNet = load(_MODELS_FOLDER / "faces-0.1.safetensors").model
+    return replace(network, **_FIRST_PRESETS[name])
 
 
 def model_from_classifier(classifier: Any, positive: object) -> StoredModel:

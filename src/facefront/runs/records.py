@@ -142,10 +142,25 @@ def _extract_tensors(value: Any, name: str, tensors: Tensors) -> Any:
             return {"$strings": value.tolist()}
         case np.ndarray() if value.dtype.kind == "O":
             return {"$objects": to_plain(value.tolist())}
+        case np.ndarray() if factors := _factor_filters(value):
+            return {"$product": _extract_tensors(factors, name, tensors)}
         case np.ndarray():
             tensors[name] = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
             return {"$tensor": name}
     return value
+
+
+def _factor_filters(array: Array) -> list[Array]:
+    """Return int8 values and a step for each filter whose product is exactly `array`, or nothing.
+
+    Convolution filters that were rounded to such steps then take a quarter of the space.
+    """
+    if array.ndim != 4 or array.dtype != np.float32 or not array.size:
+        return []
+    with np.errstate(all="ignore"):
+        steps = np.abs(array).max(axis=(1, 2, 3), keepdims=True) / np.float32(127)
+        integers = np.rint(array / steps).astype(np.int8)
+        return [integers, steps] if np.array_equal(integers * steps, array) else []
 
 
 def _insert_tensors(value: Any, tensors: Tensors) -> Any:
@@ -159,6 +174,9 @@ def _insert_tensors(value: Any, tensors: Tensors) -> Any:
             return np.array(objects, dtype=object)
         case {"$tensor": str(name)}:
             return tensors[name]
+        case {"$product": list(factors)}:
+            integers, steps = _insert_tensors(factors, tensors)
+            return np.multiply(integers, steps)
         case dict():
             return {key: _insert_tensors(item, tensors) for key, item in value.items()}
         case list():

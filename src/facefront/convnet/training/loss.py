@@ -52,7 +52,7 @@ def detection_loss(head_outputs: Sequence[Tensor], batch: MosaicBatch) -> Tensor
     objects, positives = targets[image, cell], outputs[image, cell]
     centers, cell_strides = centers[cell], cell_strides[cell]
     true_boxes = torch.from_numpy(batch.boxes[objects]).float()
-    iou, giou = _iou_and_giou(_decode_boxes(positives, centers, cell_strides), true_boxes)
+    iou, giou = iou_and_giou(_decode_boxes(positives, centers, cell_strides), true_boxes)
 
     # A cell's confidence learns how well its box fits, so that the best box survives NMS.
     quality = torch.zeros_like(logits)
@@ -90,7 +90,7 @@ def distillation_loss(
     image, cell = torch.nonzero(best > _MIN_TAUGHT_CONFIDENCE, as_tuple=True)
     outputs, taught, weights = outputs[image, cell], taught[image, cell], best[image, cell]
     grid = [values[cell] for values in _grid_cells(side, strides)]
-    _, giou = _iou_and_giou(_decode_boxes(outputs, *grid), _decode_boxes(taught, *grid))
+    _, giou = iou_and_giou(_decode_boxes(outputs, *grid), _decode_boxes(taught, *grid))
     errors = _BOX_WEIGHT * (1 - giou)
     if batch.landmarks.size:
         offsets = (outputs - taught)[:, landmarks_start:].abs().mean(dim=1)
@@ -125,7 +125,7 @@ def _decode_boxes(outputs: Tensor, centers: Tensor, strides: Tensor) -> Tensor:
     return torch.cat([box_centers - half_sizes, box_centers + half_sizes], dim=-1)
 
 
-def _iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+def iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Compute the IoU and the generalized IoU of corresponding rows of two (n, 4) xyxy tensors."""
     starts, ends = (first[:, :2], second[:, :2]), (first[:, 2:], second[:, 2:])
     shared = _area((torch.minimum(*ends) - torch.maximum(*starts)).clamp(min=0))

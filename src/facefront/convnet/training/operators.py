@@ -13,11 +13,7 @@ from torch import Tensor
 
 from facefront.base.arrays import Float32Array, Float64Array, Int64Array
 from facefront.convnet.model import ConvNet, Layer, Scaling
-from facefront.convnet.training.architecture import (
-    CHANNEL_STEP,
-    random_filters,
-    round_channels,
-)
+from facefront.convnet.training.architecture import CHANNEL_STEP, random_filters, round_channels
 from facefront.convnet.training.dataset import TrainingData
 from facefront.convnet.training.module import activations, layer_input
 from facefront.convnet.training.mosaic import MosaicLoader
@@ -64,16 +60,24 @@ def remove_channels(genome: ConvNetGenome, rng: np.random.Generator) -> ConvNetG
 
 
 def add_channels(genome: ConvNetGenome, rng: np.random.Generator) -> ConvNetGenome:
-    """Widen a random hidden layer by about a quarter. Later layers ignore the new channels."""
+    """Widen a random hidden layer by about a quarter, which changes no output."""
     index = int(rng.choice(_hidden_indices(genome.layers)))
-    layer, added = genome.layers[index], _quarter_of_channels(genome.layers[index])
+    added = _quarter_of_channels(genome.layers[index])
+    return replace(genome, layers=widen_layer(genome.layers, index, added, rng))
+
+
+def widen_layer(
+    layers: Sequence[Layer], index: int, added: int, rng: np.random.Generator
+) -> tuple[Layer, ...]:
+    """Give hidden layer `index` so many `added` random filters, which later layers ignore."""
+    layer = layers[index]
     filter_norm = np.linalg.norm(layer.weights) / np.sqrt(layer.channels)
     filters = random_filters(rng, added, layer.weights.shape[1], layer.size) * filter_norm
     weights, biases = np.vstack([layer.weights, filters]), np.pad(layer.biases, (0, added))
     mixing = np.eye(layer.channels + added, layer.channels)
-    layers = _remap_readers(genome.layers, index, mixing, np.zeros(layer.channels))
-    layers[index] = replace(layer, weights=weights, biases=biases)
-    return replace(genome, layers=tuple(layers))
+    widened = _remap_readers(layers, index, mixing, np.zeros(layer.channels))
+    widened[index] = replace(layer, weights=weights, biases=biases)
+    return tuple(widened)
 
 
 def add_layer(genome: ConvNetGenome, rng: np.random.Generator) -> ConvNetGenome:

@@ -35,6 +35,7 @@ from facefront.runs.folder import open_run
 from facefront.runs.models import save
 from facefront.runs.plain import from_plain
 
+_DEFAULT_START = "accurate"  # the largest shipped network, which the search can prune
 _FRONT_FOLDER = "front"
 _MAX_WEIGHTS = 485_000  # of the chosen model, which then stays under 1 MB
 _REPORT_SECONDS = 3.0
@@ -49,8 +50,8 @@ def train_from_options(
     minutes = plan.TrainSettings.minutes if options.minutes is None else options.minutes
     shared = {name: getattr(options, name) for name in ("max_cost", "input_size", "seed", "int8")}
     settings = plan.TrainSettings(minutes, Augmentation(options.mirror), **shared)
-    pretrained = _load_pretrained("default" if options.start_from is None else options.start_from)
     is_default = options.start_from is None
+    pretrained = _load_pretrained(_DEFAULT_START if is_default else options.start_from)
     if pretrained and is_default and not plan.has_fine_enough_heads(pretrained, dataset, settings):
         pretrained = None
     how = {name: getattr(options, name) for name in ("jobs", "scheduler", "resume", "progress")}

@@ -7,7 +7,7 @@ most of a run goes to one network, the base model. `search` then derives cheaper
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
@@ -23,7 +23,7 @@ from facefront.convnet.training.dataset import TrainingData
 from facefront.convnet.training.loss import detection_loss, distillation_loss
 from facefront.convnet.training.mining import HardExampleMiner
 from facefront.convnet.training.module import ConvBlock, TrainableNetwork, activations
-from facefront.convnet.training.mosaic import MosaicLoader
+from facefront.convnet.training.mosaic import MosaicBatch, MosaicLoader
 from facefront.convnet.training.muon import muon_step
 from facefront.convnet.training.session import TrainingSession, TrainingSnapshot
 from facefront.convnet.training.validation import ConvNetIndividual
@@ -69,6 +69,8 @@ class Trainer:
     threads : ThreadGroup
     teacher : ConvNet, optional
         An uncalibrated network with the same heads, whose outputs are learned beside the labels.
+    loss : callable
+        Takes the outputs of the heads and a batch, as `detection_loss` does.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class Trainer:
         loaders: list[MosaicLoader],
         threads: ThreadGroup,
         teacher: ConvNet | None = None,
+        loss: Callable[[Sequence[Tensor], MosaicBatch], Tensor] = detection_loss,
     ) -> None:
         """Build the PyTorch module of `start`, its averaged (EMA) copy and the optimizers.
 
@@ -84,7 +87,7 @@ class Trainer:
         """
         keep_freed_heaps()
         self._start, self._loaders, self._threads = start, loaders, threads
-        self._teacher = teacher
+        self._teacher, self._loss = teacher, loss
         layers = start.network.layers
         self._module = TrainableNetwork(layers, loaders[0].next_batch().images)
         self._ema_module = copy.deepcopy(self._module)
@@ -191,7 +194,7 @@ class Trainer:
         """Return the loss on the loader's next batch, and its gradient for each of `parameters`."""
         batch = loader.next_batch(single_view_fraction)
         head_outputs = self._module(batch.images)
-        loss = detection_loss(head_outputs, batch)
+        loss = self._loss(head_outputs, batch)
         if self._teacher is not None:
             taught = activations(self._teacher.layers, batch.images)
             targets = [taught[head] for head in self._teacher.heads]
