@@ -50,7 +50,7 @@ def attach_refiner(network, refiner, held_out, loader, threads):
     forward = partial(ForwardPass(refiner.layers, ()), threads=1, is_bgr=False)
 
     def scan(image):
-        """Return the detections, and the scan's and the refiner's logit of those refined."""
+        """Return what `fit_logits` needs. The terms are the scan's logit and the refiner's."""
         rgb = read_rgb(image.path)
         before = scan_only.predict(rgb, Limits())
         smaller = [pixels for _, pixels in build_pyramid(rgb, network.scaling, None, np.inf)]
@@ -60,9 +60,8 @@ def attach_refiner(network, refiner, held_out, loader, threads):
         terms = [logits, score_to_logit(after.scores) - logits - fixed, np.ones(len(logits))]
         return after, np.column_stack(terms) * is_refined[:, None], fixed
 
-    weight, slope, offset = fit_logits(
-        network, threads.map(scan, held_out), held_out, [0.7, 0.7, 0]
-    )
+    results = threads.map(scan, held_out)
+    weight, slope, offset = fit_logits(network, results, held_out, [0.7, 0.7, 0])
     return replace(summed, refiner=quantize(refiner, slope, offset, loader), scan_weight=weight)
 
 
@@ -79,6 +78,8 @@ def fit_logits(network, results, images, start):
         is_known = ~np.isnan(truth)
         known = replace(detections[is_known], classes=truth[is_known].astype(int))
         labeled.append((known, terms[is_known], fixed[is_known]))
+    if not any(detections for detections, _, _ in labeled):  # a network that is hardly trained
+        return start
 
     def loss(parameters):
         """Return the log loss. A detection's class, which survives sorting, is 1 for a face."""
@@ -107,9 +108,8 @@ def round_filters(weights):
     """Round each filter to whole steps from -127 to 127, which a model file stores in a byte."""
     weights = weights.astype(np.float32)
     fractions, exponents = np.frexp(np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 127)
-    steps = np.ldexp(
-        fractions.astype(np.float16).astype(np.float32), exponents
-    )  # products are exact
+    # Steps of so few bits make every product exact in float32.
+    steps = np.ldexp(fractions.astype(np.float16).astype(np.float32), exponents)
     return np.rint(weights / np.maximum(steps, 1e-30)) * steps
 
 

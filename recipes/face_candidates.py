@@ -49,7 +49,7 @@ def mine_image(network, at_half_size, task):
     seed, image = task
     rng, rgb = np.random.default_rng(seed), read_rgb(image.path)
     views = [(network, rgb)]
-    if "extra" not in image.path.parts[-3:] and len(image.boxes):  # WIDER has the hard faces
+    if "train" in image.path.parts[-3:]:  # WIDER's, which have the hard faces
         shrunk = resize_image(rgb, len(rgb) // 2, rgb.shape[1] // 2)
         views.append((network, shrunk) if rng.random() < SHRUNK_FRACTION else (at_half_size, rgb))
     rows = []

@@ -88,7 +88,7 @@ class CropLoader:
         covers = crops[is_background]
         for index in np.flatnonzero(rng.random(count) < chances * (sizes > 24))[: len(covers)]:
             self._occlude(crops[index], covers[rng.integers(len(covers))])
-        for index in np.flatnonzero(rng.random(count) < 0.05):
+        for index in np.flatnonzero(rng.random(count) < np.where(sizes > 24, 0.15, 0.04)):
             self._cut_edges(crops[index])
 
         (has_face,) = faces[:, 2].nonzero()
@@ -131,10 +131,12 @@ class CropLoader:
         crop[is_covered] = cover[is_covered]
 
     def _cut_edges(self, crop):
-        """Blacken sides of a crop up to about its box, as the edges of a small image would."""
-        for turns in np.flatnonzero(self._rng.random(4) < 0.7):
-            width = int(CROP_SIZE / 2 - FACE_SIZE * self._rng.uniform(0.42, 0.8))
-            np.rot90(crop, turns)[:width] = 0
+        """Cut a crop down to about its box, and pad it again with black or with its edges."""
+        gain = self._rng.random() < 0.6
+        for turns in np.flatnonzero(self._rng.random(4) < 0.85):
+            width = int(CROP_SIZE / 2 - FACE_SIZE * self._rng.uniform(0.4, 0.75))
+            turned = np.rot90(crop, turns)
+            turned[:width] = gain * turned[width]
 
 
 @kernel

@@ -94,10 +94,8 @@ def train_refiner(candidates, largest, options, rng):
     """Train the refiner on `candidates`, from the first layers of the `largest` network."""
     errors = np.full(len(candidates.sides), 0.2)
     loaders = [CropLoader(candidates, errors, r) for r in rng.spawn(effective_n_jobs(options.jobs))]
-    file, start = (
-        options.out / "refiner-checkpoint.safetensors",
-        partial(start_refiner, largest, rng),
-    )
+    file = options.out / "refiner-checkpoint.safetensors"
+    start = partial(start_refiner, largest, rng)
     minutes, loss = REFINER_MINUTES_FRACTION * options.minutes, partial(refiner_loss, errors)
     return train_stage(file, start, loaders, minutes, LEARNING_RATE, loss=loss), loaders[0]
 

@@ -48,13 +48,8 @@ def test_a_face_that_shows_for_four_frames_is_hidden(film):
     assert all(hidden[k][view(4 * k)[1]].all() for k in range(4, 8))
 
 
-ROTATED_ONLY = pytest.mark.xfail(
-    strict=True, reason="video does not follow a faint box that only a rotated scan finds"
-)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("rotations", [False, pytest.param(True, marks=ROTATED_ONLY)])
+@pytest.mark.parametrize("rotations", [False, True])
 def test_small_blurred_faces_hidden_in_a_photo_are_hidden_in_a_pan_over_it(film, rotations):
     crowd, centers = Image.new("RGB", (480, 270), "gray"), []
     head = Image.fromarray(SCENE[30:210, 135:315])

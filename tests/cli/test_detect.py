@@ -178,7 +178,7 @@ def test_classes_get_a_column_and_a_key_where_the_font_lacks_their_letters(run, 
         rows = [*range(5), *range(4, head.channels)]
         return replace(head, weights=head.weights[rows], biases=head.biases[rows])
 
-    network = replace(Detector.default().model, activation_ranges=())
+    network = replace(Detector.default().model, activation_ranges=(), refiner=None)
     layers = tuple(twice(layer) if layer.is_head else layer for layer in network.layers)
     save(Detector(replace(network, layers=layers, class_names=("女性", "é"))), "two.safetensors")
     result = run(

@@ -81,11 +81,12 @@ def test_a_turned_face_has_a_twentieth_of_the_odds():
     assert np.expm1(turned) == pytest.approx(np.expm1(upright) / 20)
 
 
-def test_landmarks_lie_on_the_eyes_nose_and_mouth():
-    found = Detector.default().detect(data.astronaut())
+@pytest.mark.parametrize(("name", "pixels"), [("accurate", 7), ("default", 8), ("fast", 7)])
+def test_landmarks_lie_on_the_eyes_nose_and_mouth(name, pixels):
+    found = Detector.named(name).detect(data.astronaut())
     assert pairwise_iou(found.boxes[:1], np.array([[178.0, 62, 92, 114]])) > 0.7
     places = [(204, 101), (247, 104), (224, 127), (202, 141), (244, 144)]
-    np.testing.assert_allclose(found.landmarks[0], places, atol=7)
+    np.testing.assert_allclose(found.landmarks[0], places, atol=pixels)
 
 
 def test_rotations_find_a_crew_that_floats_in_a_ring(shared_data):

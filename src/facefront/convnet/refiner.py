@@ -65,9 +65,8 @@ def _choose_uncertain(detections: Detections, min_confidence: float) -> Int64Arr
     """
     confidences = detections.confidences
     priorities = confidences * np.minimum(box_sizes(detections.boxes) / _FULL_SIZE, 1)
-    (uncertain,) = np.nonzero(
-        (priorities >= min_confidence) & (confidences < _MAX_REFINED_CONFIDENCE)
-    )
+    is_uncertain = (priorities >= min_confidence) & (confidences < _MAX_REFINED_CONFIDENCE)
+    (uncertain,) = is_uncertain.nonzero()
     return uncertain[np.argsort(-priorities[uncertain], kind="stable")]
 
 

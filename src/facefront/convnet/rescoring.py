@@ -1,8 +1,8 @@
-"""Test-time augmentation: box voting between two scans, and a second pass on uncertain boxes.
+"""Test-time augmentation: box voting between two scans, and a second pass without a refiner.
 
 A small network errs differently at each scale, so what only one view finds is probably false. Two
-views are combined by averaging their boxes and their logits. A crop for the second pass costs a
-hundredth of a megapixel, and shows detail that a downscaled image had lost.
+views are combined by averaging their boxes and their logits. Stored detectors that have no refiner
+make their second pass here, and must go on predicting the same.
 """
 
 import math

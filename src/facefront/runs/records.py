@@ -155,7 +155,7 @@ def _factor_filters(array: Array) -> list[Array]:
 
     Convolution filters that were rounded to such steps then take a quarter of the space.
     """
-    if array.ndim != 4 or array.dtype != np.float32 or not array.size:
+    if array.ndim != 4 or array.dtype != np.float32 or array.size <= len(array):
         return []
     with np.errstate(all="ignore"):
         steps = np.abs(array).max(axis=(1, 2, 3), keepdims=True) / np.float32(127)
