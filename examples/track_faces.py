@@ -9,7 +9,7 @@ from collections import Counter
 from facefront import Detector
 
 frame_counts = Counter()
-for detections in Detector.named("fast").tracker().follow(sys.argv[1]):
+for detections in Detector.default().tracker().follow(sys.argv[1]):
     frame_counts.update(detections.track_ids.tolist())
 
 for track_id, count in frame_counts.most_common():
